@@ -1,0 +1,183 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` and recipe errors are instant."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from mmcontent import ranks
+from mmcontent.errors import Stopped, UserError
+from mmcontent.files import write_json
+
+app = typer.Typer(
+    help="Fine-tune CLIP and SigLIP to recognise one particular object in any setting.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+evaluate = typer.Typer(help="Score a model.", no_args_is_help=True, rich_markup_mode=None)
+prepare = typer.Typer(help="Write manifests for a public data set.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(evaluate, name="eval")
+app.add_typer(prepare, name="prepare")
+
+Data = Annotated[str, Argument(help="A manifest or a folder of images.", show_default=False)]
+ModelName = Annotated[str, Option("--model", help="A hub id, a model folder or a run folder.", show_default=False)]
+JsonFile = Annotated[Path | None, Option("--json", help="Also write the result to this file.")]
+Out = Annotated[Path, Option(help="The folder to write.", show_default=False)]
+Folders = Annotated[str | None, Option(help="What a folder's levels mean, such as class/instance.")]
+
+
+class Engine(StrEnum):
+    compose = "compose"
+
+
+class Format(StrEnum):
+    transformers = "transformers"
+
+
+@app.command()
+def check(
+    data: Data,
+    dump: Annotated[bool, Option("--dump", help="Print each record as read, one JSON line each.")] = False,
+    json_file: JsonFile = None,
+    folders: Folders = None,
+) -> None:
+    """Read a data set and say what it holds and what is wrong with it."""
+    from mmcontent.cli.tables import print_check
+    from mmcontent.records.check import check as report_on
+    from mmcontent.records.reading import read_records
+    from mmcontent.records.survey import Survey
+
+    records = read_records(data, folders)
+    if dump:
+        for record in records:
+            print(json.dumps(record.columns(), default=str))
+    survey = Survey.of(records)
+    report = report_on(survey)
+    print_check(report, to_stderr=dump)
+    if json_file:
+        write_json(json_file, report)
+    if not survey.records:
+        raise UserError(f"No image of {data} can be read. Paths count from the manifest's folder: correct them.")
+
+
+@app.command()
+def variants(
+    data: Data,
+    out: Out,
+    engine: Annotated[Engine, Option(help="What makes the variants.")] = Engine.compose,
+    per_image: Annotated[int | None, Option(min=1, help="By default, as many as each instance lacks.")] = None,
+    seed: Annotated[int, Option(help="The same seed gives the same files.")] = 0,
+    size: Annotated[int, Option(min=32, max=2048, help="The longer side, in pixels.")] = 256,
+    vocabulary: Annotated[str | None, Option(help="Your own copy of data/edits.yaml.")] = None,
+    folders: Folders = None,
+) -> None:
+    """Make image variants with captions, a manifest and a contact sheet. Running it again resumes."""
+    from mmcontent.recipe.schema import Variants
+    from mmcontent.views.variants import make_variants
+
+    settings = Variants(engine=engine.value, per_image=per_image, seed=seed, size=size, vocabulary=vocabulary)
+    with ranks.joined():
+        make_variants(data, out, settings, folders)
+
+
+@app.command()
+def train(
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[RECIPE.yaml] [KEY=VALUE]...", help="For example: data=catalog.csv output=runs/shop"),
+    ] = None,
+) -> None:
+    """Make variants, fine-tune, and compare with the base model. Running it again resumes."""
+    from mmcontent.recipe.settings import merge, parse_settings, read_settings
+    from mmcontent.runs import resolve_recipe
+
+    words = list(words or [])
+    has_file = bool(words) and ("=" not in words[0] or Path(words[0]).is_file())
+    from_file = read_settings(Path(words.pop(0))) if has_file else {}
+    recipe = resolve_recipe(merge(from_file, parse_settings(words)))
+
+    from mmcontent.cli.tables import print_comparison
+    from mmcontent.pipeline import run_recipe
+
+    with ranks.joined():
+        try:
+            results = run_recipe(recipe)
+        except Stopped as stopped:
+            typer.echo(str(stopped), err=True)
+            raise typer.Exit(128 + stopped.signal) from None
+        if ranks.is_main():
+            print_comparison(results, recipe)
+
+
+@evaluate.command()
+def zeroshot(
+    data: Data,
+    model: ModelName,
+    template: Annotated[
+        list[str] | None, Option(help="Repeat it to average several.  [default: a photo of a {}.]")
+    ] = None,
+    json_file: JsonFile = None,
+    folders: Folders = None,
+) -> None:
+    """Classify images by the names of their classes."""
+    from mmcontent.evaluation import evaluate_zeroshot
+    from mmcontent.evaluation.zeroshot import TEMPLATE
+
+    with ranks.joined():
+        result = evaluate_zeroshot(data, model, template=template or TEMPLATE, folders=folders)
+        _show(result | {"model": model, "data": data}, json_file)
+
+
+@evaluate.command()
+def identity(
+    queries: Data,
+    model: ModelName,
+    gallery: Annotated[str | None, Option(help="What to search. By default, the other queries.")] = None,
+    template: Annotated[str, Option(help="Wraps each of the gallery's captions.")] = "a photo of {}.",
+    json_file: JsonFile = None,
+    folders: Folders = None,
+) -> None:
+    """Search for each query's own instance, among pictures and among captions."""
+    from mmcontent.evaluation import evaluate_identity
+
+    with ranks.joined():
+        result = evaluate_identity(queries, model, gallery=gallery, template=template, folders=folders)
+        _show(result | {"model": model, "data": queries}, json_file)
+
+
+@app.command()
+def export(
+    run: Annotated[str, Argument(help="A finished run.", show_default=False)],
+    out: Out,
+    format_: Annotated[Format, Option("--format", help="The library that will load it.")] = Format.transformers,
+) -> None:
+    """Write a run as an ordinary model folder."""
+    from mmcontent.export import export_model
+
+    print(f"Exported to {export_model(run, out)}")
+
+
+@prepare.command()
+def grocery(
+    clone: Annotated[Path, Argument(help="Your clone of GroceryStoreDataset.", show_default=False)],
+    out: Out = Path("datasets/grocery"),
+) -> None:
+    """The Grocery Store data set: a catalogue, and photos taken in stores."""
+    from mmcontent.records.grocery import prepare_grocery
+
+    for path, rows in prepare_grocery(clone, out).items():
+        print(f"{path}: {rows} images")
+
+
+def _show(result: dict[str, Any], json_file: Path | None) -> None:
+    from mmcontent.cli.tables import print_result
+
+    if ranks.is_main():
+        print_result(result)
+        if json_file:
+            write_json(json_file, result)

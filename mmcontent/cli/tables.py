@@ -1,0 +1,93 @@
+"""Results as tables for the terminal."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mmcontent.recipe.schema import Recipe
+
+NAMES = {
+    "recall@1": "image → image, top-1",
+    "recall@5": "image → image, top-5",
+    "map": "image → image, mAP",
+    "text_acc1": "image → caption, top-1",
+    "acc1": "zero-shot, top-1",
+    "mean_per_class_recall": "zero-shot, mean per class",
+}
+MOST_LISTED = 20
+NOTABLE_LOSS = 0.02
+
+
+def print_check(report: Mapping[str, Any], to_stderr: bool) -> None:
+    console = _console(to_stderr)
+    counts = ("images", "instances", "classes", "domains", "captioned", "masked")
+    console.print(_table([*counts, "skipped"], [[*(str(report[n]) for n in counts), str(len(report["skipped"]))]]))
+    lines = [f"Skipped {skip['where']}: {skip['reason']}." for skip in report["skipped"]]
+    for group in (lines, [f"Warning: {warning}" for warning in report["warnings"]]):
+        for line in group[:MOST_LISTED]:
+            console.print(line, style="yellow", soft_wrap=True)
+        if len(group) > MOST_LISTED:
+            console.print(f"... and {len(group) - MOST_LISTED} more, which --json lists.")
+
+
+def print_result(result: Mapping[str, Any]) -> None:
+    rows = [[name, f"{100 * value:.1f}", str(count)] for name, value, count in _figures(result)]
+    _console().print(_table(["", "%", "n"], rows))
+
+
+def print_comparison(results: Mapping[str, Any], recipe: Recipe) -> None:
+    console, folder = _console(), Path(recipe.output)
+    rows: list[list[str | Text]] = []
+    for task, before in results["before"].items():
+        for (name, old, count), (_, new, _) in zip(_figures(before), _figures(results["after"][task]), strict=True):
+            change = Text(f"{100 * (new - old):+.1f}", style="green" if new > old else "red" if new < old else "")
+            rows.append([name, f"{100 * old:.1f}", f"{100 * new:.1f}", change, str(count)])
+    if rows:
+        console.print(_table([f"% at α = {results['interpolate']:g}", "before", "after", "change", "n"], rows))
+    for note in _notes(results):
+        console.print(note, style="yellow", soft_wrap=True)
+    if "identity" in results["after"]:
+        console.print(f"Searches: {folder / 'searches.png'}", soft_wrap=True)
+    command = shlex.join(["mmcontent", "export", str(folder), "--out", str(folder / "export")])
+    console.print(f"Model:    {folder / 'export'}" if recipe.export else f"Export:   {command}", soft_wrap=True)
+
+
+def _notes(results: Mapping[str, Any]) -> Iterator[str]:
+    if results["synthetic"] and "identity" in results["after"]:
+        yield (
+            "The queries are synthetic: variants kept out of training. Real photos will score lower; "
+            "set validation.queries and validation.gallery to measure them."
+        )
+    if "zeroshot" not in results["after"]:
+        yield "Zero-shot skill went unmeasured. Set validation.zeroshot to see what was kept."
+        return
+    before, after = (results[when]["zeroshot"]["metrics"]["acc1"] for when in ("before", "after"))
+    if before - after > NOTABLE_LOSS:
+        yield "Zero-shot accuracy fell. Run again with a lower train.interpolate, which needs no retraining."
+
+
+def _figures(result: Mapping[str, Any]) -> Iterator[tuple[str, float, int]]:
+    for key, name in NAMES.items():
+        if key in result["metrics"]:
+            yield name, result["metrics"][key], result["n"]
+    for domain, metrics in result.get("domains", {}).items():
+        yield f"  {domain}, top-1", metrics["acc1"], metrics["n"]
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

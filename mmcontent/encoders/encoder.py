@@ -1,0 +1,91 @@
+"""The interface that training, evaluation and export see, whichever library holds the weights."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from mmcontent.encoders.tower import Features, Tower, fingerprint
+from mmcontent.errors import UserError
+
+
+class Encoder(nn.Module, ABC):
+    """A stock image-text model, seen as two towers. The towers use the stock model's own modules."""
+
+    def __init__(self, stock: Any, processor: Any) -> None:
+        super().__init__()
+        self.stock = stock.eval()
+        self.processor = processor
+        self.image, self.text = self.build_towers()
+
+    @abstractmethod
+    def build_towers(self) -> tuple[Tower, Tower]:
+        """The image tower and the text tower."""
+
+    @abstractmethod
+    def is_truncated(self, text: str) -> bool:
+        """Whether the text is longer than the model reads."""
+
+    @abstractmethod
+    def save_stock(self, folder: Path) -> None:
+        """Write a folder that the model's own library loads."""
+
+    def forward(self, images: Features, texts: Features) -> tuple[Tensor, Tensor]:
+        return self.image.run_trained(images), self.text.run_trained(texts)
+
+    def logit_parameters(self) -> dict[str, nn.Parameter]:
+        """`logit_scale`, which is a logarithm, and `logit_bias` if the model has one."""
+        found = {name: getattr(self.stock, name, None) for name in ("logit_scale", "logit_bias")}
+        return {name: parameter for name, parameter in found.items() if parameter is not None}
+
+    def tune(self, mode: str) -> None:
+        """Cut both towers for `head`, `last:N` or `full`, and freeze what lies before the cut."""
+        self.stock.requires_grad_(False)
+        for tower in (self.image, self.text):
+            tower.cut = self._cut(tower, mode)
+            for stage in tower.stages[tower.cut :]:
+                for parameter in stage.parameters():
+                    parameter.requires_grad_(True)
+
+    def _cut(self, tower: Tower, mode: str) -> int:
+        if mode in ("head", "full"):
+            return -1 if mode == "head" else 0
+        wanted, most = int(mode.removeprefix("last:")), max(len(self.image.blocks), len(self.text.blocks))
+        if wanted > most:
+            raise UserError(f"tune={mode}, but the model has {most} blocks. Use last:{most} or full.")
+        return -2 - min(wanted, len(tower.blocks))
+
+    def trained_parameters(self) -> dict[str, nn.Parameter]:
+        return {name: parameter for name, parameter in self.stock.named_parameters() if parameter.requires_grad}
+
+    def snapshot(self) -> Self:
+        """A copy of the model as it is now. It shares the frozen weights, so it costs little."""
+        own = {id(parameter) for parameter in (self.trained_parameters() | self.logit_parameters()).values()}
+        shared = {id(parameter): parameter for parameter in self.stock.parameters() if id(parameter) not in own}
+        twin = type(self)(copy.deepcopy(self.stock, shared), self.processor)
+        twin.image.cut, twin.text.cut = self.image.cut, self.text.cut
+        return twin
+
+    def trainable_copy(self, checkpoint_activations: bool) -> Self:
+        """A snapshot with dropout on in its trained stages. Batch statistics stay frozen."""
+        twin = self.snapshot()
+        for tower in (twin.image, twin.text):
+            tower.recompute = checkpoint_activations
+            for part in (part for stage in tower.stages[tower.cut :] for part in stage.parts):
+                for module in part.modules() if isinstance(part, nn.Module) else ():
+                    module.training = not hasattr(module, "running_mean")
+        return twin
+
+    @torch.no_grad()
+    def interpolate(self, tuned: Mapping[str, Tensor], alpha: float) -> None:
+        """Move the named weights the fraction `alpha` of the way to `tuned`."""
+        parameters = dict(self.stock.named_parameters())
+        for name, target in tuned.items():
+            parameters[name].lerp_(target.to(parameters[name]), alpha)
+
+    def fingerprint(self) -> str:
+        return fingerprint([parameter for _, parameter in sorted(self.stock.named_parameters())])

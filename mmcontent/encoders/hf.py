@@ -1,0 +1,170 @@
+"""The transformers back end: CLIP, SigLIP and fixed-resolution SigLIP 2."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+from safetensors import SafetensorError
+from torch import Tensor
+
+from mmcontent.encoders.encoder import Encoder
+from mmcontent.encoders.tower import Stage, Tower
+from mmcontent.errors import UserError, first_line
+from mmcontent.records.images import DECODING
+
+
+class TransformersEncoder(Encoder):
+    """What the two families share. The tokenizer is the whole text-cleaning rule, so exports carry it."""
+
+    @property
+    def context(self) -> int:
+        return self.stock.config.text_config.max_position_embeddings
+
+    def is_truncated(self, text: str) -> bool:
+        return len(self.processor.tokenizer(text, verbose=False)["input_ids"]) > self.context
+
+    def save_stock(self, folder: Path) -> None:
+        with quiet():
+            self.stock.save_pretrained(folder)
+            self.processor.save_pretrained(folder)
+            self.processor.image_processor.save_pretrained(folder)  # the file that older readers look for
+
+    def _image_tower(self, stem: Stage, pool: Stage, head: Stage) -> Tower:
+        def prepare(image: Image.Image) -> Tensor:
+            return self.processor.image_processor(images=image, return_tensors="pt")["pixel_values"][0]
+
+        preprocessing = self.processor.image_processor.to_dict()
+        preprocessing.pop("processor_class", None)
+        settings = (DECODING, preprocessing, _architecture(self.stock.config.vision_config))
+        return Tower([stem, *_blocks(self.stock.vision_model, causal=False), pool, head], prepare, settings)
+
+    def _text_tower(self, head: Stage, causal: bool) -> Tower:
+        text, tokenizer = self.stock.text_model, self.processor.tokenizer
+
+        def prepare(words: str) -> Tensor:
+            # A bidirectional tower sees its padding, so it must get exactly what it was trained with.
+            padding = False if causal else "max_length"
+            ids = tokenizer(words, padding=padding, truncation=True, max_length=self.context)["input_ids"]
+            return torch.tensor(ids[: ids.index(tokenizer.eos_token_id, 1) + 1] if causal else ids)
+
+        def pool(hidden: Tensor, lengths: Tensor) -> Tensor:
+            return text.final_layer_norm(hidden[torch.arange(len(hidden), device=hidden.device), lengths - 1])
+
+        stages = [
+            Stage.of(text.embeddings),
+            *_blocks(text, causal),
+            Stage([text.final_layer_norm], pool),
+            head,
+        ]
+        return Tower(stages, prepare, _architecture(self.stock.config.text_config), causal)
+
+
+class Clip(TransformersEncoder):
+    def build_towers(self) -> tuple[Tower, Tower]:
+        vision = self.stock.vision_model
+        image = self._image_tower(
+            stem=Stage.of(vision.embeddings, vision.pre_layrnorm),
+            pool=Stage([vision.post_layernorm], lambda hidden, _: vision.post_layernorm(hidden[:, 0])),
+            head=Stage.of(self.stock.visual_projection),
+        )
+        return image, self._text_tower(Stage.of(self.stock.text_projection), causal=True)
+
+
+class Siglip(TransformersEncoder):
+    def build_towers(self) -> tuple[Tower, Tower]:
+        vision = self.stock.vision_model
+        image = self._image_tower(
+            stem=Stage.of(vision.embeddings),
+            pool=Stage.of(vision.post_layernorm),
+            head=Stage([vision.head], lambda tokens, _: attention_pool(vision.head, tokens)),
+        )
+        return image, self._text_tower(Stage.of(self.stock.text_model.head), causal=False)
+
+
+def attention_pool(head: Any, tokens: Tensor) -> Tensor:
+    """SigLIP's pooling head, without projecting every token.
+
+    There is one query, so the key projection folds into it, and the value projection can follow the
+    weighted sum. The key bias shifts all scores alike and drops out of the softmax.
+    """
+    attention = head.attention
+    heads, width = attention.num_heads, tokens.shape[-1]
+    to_query, to_key, to_value = attention.in_proj_weight.view(3, heads, -1, width).unbind()
+    query_bias, _, value_bias = attention.in_proj_bias.view(3, heads, -1).unbind()
+    query = (to_query @ head.probe.flatten() + query_bias) * attention.head_dim**-0.5
+    scores = tokens @ torch.einsum("hd,hdw->wh", query, to_key)
+    pooled = scores.transpose(1, 2).softmax(dim=-1) @ tokens
+    hidden = attention.out_proj((torch.einsum("bhw,hdw->bhd", pooled, to_value) + value_bias).flatten(1))
+    return hidden + head.mlp(head.layernorm(hidden))
+
+
+def load_transformers(name: str) -> Encoder:
+    """Load a hub id or a folder in fp32, whatever precision it was stored in."""
+    try:
+        with quiet():
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            if config.model_type not in ("clip", "siglip"):
+                raise UserError(
+                    f"{name} is a '{config.model_type}' model. Use CLIP, SigLIP or a fixed-resolution "
+                    "SigLIP 2, such as google/siglip-base-patch16-224."
+                )
+            stock, report = transformers.AutoModel.from_pretrained(
+                name, dtype=torch.float32, attn_implementation="sdpa", output_loading_info=True
+            )
+            processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+            if config.model_type == "siglip" and "Gemma" in type(processor.tokenizer).__name__:
+                # SigLIP 2 was trained on lower case, which the tokenizer that it names does not apply.
+                processor.tokenizer = transformers.Siglip2Tokenizer.from_pretrained(name)
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(
+            f"Cannot load the model {name}: {first_line(error)}. Check the id or folder, and your connection."
+        ) from None
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Use a complete model.")
+    _record_text_rules(stock.config, stock.text_model, processor.tokenizer)
+    return (Clip if config.model_type == "clip" else Siglip)(stock.requires_grad_(False), processor)
+
+
+def _record_text_rules(config: Any, text_model: Any, tokenizer: Any) -> None:
+    """Make the stock objects, and so every export, read text as the towers do."""
+    rules = {"model_max_length": config.text_config.max_position_embeddings, "padding_side": "right"}
+    if config.model_type == "siglip":
+        rules["model_input_names"] = ["input_ids"]  # trained with no attention mask
+    for name, value in rules.items():
+        setattr(tokenizer, name, value)
+        tokenizer.init_kwargs[name] = value
+    for name in ("bos_token_id", "eos_token_id", "pad_token_id"):  # many configs hold stale ids
+        setattr(config.text_config, name, getattr(tokenizer, name))
+    text_model.eos_token_id = tokenizer.eos_token_id
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hide transformers' bars and its warnings about things that this module checks itself."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _blocks(tower: Any, causal: bool) -> list[Stage]:
+    def run(layer: Any, hidden: Tensor, _: Tensor) -> Tensor:
+        size = hidden.shape[1]
+        return layer(hidden, hidden.new_full((1, 1, size, size), -torch.inf).triu(1) if causal else None)
+
+    return [Stage([layer], partial(run, layer)) for layer in tower.encoder.layers]
+
+
+def _architecture(config: Any) -> tuple[Any, ...]:
+    return config.model_type, config.num_attention_heads, config.hidden_act, config.layer_norm_eps

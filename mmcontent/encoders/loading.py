@@ -1,0 +1,75 @@
+"""From the name that a user gives for a model to an encoder."""
+
+import os
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from mmcontent import ranks
+from mmcontent.encoders.encoder import Encoder
+from mmcontent.errors import UserError
+from mmcontent.recipe.schema import Recipe
+from mmcontent.runs import Run
+
+
+def load_encoder(model: str | Path) -> Encoder:
+    """A hub id, a model folder, a finished run with its interpolation applied, or `tiny:FAMILY`. On the CPU."""
+    name, path = str(model), Path(model).expanduser()
+    if Run(path).exists():
+        return _load_run(Run(path))
+    if path.is_dir() and not (path / "config.json").is_file():
+        raise UserError(f"{path} has neither config.json nor run.json. Give a model folder or a run folder.")
+    if not path.is_dir() and (path.exists() or name.count("/") > 1 or name.startswith((".", "/", "~"))):
+        raise UserError(f"{name} is not a folder or a hub id. Give a model folder, a run folder or OWNER/NAME.")
+    if not path.exists() and len(path.parts) == 2 and Path(path.parts[0]).is_dir() and _holds_runs(path.parent):
+        raise UserError(f"There is no run {name}. Check the name against the folders in {path.parent}.")
+
+    from mmcontent.encoders.hf import load_transformers
+    from mmcontent.encoders.tiny import tiny_folder
+
+    if name.startswith("tiny:"):
+        path = tiny_folder(name.removeprefix("tiny:"))
+    return load_transformers(str(path) if path.is_dir() else name)
+
+
+def load_base(recipe: Recipe, run: Run) -> tuple[Encoder, str]:
+    """The recipe's model, cut for its `tune` mode, and a fingerprint of the weights as they came."""
+    if Path(recipe.model).resolve() == run.folder.resolve():
+        raise UserError(f"model and output are both {run.folder}. Choose a new output.")
+    encoder = load_encoder(recipe.model)
+    fingerprint = encoder.fingerprint()
+    run.require_same("model", fingerprint, recipe.model)
+    encoder.tune(recipe.tune)
+    return encoder, fingerprint
+
+
+def trained_weights(run: Run) -> dict[str, Tensor]:
+    if not run.weights_file.is_file():
+        raise UserError(f"{run.folder} has not finished training. Resume it: mmcontent train output={run.folder}")
+    try:
+        return load_file(run.weights_file)
+    except SafetensorError:
+        raise UserError(
+            f"{run.weights_file} is damaged. Delete it and rebuild it: mmcontent train output={run.folder}"
+        ) from None
+
+
+def best_device() -> torch.device:
+    accelerator = None if ranks.on_cpu() else torch.accelerator.current_accelerator()
+    if accelerator is None:
+        return torch.device("cpu")
+    return torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", "0")))
+
+
+def _load_run(run: Run) -> Encoder:
+    weights, recipe = trained_weights(run), run.recipe()
+    encoder, _ = load_base(recipe, run)
+    encoder.interpolate(weights, recipe.train.interpolate)
+    return encoder
+
+
+def _holds_runs(folder: Path) -> bool:
+    return any(folder.glob("*/run.json"))

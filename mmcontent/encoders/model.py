@@ -1,0 +1,70 @@
+"""A model ready to embed images and texts."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from mmcontent import ranks
+from mmcontent.encoders.cache import Activations, Item
+from mmcontent.encoders.encoder import Encoder
+from mmcontent.encoders.loading import best_device, load_encoder
+from mmcontent.encoders.tower import Tower
+from mmcontent.errors import UserError
+from mmcontent.progress import bar
+
+
+class Model:
+    """Embeds images and texts as unit vectors, one row for each, on the CPU. Make one with `load`."""
+
+    def __init__(self, encoder: Encoder, images: Activations, texts: Activations) -> None:
+        self.encoder, self.images, self.texts = encoder, images, texts
+
+    @classmethod
+    def of(cls, encoder: Encoder, cache: bool = True) -> "Model":
+        return cls(encoder, Activations(encoder.image, cache), Activations(encoder.text, cache))
+
+    def embed_images(self, images: Iterable[str | Path | Image.Image]) -> Tensor:
+        if isinstance(images, str | Path | Image.Image):
+            images = [images]
+        items = [image if isinstance(image, Image.Image) else Path(image) for image in images]
+        return _embed(items, self.images, self.encoder.image, "Embedding images")
+
+    def embed_texts(self, texts: Iterable[str]) -> Tensor:
+        items = [texts] if isinstance(texts, str) else list(texts)
+        return _embed(items, self.texts, self.encoder.text, "Embedding texts")
+
+    def tuned(self, weights: dict[str, Tensor], alpha: float) -> "Model":
+        """A copy moved towards `weights`. It shares this model's frozen stages and their activations."""
+        encoder = self.encoder.snapshot()
+        encoder.interpolate(weights, alpha)
+        return Model(encoder, self.images, self.texts)
+
+
+def load(model: str | Path, *, device: str | torch.device | None = None, cache: bool = True) -> Model:
+    """Load a hub id, a model folder or a run folder. `cache=False` keeps activations off the disk."""
+    return Model.of(load_encoder(model).to(device or best_device()), cache)
+
+
+@torch.no_grad()
+def _embed(items: Sequence[Item], activations: Activations, tower: Tower, title: str) -> Tensor:
+    if not items:
+        raise UserError("There is nothing to embed. Pass at least one image or text.")
+    # Repeats are embedded once, which also makes them tie exactly.
+    keys = [id(item) if isinstance(item, Image.Image) else item for item in items]
+    distinct = dict(zip(keys, items, strict=True))
+    mine, size = ranks.share(list(distinct.values())), activations.batch_size
+
+    def embed_mine() -> list[Tensor]:
+        batches = []
+        with bar(title, len(mine), transient=True) as advance:
+            for start in range(0, len(mine), size):
+                batches.append(tower.run_trained(activations.features(mine[start : start + size])).cpu())
+                advance(len(batches[-1]))
+        return batches
+
+    embeddings = torch.cat([batch for batches in ranks.together(embed_mine) for batch in batches])
+    rows = {key: row for row, key in enumerate(distinct)}
+    return embeddings[[rows[key] for key in keys]]

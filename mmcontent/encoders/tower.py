@@ -1,0 +1,107 @@
+"""A tower as a list of stages, cut in two: the frozen stages, whose output can be cached, and the rest."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
+
+from mmcontent.files import digest
+
+
+class Features(NamedTuple):
+    """A batch on its way through a tower. `lengths` says where each row's padding starts."""
+
+    values: Tensor
+    lengths: Tensor
+
+    @classmethod
+    def collate(cls, rows: Sequence[Tensor], device: torch.device) -> "Features":
+        if len({row.dtype for row in rows}) > 1:
+            rows = [row.float() for row in rows]
+        values = pad_sequence(list(rows), batch_first=True).to(device)
+        lengths = torch.tensor([len(row) for row in rows], device=device)
+        return cls(values.float() if values.is_floating_point() else values, lengths)
+
+
+class Stage(NamedTuple):
+    """One step of a tower: the weights it owns, and its function of values and lengths."""
+
+    parts: Sequence[nn.Module | nn.Parameter]
+    run: Callable[[Tensor, Tensor], Tensor]
+
+    @classmethod
+    def of(cls, *modules: nn.Module) -> "Stage":
+        chain = nn.Sequential(*modules)
+        return cls(modules, lambda values, _: chain(values))
+
+    def parameters(self) -> Iterator[nn.Parameter]:
+        for part in self.parts:
+            yield from part.parameters() if isinstance(part, nn.Module) else [part]
+
+
+@dataclass
+class Tower:
+    """The stages are a stem, the blocks, a final norm with any fixed pooling, and the head."""
+
+    stages: list[Stage]
+    prepare: Callable[[Any], Tensor]  # one image to pixels, or one text to token ids
+    settings: Any  # everything but the weights that shapes the activations
+    causal: bool = False  # if so, rows end at their end token and padding changes nothing
+    cut: int = -1  # stages[:cut] are frozen
+    recompute: bool = False  # activation checkpointing
+
+    @property
+    def blocks(self) -> list[Stage]:
+        return self.stages[1:-2]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.stages[0].parameters()).device
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [parameter for stage in self.stages for parameter in stage.parameters()]
+
+    @torch.no_grad()
+    def run_frozen(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """What the first trained stage receives, one row for each input, rounded as the cache stores it."""
+        if not self.stages[: self.cut]:
+            return list(inputs)
+        values, lengths = Features.collate(inputs, self.device)
+        for stage in self.stages[: self.cut]:
+            values = stage.run(values, lengths)
+        padded = self.causal and values.ndim == 3
+        rows = zip(values.cpu(), lengths.tolist(), strict=True)
+        return [_rounded(row[:length] if padded else row) for row, length in rows]
+
+    def run_trained(self, features: Features) -> Tensor:
+        """Unit embeddings, in fp32, from the output of `run_frozen`."""
+        values, lengths = features
+        for stage in self.stages[self.cut :]:
+            if self.recompute and torch.is_grad_enabled():
+                # The re-entrant form would drop the gradients, since the frozen input needs none.
+                values = checkpoint(stage.run, values, lengths, use_reentrant=False)
+            else:
+                values = stage.run(values, lengths)
+        return nn.functional.normalize(values.float(), dim=-1)
+
+    def frozen_fingerprint(self) -> str:
+        frozen = self.stages[: self.cut]
+        weights = fingerprint([parameter for stage in frozen for parameter in stage.parameters()])
+        return digest(weights, len(frozen), self.settings, "fp32 stored as fp16", self.device.type)
+
+
+def fingerprint(tensors: Sequence[Tensor]) -> str:
+    hasher = hashlib.sha256()
+    for tensor in tensors:
+        hasher.update(tensor.detach().cpu().contiguous().numpy().data)
+    return hasher.hexdigest()[:32]
+
+
+def _rounded(row: Tensor) -> Tensor:
+    half = row.to(torch.float16, copy=True)
+    return half if half.isfinite().all() else row.to(torch.float32, copy=True)

@@ -1,0 +1,33 @@
+"""Zero-shot classification and identity retrieval."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmcontent.encoders.model import Model, load
+from mmcontent.evaluation import identity, zeroshot
+
+
+def evaluate_zeroshot(
+    data: str | Path,
+    model: str | Path | Model,
+    *,
+    template: str | Sequence[str] = zeroshot.TEMPLATE,
+    folders: str | None = None,
+) -> dict[str, Any]:
+    """Classify each image by its class's name. Several templates are averaged into one classifier."""
+    task = zeroshot.ZeroShotTask.read(data, [template] if isinstance(template, str) else template, folders)
+    return task.evaluate(model if isinstance(model, Model) else load(model))
+
+
+def evaluate_identity(
+    queries: str | Path,
+    model: str | Path | Model,
+    *,
+    gallery: str | Path | None = None,
+    template: str = identity.TEMPLATE,
+    folders: str | None = None,
+) -> dict[str, Any]:
+    """Search the gallery's pictures and captions with each query. With no gallery, search the other queries."""
+    task = identity.IdentityTask.read(queries, gallery, template, folders)
+    return task.evaluate(model if isinstance(model, Model) else load(model))

@@ -1,0 +1,29 @@
+"""What all evaluations share: reading their data and filling their templates."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mmcontent.errors import UserError
+from mmcontent.recipe.schema import MAX_UNREADABLE
+from mmcontent.records.reading import read_records
+from mmcontent.records.record import Record
+from mmcontent.records.survey import Survey
+
+FORMAT = 1  # of results
+
+
+def read_usable(data: str | Path, folders: str | None, usual: Sequence[str]) -> list[Record]:
+    survey = Survey.of([replace(record, mask=None) for record in read_records(data, folders, usual)])
+    survey.require_usable(MAX_UNREADABLE)
+    return survey.records
+
+
+def require_slot(template: str) -> None:
+    if "{}" not in template and "{c}" not in template:
+        raise UserError(f"The template '{template}' has no place for the words. Add {{}}, as in 'a photo of {{}}.'")
+
+
+def fill(template: str, words: str) -> str:
+    """Not `str.format`, which would trip over any other brace."""
+    return words.join(template.replace("{c}", "{}").split("{}"))

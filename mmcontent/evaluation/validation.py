@@ -1,0 +1,57 @@
+"""A run's validation: the tasks that its recipe names, scored before, during and after training."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmcontent import ranks
+from mmcontent.encoders.model import Model
+from mmcontent.evaluation.identity import IdentityTask, Ranking
+from mmcontent.evaluation.inputs import FORMAT
+from mmcontent.evaluation.searches import draw_searches
+from mmcontent.evaluation.zeroshot import ZeroShotTask
+from mmcontent.recipe.schema import Recipe
+
+
+@dataclass
+class Validation:
+    identity: IdentityTask | None
+    zeroshot: ZeroShotTask | None
+    synthetic: bool = False  # whether the identity queries are held-out variants
+
+    @classmethod
+    def read(cls, recipe: Recipe) -> "Validation":
+        named = recipe.validation
+        return cls(
+            IdentityTask.read(named.queries, named.gallery) if named.queries else None,
+            ZeroShotTask.read(named.zeroshot) if named.zeroshot else None,
+        )
+
+    def images(self) -> list[Path]:
+        identity = [*self.identity.queries, *self.identity.gallery] if self.identity else []
+        return [record.image for record in identity + (self.zeroshot.records if self.zeroshot else [])]
+
+    def figures(self, model: Model) -> dict[str, float]:
+        """The metrics under flat names, for the log."""
+        results, _ = self._score(model)
+        prefix = "synthetic_" * self.synthetic
+        return {
+            f"{prefix * (task == 'identity')}{task}/{name}": value
+            for task, result in results.items()
+            for name, value in result["metrics"].items()
+            if name != "n"
+        }
+
+    def compare(self, base: Model, tuned: Model, picture: Path) -> dict[str, Any]:
+        (before, base_ranking), (after, tuned_ranking) = self._score(base), self._score(tuned)
+        if self.identity and base_ranking and tuned_ranking and ranks.is_main():
+            draw_searches(picture, self.identity, base_ranking, tuned_ranking)
+        return {"format": FORMAT, "synthetic": self.synthetic, "before": before, "after": after}
+
+    def _score(self, model: Model) -> tuple[dict[str, Any], Ranking | None]:
+        results, ranking = {}, None
+        if self.identity:
+            results["identity"], ranking = self.identity.evaluate_with_ranking(model)
+        if self.zeroshot:
+            results["zeroshot"] = self.zeroshot.evaluate(model)
+        return results, ranking

@@ -1,0 +1,92 @@
+"""Where files live, how they are identified, and how they are written without ever being half there."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def asset(name: str) -> Path:
+    """A shipped file such as `data/edits.yaml`, from the wheel or else from the checkout."""
+    package = Path(__file__).parent
+    shipped = package / "_assets"
+    return (shipped if shipped.is_dir() else package.parent) / name
+
+
+def cache_home() -> Path:
+    """The folder for everything that can be computed again."""
+    if chosen := os.environ.get("MMCONTENT_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mmcontent"
+
+
+def digest(*parts: Any) -> str:
+    """A name for some JSON-like values that is the same in every process and on every machine."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def number(*parts: Any) -> int:
+    """`digest` as a positive 60-bit integer, to serve as a seed or an id."""
+    return int(digest(*parts)[:15], 16) + 1
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a path at which to make a file or folder. It becomes `target` only if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".partial-{uuid.uuid4().hex[:12]}{target.suffix}")
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        remove(draft)
+
+
+@contextmanager
+def shared_folder(target: Path) -> Iterator[Path]:
+    """`atomic` for a folder that several processes may make at once, alike. The first to finish wins."""
+    try:
+        with atomic(target) as draft:
+            draft.mkdir()
+            yield draft
+    except OSError:
+        if not target.is_dir():
+            raise
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    if path.exists() and not path.is_file():  # a pipe or /dev/stdout cannot be replaced
+        path.write_text(text, encoding="utf-8")
+        return
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def decode_text(data: bytes) -> str:
+    """Text as editors and spreadsheets save it: UTF-8 or UTF-16, marked or not, else Windows-1252."""
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return data.decode("utf-16")
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252")

@@ -1,0 +1,1 @@
+"""Relations and losses: tensors in, tensors out."""

@@ -1,0 +1,81 @@
+"""The one place that decides whether two views are a positive pair, a negative pair, or ignored."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mmcontent.files import number
+
+NOTHING = 0  # pads `content`; `number` never gives it
+
+
+class Identity(NamedTuple):
+    """All that the objective knows of one view. Ids are hashes, so they agree across processes."""
+
+    same: int  # views that share this are positives: the instance, or a baseline's class, caption or file
+    instance: int
+    twins: int  # shared by instances whose source pictures are the same
+    view: int  # equal for one image drawn twice, and for identical texts
+    content: tuple[int, ...]  # of a text, its content words; of an image, all that are true of it
+
+
+@dataclass(frozen=True)
+class Identities:
+    """The identities of a batch of images, or of texts, one row each."""
+
+    table: Tensor
+    are_texts: bool
+
+    @classmethod
+    def of(cls, identities: Sequence[Identity], are_texts: bool) -> "Identities":
+        width = max((len(identity.content) for identity in identities), default=0) or 1
+        rows = [[*ids, *content, *[NOTHING] * (width - len(content))] for *ids, content in identities]
+        return cls(torch.tensor(rows, dtype=torch.int64).reshape(len(rows), 4 + width), are_texts)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: slice) -> "Identities":
+        return Identities(self.table[rows], self.are_texts)
+
+    def to(self, device: torch.device) -> "Identities":
+        return Identities(self.table.to(device), self.are_texts)
+
+
+def relate(rows: Identities, columns: Identities) -> tuple[Tensor, Tensor]:
+    """Which pairs are positive and which are ignored. All others are negative."""
+    same, same_instance, twins, same_view = (
+        rows.table[:, field, None] == columns.table[None, :, field] for field in range(4)
+    )
+    just_as_true = torch.zeros_like(same)
+    if rows.are_texts or columns.are_texts:
+        for content in rows.table[:, 4:].T:
+            for other in columns.table[:, 4:].T:
+                just_as_true |= (content[:, None] == other) & (content[:, None] != NOTHING)
+    if not (rows.are_texts and columns.are_texts):
+        just_as_true |= twins & ~same_instance
+    if rows.are_texts != columns.are_texts:
+        return same, just_as_true & ~same
+    return same & ~same_view, same_view | (just_as_true & ~same)
+
+
+def plain_identities(
+    images: Iterable[Hashable], texts: Iterable[Hashable], captions: Sequence[str] | None, process: int
+) -> tuple[Identities, Identities]:
+    """Identities from nothing but each view's instance and, if known, the texts as written."""
+    image_instances, text_instances = ([number(name) for name in names] for names in (images, texts))
+    words = [number(process, "text", row) for row in range(len(text_instances))]
+    if captions is not None:
+        words = [number(" ".join(caption.casefold().split())) for caption in captions]
+    said: dict[int, dict[int, None]] = {}
+    for instance, content in zip(text_instances, words, strict=True):
+        said.setdefault(instance, {})[content] = None
+    of_images = [
+        Identity(one, one, one, number(process, row), tuple(said.get(one, ())))
+        for row, one in enumerate(image_instances)
+    ]
+    of_texts = [Identity(one, one, one, text, (text,)) for one, text in zip(text_instances, words, strict=True)]
+    return Identities.of(of_images, are_texts=False), Identities.of(of_texts, are_texts=True)

@@ -1,0 +1,89 @@
+"""The whole job: variants, training, evaluation, and the report."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mmcontent import ranks
+from mmcontent.encoders.cache import Item
+from mmcontent.encoders.loading import load_base, trained_weights
+from mmcontent.encoders.model import Model
+from mmcontent.evaluation.validation import Validation
+from mmcontent.export import write_export
+from mmcontent.files import digest, write_json
+from mmcontent.progress import say, warn
+from mmcontent.recipe.schema import Recipe
+from mmcontent.recipe.settings import merge, read_settings
+from mmcontent.runs import Run, resolve_recipe
+from mmcontent.training.dataset import IndexedData
+from mmcontent.training.journal import require_trackers
+from mmcontent.views.variants import vocabulary_of
+
+
+def train(recipe: str | Path | Mapping[str, Any] | None = None, /, **settings: Any) -> dict[str, Any]:
+    """Run or resume a recipe, given as a YAML file or a mapping. Keywords override it.
+
+    Keys may be dotted or nested: `train={"steps": 50}`. Returns what the run's `results.json` holds.
+    """
+    named = read_settings(Path(recipe)) if isinstance(recipe, str | Path) else recipe or {}
+    return run_recipe(resolve_recipe(merge(named, settings)))
+
+
+def run_recipe(recipe: Recipe) -> dict[str, Any]:
+    run = Run.of(recipe)
+    with ranks.joined():
+        require_trackers(recipe)
+        vocabulary = digest(vocabulary_of(recipe.variants).model_dump())
+        data, validation = IndexedData(recipe), Validation.read(recipe)
+        run.require_same("data", data.fingerprint(), data.name)
+        run.require_same("vocabulary", vocabulary, recipe.variants.vocabulary or "the built-in one")
+        with run.held():
+            data.make_views(run.folder / "variants")
+            if validation.identity is None:
+                validation.identity, validation.synthetic = data.held_out(run.folder / "held_out"), True
+            base = _train(recipe, data, validation, {"data": data.fingerprint(), "vocabulary": vocabulary})
+            return _report(recipe, base, validation)
+
+
+def _train(recipe: Recipe, data: IndexedData, validation: Validation, facts: dict[str, str]) -> Model:
+    """Bring the run to its last step, and return the base model."""
+    from mmcontent.training.loop import Trainer, make_accelerator
+
+    run, accelerator = Run.of(recipe), make_accelerator(recipe)
+    say(f"Loading {recipe.model}")
+    encoder, fingerprint = load_base(recipe, run)
+    base = Model.of(encoder.to(accelerator.device), cache=recipe.cache is not False)
+    is_finished = run.weights_file.exists()
+    ranks.on_main(lambda: run.record(recipe, model=fingerprint, **facts))
+    if is_finished:
+        say(f"{run.folder} is already trained.")
+        return base
+
+    texts = data.texts()
+    if truncated := sum(map(encoder.is_truncated, texts)):
+        warn(f"{truncated} of {len(texts)} texts ({truncated / len(texts):.0%}) are too long and lose their end.")
+    _fill_cache(base, recipe, [*([] if recipe.train.augment else data.images()), *validation.images()], texts)
+    sampler, steps = data.sampler(base)
+    trainer = Trainer(accelerator, base, recipe, steps)
+    trainer.train(sampler, lambda weights: validation.figures(base.tuned(weights, recipe.train.interpolate)))
+    accelerator.free_memory()
+    return base
+
+
+def _fill_cache(base: Model, recipe: Recipe, images: Sequence[Item], texts: Sequence[str]) -> None:
+    for activations, items, kind in ((base.images, images, "images"), (base.texts, texts, "texts")):
+        if recipe.cache == "auto" and not all(ranks.together(partial(activations.fits, items))):
+            warn(f"The {kind} would not fit in the cache, so each step encodes them. See MMCONTENT_CACHE.")
+            activations.folder = None
+        activations.fill(items, f"Encoding {kind}")
+
+
+def _report(recipe: Recipe, base: Model, validation: Validation) -> dict[str, Any]:
+    run = Run.of(recipe)
+    tuned = base.tuned(trained_weights(run), recipe.train.interpolate)
+    results = validation.compare(base, tuned, run.folder / "searches.png") | {"interpolate": recipe.train.interpolate}
+    ranks.on_main(lambda: write_json(run.folder / "results.json", results))
+    if recipe.export:
+        ranks.on_main(lambda: write_export(tuned.encoder, run.folder / "export"))
+    return results

@@ -1,0 +1,118 @@
+"""Every setting of a run, with its default."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+FORMAT = 1
+MAX_UNREADABLE = 0.05
+
+Positives = Literal["instance", "class", "caption", "image"]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1)]
+Rate = Annotated[float, Field(ge=0)]
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+AsList = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value or [])
+Texts = Annotated[list[Text], AsList]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Variants(Section):
+    engine: Literal["compose"] = "compose"
+    per_image: Annotated[int, Field(ge=0)] | None = None  # None tops each instance up to `enough_views`
+    enough_views: Count = 17
+    seed: int = 0
+    size: Annotated[int, Field(ge=32, le=2048)] = 256
+    vocabulary: Text | None = None
+    prompts: Annotated[int, Field(ge=0)] = 4  # augmented prompts for each caption of an instance
+
+
+class Objective(Section):
+    positives: Positives = "instance"
+    form: Literal["softmax", "sigmoid"] = "softmax"
+    image_image: Rate = 1.0
+    image_text: Rate = 1.0
+    text_text: Rate = 0.25
+    keep: Rate = 1.0
+    temperature: Annotated[float, Field(gt=0)] = 0.1
+    image_text_temperature: Annotated[float, Field(gt=0)] | Literal["model"] = 0.05
+
+
+class Train(Section):
+    steps: Count | None = None
+    epochs: Annotated[float, Field(gt=0)] | None = None
+    lr: Rate | None = None  # None suits the rate to `tune`
+    image_lr: Rate | None = None
+    text_lr: Rate | None = None
+    warmup: Fraction = 0.1
+    weight_decay: Rate = 0.01
+    max_grad_norm: Annotated[float, Field(gt=0)] | None = 1.0
+    batch_size: Annotated[int, Field(ge=2)] = 192
+    views: Count = 2
+    micro_batch: Count | None = None
+    augment: bool = False
+    checkpoint_activations: bool = False
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    save_every: Count = 500
+    save_minutes: Annotated[float, Field(gt=0)] = 15
+    interpolate: Fraction = 0.7
+
+
+class Validation(Section):
+    queries: Text | None = None
+    gallery: Text | None = None
+    zeroshot: Text | None = None
+    every: Count | None = None
+
+
+class Log(Section):
+    every: Count = 1
+    trackers: Annotated[list[Literal["tensorboard", "wandb", "trackio"]], AsList] = Field(default_factory=list)
+    project: str = "mmcontent"
+
+
+class Recipe(Section):
+    """All the settings of a run. docs/recipes.md describes each."""
+
+    format: int = FORMAT
+    model: Text = "google/siglip-base-patch16-224"
+    data: Annotated[Texts, Field(min_length=1)]
+    folders: str | None = None
+    max_unreadable: Fraction = MAX_UNREADABLE
+    output: Text
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    tune: str = "head"
+    cache: bool | Literal["auto"] = "auto"
+    export: bool = False
+    variants: Variants = Variants()
+    objective: Objective = Objective()
+    train: Train = Train()
+    validation: Validation = Validation()
+    log: Log = Log()
+
+    @field_validator("tune")
+    @classmethod
+    def _is_a_mode(cls, mode: str) -> str:
+        if not re.fullmatch(r"head|full|last:[1-9]\d*", mode):
+            raise ValueError("use head, full, or last:N with N blocks")
+        return mode
+
+    def flat(self) -> dict[str, Any]:
+        return dict(flatten(self.model_dump()))
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        elif not (value is None and prefix == "" and key in SECTIONS):  # a heading with nothing under it
+            yield f"{prefix}{key}", value
+
+
+SECTIONS = {name for name, field in Recipe.model_fields.items() if isinstance(field.default, Section)}

@@ -1,0 +1,1 @@
+"""Every input format becomes a list of `Record`."""

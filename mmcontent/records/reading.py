@@ -1,0 +1,27 @@
+"""From the name that a user gives for some data to its records."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmcontent.errors import UserError
+from mmcontent.records.folders import BY_CLASS, SUFFIXES, read_folder
+from mmcontent.records.manifest import read_manifest
+from mmcontent.records.record import Record
+from mmcontent.records.world import world_manifest
+
+MANIFEST_NAMES = ("manifest.csv", "manifest.jsonl", "metadata.csv", "metadata.jsonl")
+
+
+def read_records(data: str | Path, folders: str | None = None, usual: Sequence[str] = BY_CLASS) -> list[Record]:
+    """Read a manifest, a folder or a rendered set. `folders` names a folder's levels, else `usual` does."""
+    path = world_manifest(str(data)) if str(data).startswith("world:") else Path(data).expanduser()
+    if not path.exists():
+        raise UserError(f"{data} does not exist. Give the path of a manifest or of a folder of images.")
+    if path.is_dir():
+        path = next((path / name for name in MANIFEST_NAMES if (path / name).is_file()), path)
+    if path.suffix.lower() in SUFFIXES and path.is_file():
+        raise UserError(f"{data} is one image. Give its folder, or a manifest that lists it.")
+    records = read_folder(path, folders, usual) if path.is_dir() else read_manifest(path)
+    if not records:
+        raise UserError(f"{data} is empty. Add {'images' if path.is_dir() else 'a row for each image'}.")
+    return records

@@ -1,0 +1,37 @@
+"""The one type that every input format becomes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One image with one caption. An image with several captions is several records."""
+
+    image: Path
+    instance: str
+    caption: str | None = None
+    label: str | None = None  # the `class` column
+    mask: Path | None = None
+    domain: str | None = None
+    content: Mapping[str, str] = field(default_factory=dict)
+    style: Mapping[str, str] = field(default_factory=dict)
+    source: Path | None = None  # for a variant: the image it was made from, by which engine and seed
+    engine: str | None = None
+    seed: str | None = None
+    origin: str = field(default="", compare=False)  # where the user can find it, for messages
+
+    def columns(self) -> dict[str, str | Path | None]:
+        """The record under its manifest column names. Of the rarer columns, only those that are set."""
+        rarer = {
+            "mask": self.mask,
+            "domain": self.domain,
+            **{f"content.{name}": value for name, value in self.content.items()},
+            **{f"style.{name}": value for name, value in self.style.items()},
+            "source": self.source,
+            "engine": self.engine,
+            "seed": self.seed,
+        }
+        usual = {"image": self.image, "caption": self.caption, "instance": self.instance, "class": self.label}
+        return usual | {name: value for name, value in rarer.items() if value is not None}

@@ -1,0 +1,1 @@
+"""The sampler, the step, the loop and its checkpoints."""

@@ -1,0 +1,110 @@
+"""A recipe's training data, from files on disk to a sampler."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mmcontent.encoders.cache import Item
+from mmcontent.encoders.model import Model
+from mmcontent.errors import UserError
+from mmcontent.evaluation.identity import IdentityTask
+from mmcontent.progress import say, warn
+from mmcontent.recipe.schema import Recipe
+from mmcontent.records.reading import read_records
+from mmcontent.records.record import Record
+from mmcontent.records.survey import Survey
+from mmcontent.training.sampler import InstanceSampler
+from mmcontent.training.viewset import Unit, build_units
+from mmcontent.views.prompts import Prompt
+from mmcontent.views.variants import VariantMaker
+
+USUAL_EPOCHS, LEAST_STEPS = 10, 100
+
+
+class IndexedData:
+    """Data whose records all fit in memory. Making one reads and checks every file, and writes nothing."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.name = recipe, ", ".join(recipe.data)
+        records = [record for name in recipe.data for record in read_records(name, recipe.folders)]
+        self.survey = Survey.of(_unlisted_sources(records) + records)
+        self.survey.require_usable(recipe.max_unreadable)
+        self._require_trainable()
+        self.maker = VariantMaker(self.survey, recipe.variants)
+        self.units: list[Unit] = []
+
+    def fingerprint(self) -> str:
+        return self.survey.fingerprint()
+
+    def make_views(self, folder: Path) -> None:
+        records = self.survey.records + self.maker.for_training(folder)
+        settings, positives = self.recipe.variants, self.recipe.objective.positives
+        twins = self.survey.twins()
+        self.units = build_units(records, positives, twins, self.maker.allowed, settings.prompts, settings.seed)
+        self._require_positives()
+        if twins:
+            warn(f"{len(twins)} groups of instances share a picture, such as {' and '.join(twins[0][:2])}.")
+        instances = len({record.instance for record in records})
+        say(f"Training on {len(self.images())} images and {len(self.texts())} texts of {instances} instances.")
+
+    def held_out(self, folder: Path) -> IdentityTask | None:
+        variants = self.maker.held_out(folder)
+        sources = [record for record in self.survey.records if record.source is None]
+        return IdentityTask.of(variants, sources) if variants else None
+
+    def images(self) -> list[Item]:
+        return [view.image for unit in self.units for view in unit.views]
+
+    def texts(self) -> list[str]:
+        return list(dict.fromkeys(text for unit in self.units for text in unit.texts()))
+
+    def sampler(self, base: Model) -> tuple[InstanceSampler, int]:
+        """The sampler, and the number of steps to take."""
+        settings = self.recipe.train
+        sampler = InstanceSampler(self.units, settings, self.recipe.seed, lambda one: base.embed_images(one).numpy())
+        steps = math.ceil((settings.epochs or USUAL_EPOCHS) * sampler.steps_per_epoch - 1e-9)
+        return sampler, settings.steps or max(steps, 1 if settings.epochs else LEAST_STEPS)
+
+    def _require_trainable(self) -> None:
+        records, positives = self.survey.records, self.recipe.objective.positives
+        groups = {
+            "instance": {record.instance for record in records},
+            "class": {record.label for record in records} - {None},
+            "caption": {record.caption for record in records} - {None},
+            "image": {record.source or record.image for record in records},
+        }
+        if len(groups[positives]) < 2:
+            raise UserError(
+                f"{self.name} has {'only one' if groups[positives] else 'no'} {positives}, and "
+                f"objective.positives={positives} needs two to tell apart. Add more."
+            )
+
+    def _require_positives(self) -> None:
+        objective, settings = self.recipe.objective, self.recipe.train
+        has_pairs = objective.positives in ("class", "caption") or (
+            settings.views > 1 and (settings.augment or any(len(unit.views) > 1 for unit in self.units))
+        )
+        has_texts = bool(self.texts())
+        if not (objective.image_image and has_pairs) and not (
+            has_texts and (objective.image_text or (objective.text_text and has_pairs))
+        ):
+            raise UserError(
+                f"With these settings {self.name} gives no positive pair to learn from. "
+                "Add captions, or allow variants and keep train.views at 2 or more."
+            )
+
+
+def _unlisted_sources(records: Sequence[Record]) -> list[Record]:
+    """The pictures that listed variants were made from, so that a manifest of variants is enough to train on."""
+    listed = {record.image for record in records}
+    sources = {}
+    for record in records:
+        if record.source and record.source not in listed and record.source.is_file():
+            prompt = Prompt.of(record)
+            caption = prompt.subject if prompt else None
+            source = replace(
+                record, image=record.source, caption=caption, style={}, source=None, engine=None, seed=None
+            )
+            sources[record.source, record.instance, caption] = source
+    return list(sources.values())

@@ -1,0 +1,127 @@
+"""The gradient of one batch, the same for any micro-batch and any number of processes.
+
+A contrastive loss needs all embeddings at once, but not their graphs. So a batch that does not fit is
+embedded without graphs, the loss gives each embedding's gradient, and a second pass over each chunk
+carries that into the weights.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from mmcontent import ranks
+from mmcontent.encoders.model import Model
+from mmcontent.encoders.tower import Features
+from mmcontent.files import number
+from mmcontent.objectives.gather import Views, summed
+from mmcontent.objectives.losses import InstanceLoss
+from mmcontent.training.sampler import Batch
+
+
+class Chunk(NamedTuple):
+    images: Sequence[Tensor]
+    texts: Sequence[Tensor]
+    seed: int  # replays dropout
+
+
+class Outcome(NamedTuple):
+    terms: dict[str, float]  # with the weighted sum as `loss`
+    images: Views
+    count: int  # images, over all processes
+
+
+@dataclass
+class Gradients:
+    accelerator: Any
+    student: torch.nn.Module  # an `Encoder`, as Accelerate wrapped it
+    base: Model
+    objective: InstanceLoss
+    micro_batch: int
+
+    def __post_init__(self) -> None:
+        # Every pass runs both towers, as DDP and FSDP require. These rows stand in where a chunk has none.
+        self._filler = self.base.images.rows([Image.new("RGB", (32, 32))]), self.base.texts.rows(["a"])
+
+    def accumulate(self, batch: Batch, seed: int) -> Outcome:
+        """Add the batch's gradient to `.grad` of the student and of the objective."""
+        distinct = {text: row for row, text in enumerate(dict.fromkeys(batch.texts))}
+        text_rows = torch.tensor([distinct[text] for text in batch.texts], dtype=torch.long)
+        chunks, count = self._chunks(batch, list(distinct), seed)
+        with torch.set_grad_enabled(len(chunks) == 1):
+            outputs = [self._forward(self.student, chunk) for chunk in chunks]
+        images, texts = (torch.cat(tower).detach().requires_grad_() for tower in zip(*outputs, strict=True))
+        base_images, base_texts = self._base_embeddings(chunks)
+
+        image_views = Views(images, batch.image_identities.to(images.device))
+        text_views = Views(texts[text_rows], batch.text_identities.to(images.device))
+        loss = self.objective.score(
+            image_views, text_views, base_images, None if base_texts is None else base_texts[text_rows]
+        )
+        loss.total.backward()
+        for parameter in self.objective.parameters():
+            if parameter.grad is not None:
+                parameter.grad = summed(parameter.grad) / ranks.world_size()
+
+        self._backward(chunks, outputs, images, texts)
+        terms = {"loss": summed(loss.total) / ranks.world_size(), **loss.terms}
+        return Outcome({name: value.item() for name, value in terms.items()}, image_views, count)
+
+    def _chunks(self, batch: Batch, texts: list[str], seed: int) -> tuple[list[Chunk], int]:
+        """Equally many chunks on every process, and the number of images on all."""
+        rows: list[list[Tensor]] = []
+
+        def load() -> int:
+            rows.extend([self.base.images.rows(batch.images), self.base.texts.rows(texts)])
+            return len(batch.images)
+
+        counts, size = ranks.together(load), self.micro_batch
+        chunks = [
+            Chunk(
+                rows[0][start : start + size],
+                rows[1][start : start + size],
+                number(seed, ranks.rank(), start),
+            )
+            for start in range(0, max(*counts, 1), size)
+        ]
+        return chunks, sum(counts)
+
+    def _forward(self, encoder: torch.nn.Module, chunk: Chunk) -> tuple[Tensor, Tensor]:
+        device = self.accelerator.device
+        features = [Features.collate(rows or filler, device) for rows, filler in zip(chunk, self._filler, strict=False)]
+        with _seeded(chunk.seed), self.accelerator.autocast():
+            images, texts = encoder(*features)
+        return images[: len(chunk.images)], texts[: len(chunk.texts)]
+
+    @torch.no_grad()
+    def _base_embeddings(self, chunks: list[Chunk]) -> tuple[Tensor | None, Tensor | None]:
+        if not self.objective.settings.keep:
+            return None, None
+        images, texts = zip(*(self._forward(self.base.encoder, chunk) for chunk in chunks), strict=True)
+        return torch.cat(images), torch.cat(texts)
+
+    def _backward(self, chunks: list[Chunk], outputs: list[tuple[Tensor, Tensor]], *embeddings: Tensor) -> None:
+        pulls = [
+            (torch.zeros_like(tower) if tower.grad is None else tower.grad).split([len(c[index]) for c in chunks])  # type: ignore[arg-type]
+            for index, tower in enumerate(embeddings)
+        ]
+        for index, chunk in enumerate(chunks):
+            with self.accelerator.no_sync(self.student) if index + 1 < len(chunks) else nullcontext():
+                output = outputs[0] if len(chunks) == 1 else self._forward(self.student, chunk)
+                self.accelerator.backward(
+                    sum((out * pull[index]).sum() for out, pull in zip(output, pulls, strict=True))
+                )
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices):
+        torch.default_generator.manual_seed(seed)
+        if devices:
+            torch.cuda.manual_seed(seed)
+        yield

@@ -1,0 +1,108 @@
+"""The views that training draws from: each image and prompt, with the identity that the objective needs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mmcontent.encoders.cache import Item
+from mmcontent.files import number
+from mmcontent.objectives.relations import Identity
+from mmcontent.recipe.schema import Positives
+from mmcontent.records.record import Record
+from mmcontent.views.edits import Choice
+from mmcontent.views.prompts import Prompt, augment, content_words
+
+Allowed = Callable[[str], Mapping[str, Sequence[Choice]]]  # an instance's style choices
+
+
+class Caption(NamedTuple):
+    """One caption of an image, and its instance's other prompts with the same content."""
+
+    text: str
+    content: int
+    prompts: Sequence[str]
+
+
+@dataclass
+class View:
+    image: Item
+    identity: Identity
+    is_variant: bool
+    captions: list[Caption] = field(default_factory=list)
+
+    def draw_text(self, rng: np.random.Generator) -> tuple[str, Identity]:
+        """Half the time the image's own caption, else another prompt for its instance."""
+        caption = self.captions[rng.integers(len(self.captions))]
+        text = caption.text
+        if caption.prompts and rng.random() < 0.5:
+            text = caption.prompts[rng.integers(len(caption.prompts))]
+        return text, self.identity._replace(view=number(text), content=(caption.content,))
+
+
+@dataclass
+class Unit:
+    """What a batch draws `train.views` images of: an instance, or one source file for `positives=image`."""
+
+    label: str | None
+    views: list[View] = field(default_factory=list)
+
+    def texts(self) -> list[str]:
+        return [text for view in self.views for one in view.captions for text in (one.text, *one.prompts)]
+
+
+def build_units(
+    records: Sequence[Record],
+    positives: Positives,
+    twins: Sequence[Sequence[str]],
+    allowed: Allowed,
+    prompts_each: int,
+    seed: int,
+) -> list[Unit]:
+    twin_of = {instance: group[0] for group in twins for instance in group}
+    prompts = [Prompt.of(record) for record in records]
+    truths = _truths(records, prompts)
+    pools: dict[tuple[str, str], list[str]] = {}
+    source_words: dict[Path, str] = {}
+    units: dict[object, Unit] = {}
+    views: dict[tuple[Path, str], View] = {}
+    for record, prompt in zip(records, prompts, strict=True):
+        source, words = record.source or record.image, content_words(prompt.subject) if prompt else ""
+        if (record.image, record.instance) not in views:
+            shared = {
+                "instance": None,
+                "class": record.label,
+                "caption": source_words.setdefault(source, words),
+                "image": source,
+            }[positives]
+            instance = number(record.instance)
+            identity = Identity(
+                same=number(positives, shared) if shared else instance,
+                instance=instance,
+                twins=number(twin_of.get(record.instance, record.instance)),
+                view=number(record.image, record.instance),
+                content=truths[record.instance],
+            )
+            views[record.image, record.instance] = view = View(record.image, identity, record.source is not None)
+            key = (source, record.instance) if positives == "image" else record.instance
+            units.setdefault(key, Unit(record.label)).views.append(view)
+        if prompt:
+            if (record.instance, words) not in pools:
+                rng = np.random.default_rng(number(seed, words))
+                choices = allowed(record.instance)
+                pools[record.instance, words] = [str(augment(prompt, choices, rng)) for _ in range(prompts_each)]
+            caption = Caption(str(prompt), number(words), pools[record.instance, words])
+            views[record.image, record.instance].captions.append(caption)
+    return list(units.values())
+
+
+def _truths(records: Sequence[Record], prompts: Sequence[Prompt | None]) -> dict[str, tuple[int, ...]]:
+    """For each instance, the content words that are true of it: those of its captions, and its class."""
+    truths: dict[str, set[int]] = defaultdict(set)
+    for record, prompt in zip(records, prompts, strict=True):
+        said = (prompt.subject if prompt else None, record.label)
+        truths[record.instance].update(number(content_words(words)) for words in said if words)
+    return {instance: tuple(sorted(contents)) for instance, contents in truths.items()}
