@@ -1,8 +1,19 @@
 """The exceptions that users are meant to see."""
 
+from importlib import import_module
+from typing import Any
+
 
 class UserError(Exception):
     """A fault the user can fix. The message gives the cause and the fix; the command line exits with 2."""
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import one of our modules whose libraries come with an extra."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(f"{error.name} is not installed. In the checkout, run: pip install '.[{extra}]'") from None
 
 
 def first_line(error: BaseException) -> str:

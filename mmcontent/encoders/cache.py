@@ -32,7 +32,7 @@ class Activations:
     def __init__(self, tower: Tower, cached: bool = True) -> None:
         self.tower = tower
         self.folder: Path | None = None
-        if cached and tower.stages[: tower.cut]:
+        if cached and tower.frozen:
             self.folder = cache_home() / "activations" / tower.frozen_fingerprint()
         self._keys: dict[Path | str, tuple[object, str]] = {}
         self._memory: dict[str, Tensor] = {}

@@ -16,6 +16,8 @@ from mmcontent.errors import UserError
 class Encoder(nn.Module, ABC):
     """A stock image-text model, seen as two towers. The towers use the stock model's own modules."""
 
+    library: str
+
     def __init__(self, stock: Any, processor: Any) -> None:
         super().__init__()
         self.stock = stock.eval()
@@ -85,7 +87,11 @@ class Encoder(nn.Module, ABC):
         """Move the named weights the fraction `alpha` of the way to `tuned`."""
         parameters = dict(self.stock.named_parameters())
         for name, target in tuned.items():
-            parameters[name].lerp_(target.to(parameters[name]), alpha)
+            # An adapter's change is the product of its two matrices, so one of them carries all of `alpha`.
+            parameters[name].lerp_(target.to(parameters[name]), 1.0 if ".lora_A." in name else alpha)
+
+    def has_adapters(self) -> bool:
+        return hasattr(self.stock, "peft_config")
 
     def fingerprint(self) -> str:
         return fingerprint([parameter for _, parameter in sorted(self.stock.named_parameters())])

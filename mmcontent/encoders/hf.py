@@ -13,13 +13,15 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.tower import Stage, Tower
+from mmcontent.encoders.tower import Stage, Tower, causal_mask, last_token
 from mmcontent.errors import UserError, first_line
 from mmcontent.records.images import DECODING
 
 
 class TransformersEncoder(Encoder):
     """What the two families share. The tokenizer is the whole text-cleaning rule, so exports carry it."""
+
+    library = "transformers"
 
     @property
     def context(self) -> int:
@@ -53,7 +55,7 @@ class TransformersEncoder(Encoder):
             return torch.tensor(ids[: ids.index(tokenizer.eos_token_id, 1) + 1] if causal else ids)
 
         def pool(hidden: Tensor, lengths: Tensor) -> Tensor:
-            return text.final_layer_norm(hidden[torch.arange(len(hidden), device=hidden.device), lengths - 1])
+            return text.final_layer_norm(last_token(hidden, lengths))
 
         stages = [
             Stage.of(text.embeddings),
@@ -160,8 +162,7 @@ def quiet() -> Iterator[None]:
 
 def _blocks(tower: Any, causal: bool) -> list[Stage]:
     def run(layer: Any, hidden: Tensor, _: Tensor) -> Tensor:
-        size = hidden.shape[1]
-        return layer(hidden, hidden.new_full((1, 1, size, size), -torch.inf).triu(1) if causal else None)
+        return layer(hidden, causal_mask(hidden)[None, None] if causal else None)
 
     return [Stage([layer], partial(run, layer)) for layer in tower.encoder.layers]
 

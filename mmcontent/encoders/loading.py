@@ -10,14 +10,18 @@ from torch import Tensor
 
 from mmcontent import ranks
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.errors import UserError
+from mmcontent.errors import UserError, optional
 from mmcontent.recipe.schema import Recipe
 from mmcontent.runs import Run
 
 
 def load_encoder(model: str | Path) -> Encoder:
-    """A hub id, a model folder, a finished run with its interpolation applied, or `tiny:FAMILY`. On the CPU."""
+    """A hub id, a model folder, a finished run with its interpolation applied, `open_clip:` or `tiny:`. On the CPU."""
     name, path = str(model), Path(model).expanduser()
+    if (path / "open_clip_config.json").is_file() and not (path / "config.json").is_file():
+        name = f"open_clip:local-dir:{path}"
+    if name.startswith("open_clip:"):
+        return optional("mmcontent.encoders.openclip", "open_clip").load_open_clip(name.removeprefix("open_clip:"))
     if Run(path).exists():
         return _load_run(Run(path))
     if path.is_dir() and not (path / "config.json").is_file():
@@ -40,10 +44,19 @@ def load_base(recipe: Recipe, run: Run) -> tuple[Encoder, str]:
     if Path(recipe.model).resolve() == run.folder.resolve():
         raise UserError(f"model and output are both {run.folder}. Choose a new output.")
     encoder = load_encoder(recipe.model)
+    merge_any_adapters(encoder)
     fingerprint = encoder.fingerprint()
     run.require_same("model", fingerprint, recipe.model)
-    encoder.tune(recipe.tune)
+    if recipe.tune == "lora":
+        optional("mmcontent.encoders.lora", "lora").add_adapters(encoder, recipe.lora, recipe.seed)
+    else:
+        encoder.tune(recipe.tune)
     return encoder, fingerprint
+
+
+def merge_any_adapters(encoder: Encoder) -> None:
+    if encoder.has_adapters():
+        optional("mmcontent.encoders.lora", "lora").merge_adapters(encoder)
 
 
 def trained_weights(run: Run) -> dict[str, Tensor]:

@@ -65,7 +65,7 @@ def _siglip(folder: Path) -> tuple[Any, Any]:
     for piece in dict.fromkeys(["▁", *(f"▁{word}" for word in WORDS), *string.ascii_lowercase, *string.digits]):
         proto.pieces.add(piece=piece, score=-1)
     (folder / "spiece.model").write_bytes(proto.SerializeToString())
-    tokenizer = transformers.SiglipTokenizer(str(folder / "spiece.model"))
+    tokenizer = transformers.SiglipTokenizer(str(folder / "spiece.model"), model_input_names=["input_ids"])
     images = transformers.SiglipImageProcessor(size={"height": PIXELS, "width": PIXELS})
     model = transformers.SiglipModel(transformers.SiglipConfig(**_towers(tokenizer)))
     return model, transformers.SiglipProcessor(images, tokenizer)

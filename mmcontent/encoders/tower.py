@@ -52,12 +52,18 @@ class Tower:
     prepare: Callable[[Any], Tensor]  # one image to pixels, or one text to token ids
     settings: Any  # everything but the weights that shapes the activations
     causal: bool = False  # if so, rows end at their end token and padding changes nothing
+    splits: bool = True  # if not, the last stage runs the whole tower, and nothing can be cached
     cut: int = -1  # stages[:cut] are frozen
     recompute: bool = False  # activation checkpointing
 
     @property
     def blocks(self) -> list[Stage]:
         return self.stages[1:-2]
+
+    @property
+    def frozen(self) -> list[Stage]:
+        """The stages that can be run once and for all."""
+        return self.stages[: self.cut] if self.splits else []
 
     @property
     def device(self) -> torch.device:
@@ -69,10 +75,10 @@ class Tower:
     @torch.no_grad()
     def run_frozen(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """What the first trained stage receives, one row for each input, rounded as the cache stores it."""
-        if not self.stages[: self.cut]:
+        if not self.frozen:
             return list(inputs)
         values, lengths = Features.collate(inputs, self.device)
-        for stage in self.stages[: self.cut]:
+        for stage in self.frozen:
             values = stage.run(values, lengths)
         padded = self.causal and values.ndim == 3
         rows = zip(values.cpu(), lengths.tolist(), strict=True)
@@ -90,9 +96,16 @@ class Tower:
         return nn.functional.normalize(values.float(), dim=-1)
 
     def frozen_fingerprint(self) -> str:
-        frozen = self.stages[: self.cut]
-        weights = fingerprint([parameter for stage in frozen for parameter in stage.parameters()])
-        return digest(weights, len(frozen), self.settings, "fp32 stored as fp16", self.device.type)
+        weights = fingerprint([parameter for stage in self.frozen for parameter in stage.parameters()])
+        return digest(weights, len(self.frozen), self.settings, "fp32 stored as fp16", self.device.type)
+
+
+def causal_mask(hidden: Tensor) -> Tensor:
+    return hidden.new_full((hidden.shape[1],) * 2, -torch.inf).triu(1)
+
+
+def last_token(hidden: Tensor, lengths: Tensor) -> Tensor:
+    return hidden[torch.arange(len(hidden), device=hidden.device), lengths - 1]
 
 
 def fingerprint(tensors: Sequence[Tensor]) -> str:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.loading import load_encoder
+from mmcontent.encoders.loading import load_encoder, merge_any_adapters
 from mmcontent.errors import UserError
 from mmcontent.files import atomic, remove, write_json
 
@@ -12,17 +12,24 @@ FORMAT = 1
 LISTING = "mmcontent_export.json"  # the files we wrote, which are the only ones a later export may replace
 
 
-def export_model(run: str | Path, out: str | Path) -> Path:
-    """Write a finished run, with its interpolation applied, as a stock model folder."""
+def export_model(run: str | Path, out: str | Path, *, format: str | None = None) -> Path:
+    """Write a finished run, with its interpolation applied, as a stock model folder.
+
+    `format` is the library that will load it: by default, and for now only, the one its base model came from.
+    """
     folder = Path(out).expanduser()
     _require_replaceable(folder)
-    write_export(load_encoder(run), folder)
+    encoder = load_encoder(run)
+    if format not in (None, encoder.library):
+        raise UserError(f"{run} is a model for {encoder.library}, and cannot be converted. Leave out the format.")
+    write_export(encoder, folder)
     return folder
 
 
 def write_export(encoder: Encoder, folder: Path) -> None:
     _require_replaceable(folder)
     with atomic(folder.resolve()) as draft:
+        merge_any_adapters(encoder)
         encoder.save_stock(draft)
         write_json(draft / LISTING, {"format": FORMAT, "files": sorted(path.name for path in draft.iterdir())})
         remove(folder.resolve())
