@@ -26,8 +26,8 @@ def say(message: str) -> None:
         console.print(message)
 
 
-def warn(message: str) -> None:
-    if ranks.is_main():
+def warn(message: str, every_rank: bool = False) -> None:
+    if every_rank or ranks.is_main():
         console.print(f"Warning: {message}", style="yellow")
 
 

@@ -18,10 +18,11 @@ from mmcontent.recipe.schema import Recipe
 from mmcontent.recipe.settings import build_recipe, check_keys, merge, read_settings
 
 FORMAT = 1
+LOCAL_OPEN_CLIP = "open_clip:local-dir:"
 
 # Keys that do not shape the weights. For the paths among them, a fingerprint of the contents stands in.
 MAY_CHANGE = (
-    "output", "data", "model", "variants.vocabulary", "folders", "max_unreadable", "cache", "export",
+    "output", "data", "model", "variants.vocabulary", "folders", "stream", "max_unreadable", "cache", "export",
     "train.micro_batch", "train.checkpoint_activations", "train.save_every", "train.save_minutes",
     "train.interpolate", "validation.", "log.",
 )  # fmt: skip
@@ -144,8 +145,13 @@ def _anchored(recipe: Recipe) -> Recipe:
     """With absolute paths, so that the stored recipe means the same from any working directory."""
 
     def anchor(name: str) -> str:
+        if "::" in name:
+            return "::".join(map(anchor, name.split("::")))
+        if name.startswith(LOCAL_OPEN_CLIP):
+            return LOCAL_OPEN_CLIP + anchor(name.removeprefix(LOCAL_OPEN_CLIP))
         path = Path(name).expanduser()
-        return str(path.resolve()) if path.exists() else name
+        is_pattern = "://" not in name and any(sign in name for sign in "{*")
+        return str(path.resolve()) if path.exists() or is_pattern else name
 
     settings = recipe.flat()
     for key in (

@@ -24,8 +24,10 @@ prepare = typer.Typer(help="Write manifests for a public data set.", no_args_is_
 app.add_typer(evaluate, name="eval")
 app.add_typer(prepare, name="prepare")
 
-Data = Annotated[str, Argument(help="A manifest or a folder of images.", show_default=False)]
-ModelName = Annotated[str, Option("--model", help="A hub id, a model folder or a run folder.", show_default=False)]
+Data = Annotated[str, Argument(help="A manifest, a folder of images, shards or a hub id.", show_default=False)]
+ModelName = Annotated[
+    str, Option("--model", help="A hub id, a model or run folder, or open_clip:NAME.", show_default=False)
+]
 JsonFile = Annotated[Path | None, Option("--json", help="Also write the result to this file.")]
 Out = Annotated[Path, Option(help="The folder to write.", show_default=False)]
 Folders = Annotated[str | None, Option(help="What a folder's levels mean, such as class/instance.")]
@@ -37,6 +39,7 @@ class Engine(StrEnum):
 
 class Format(StrEnum):
     transformers = "transformers"
+    open_clip = "open_clip"
 
 
 @app.command()
@@ -154,12 +157,12 @@ def identity(
 def export(
     run: Annotated[str, Argument(help="A finished run.", show_default=False)],
     out: Out,
-    format_: Annotated[Format, Option("--format", help="The library that will load it.")] = Format.transformers,
+    format_: Annotated[Format | None, Option("--format", help="By default, that of the base model.")] = None,
 ) -> None:
     """Write a run as an ordinary model folder."""
     from mmcontent.export import export_model
 
-    print(f"Exported to {export_model(run, out)}")
+    print(f"Exported to {export_model(run, out, format=format_)}")
 
 
 @prepare.command()

@@ -64,6 +64,8 @@ def _notes(results: Mapping[str, Any]) -> Iterator[str]:
             "The queries are synthetic: variants kept out of training. Real photos will score lower; "
             "set validation.queries and validation.gallery to measure them."
         )
+    if "identity" not in results["after"]:
+        yield "Identity went unmeasured. Set validation.queries to see what was gained."
     if "zeroshot" not in results["after"]:
         yield "Zero-shot skill went unmeasured. Set validation.zeroshot to see what was kept."
         return

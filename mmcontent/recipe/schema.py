@@ -44,6 +44,14 @@ class Objective(Section):
     image_text_temperature: Annotated[float, Field(gt=0)] | Literal["model"] = 0.05
 
 
+class Lora(Section):
+    rank: Count = 8
+    alpha: Count = 16
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    towers: Annotated[list[Literal["image", "text"]], AsList, Field(min_length=1)] = Field(default=["image", "text"])
+    targets: Texts = Field(default_factory=list)  # none means every linear layer of the blocks
+
+
 class Train(Section):
     steps: Count | None = None
     epochs: Annotated[float, Field(gt=0)] | None = None
@@ -57,6 +65,7 @@ class Train(Section):
     views: Count = 2
     micro_batch: Count | None = None
     augment: bool = False
+    shuffle_block: Count = 1000
     checkpoint_activations: bool = False
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     save_every: Count = 500
@@ -84,6 +93,7 @@ class Recipe(Section):
     model: Text = "google/siglip-base-patch16-224"
     data: Annotated[Texts, Field(min_length=1)]
     folders: str | None = None
+    stream: bool | Literal["auto"] = "auto"
     max_unreadable: Fraction = MAX_UNREADABLE
     output: Text
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -92,6 +102,7 @@ class Recipe(Section):
     export: bool = False
     variants: Variants = Variants()
     objective: Objective = Objective()
+    lora: Lora = Lora()
     train: Train = Train()
     validation: Validation = Validation()
     log: Log = Log()
@@ -99,8 +110,8 @@ class Recipe(Section):
     @field_validator("tune")
     @classmethod
     def _is_a_mode(cls, mode: str) -> str:
-        if not re.fullmatch(r"head|full|last:[1-9]\d*", mode):
-            raise ValueError("use head, full, or last:N with N blocks")
+        if not re.fullmatch(r"head|full|lora|last:[1-9]\d*", mode):
+            raise ValueError("use head, lora, full, or last:N with N blocks")
         return mode
 
     def flat(self) -> dict[str, Any]:

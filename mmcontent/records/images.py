@@ -31,9 +31,9 @@ class UnreadableImage(UserError):
     """The pixels of a file cannot be had."""
 
 
-def load_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
+def load_image(source: ImageSource, at_least: int | None = None, name: str | None = None) -> Image.Image:
     """Upright RGB, with anything transparent on white. `at_least` lets a large JPEG decode smaller."""
-    image, _ = _decode(source, at_least)
+    image, _ = _decode(source, at_least, name)
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return image.convert("RGB")
@@ -70,7 +70,9 @@ def _is_partly_clear(image: Image.Image) -> bool:
     return image.mode == "RGBA" and np.asarray(image.getchannel("A")).min() < 128
 
 
-def _decode(source: ImageSource, at_least: int | None) -> tuple[Image.Image, Image.Transpose | None]:
+def _decode(
+    source: ImageSource, at_least: int | None, name: str | None = None
+) -> tuple[Image.Image, Image.Transpose | None]:
     """Upright RGB or RGBA, and the turn that made it upright."""
     try:
         if isinstance(source, Image.Image):
@@ -80,11 +82,11 @@ def _decode(source: ImageSource, at_least: int | None) -> tuple[Image.Image, Ima
                 image.draft(None, (at_least, at_least))
             return _upright(image)
     except FileNotFoundError:
-        raise UnreadableImage(f"{source} does not exist") from None
+        raise UnreadableImage(f"{name or source} does not exist") from None
     except UnidentifiedImageError:
-        raise UnreadableImage(f"{source} is not an image that Pillow can read") from None
+        raise UnreadableImage(f"{name or source} is not an image that Pillow can read") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise UnreadableImage(f"{source} cannot be decoded: {first_line(error)}") from None
+        raise UnreadableImage(f"{name or source} cannot be decoded: {first_line(error)}") from None
 
 
 def _upright(image: Image.Image) -> tuple[Image.Image, Image.Transpose | None]:

@@ -4,6 +4,7 @@ import difflib
 import os
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from mmcontent.errors import UserError
@@ -35,17 +36,24 @@ def as_record(row: Row, folder: Path, origin: str) -> Record:
     if "image" not in row:
         raise UserError(f"{origin}: no 'image' among {', '.join(row)}. Give the file's path or delete the row.")
     image = _locate(row["image"], folder)
+    return replace(
+        words_as_record({"instance": Path(os.path.relpath(image, folder)).as_posix()} | row, image, origin),
+        mask=_locate(row["mask"], folder) if "mask" in row else None,
+        source=_locate(row["source"], folder) if "source" in row and "engine" in row else None,
+    )
+
+
+def words_as_record(row: Row, image: Path, origin: str) -> Record:
+    """A record from the columns that are not paths. The row must name its instance."""
     words = {name: unicodedata.normalize("NFC", " ".join(cell.split())) for name, cell in row.items()}
     return Record(
         image=image,
-        instance=words.get("instance") or Path(os.path.relpath(image, folder)).as_posix(),
+        instance=words["instance"],
         caption=words.get("caption"),
         label=words.get("class"),
-        mask=_locate(row["mask"], folder) if "mask" in row else None,
         domain=words.get("domain"),
         content=_properties(words, "content."),
         style=_properties(words, "style."),
-        source=_locate(row["source"], folder) if "source" in row and "engine" in row else None,
         engine=words.get("engine"),
         seed=words.get("seed"),
         origin=origin,

@@ -7,14 +7,20 @@ from mmcontent.errors import UserError
 from mmcontent.records.folders import BY_CLASS, SUFFIXES, read_folder
 from mmcontent.records.manifest import read_manifest
 from mmcontent.records.record import Record
+from mmcontent.records.shards import open_shards
+from mmcontent.records.unpack import unpacked
 from mmcontent.records.world import world_manifest
 
 MANIFEST_NAMES = ("manifest.csv", "manifest.jsonl", "metadata.csv", "metadata.jsonl")
 
 
 def read_records(data: str | Path, folders: str | None = None, usual: Sequence[str] = BY_CLASS) -> list[Record]:
-    """Read a manifest, a folder or a rendered set. `folders` names a folder's levels, else `usual` does."""
-    path = world_manifest(str(data)) if str(data).startswith("world:") else Path(data).expanduser()
+    """Read a manifest, a folder, shards or a rendered set. `folders` names a folder's levels, else `usual` does."""
+    path = Path(data).expanduser()
+    if str(data).startswith("world:"):
+        path = world_manifest(str(data))
+    elif sources := open_shards(str(data)):
+        path = unpacked(sources, str(data))
     if not path.exists():
         raise UserError(f"{data} does not exist. Give the path of a manifest or of a folder of images.")
     if path.is_dir():

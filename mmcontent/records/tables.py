@@ -55,7 +55,7 @@ def column_names(names: Sequence[str]) -> list[str]:
 
 def as_row(values: Mapping[str, object], where: str) -> Row:
     """A row from typed values, where `{"style": {"light": "dim"}}` may stand for `style.light`."""
-    row = {}
+    row: Row = {}
     for name, value in zip(column_names(list(values)), values.values(), strict=True):
         if name in ("content", "style") and isinstance(value, dict):
             row |= as_row({f"{name}.{key}": inner for key, inner in value.items()}, where)

@@ -96,15 +96,12 @@ def things(count: int, unseen: bool) -> list[Thing]:
         [designs[index] for index in np.random.default_rng(seed).permutation(len(designs))[unseen::2]]
         for seed in range(len(SHAPES))
     ]
-    turns = (divmod(index, len(SHAPES)) for index in range(count))
-    return [
-        Thing(
-            list(SHAPES)[shape],
-            *pools[shape][turn % len(pools[shape])],
-            2 * (turn * len(SHAPES) + shape) + unseen,
-        )
-        for turn, shape in turns
-    ]
+    made = []
+    for index in range(count):
+        turn, shape = divmod(index, len(SHAPES))
+        colour, ink, pattern = pools[shape][turn % len(pools[shape])]
+        made.append(Thing(list(SHAPES)[shape], colour, ink, pattern, 2 * index + unseen))
+    return made
 
 
 def _render(split: str, count: int, folder: Path) -> Iterator[Record]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from mmcontent.encoders.cache import Item
 from mmcontent.encoders.model import Model
@@ -68,7 +69,7 @@ class IndexedData:
 
     def _require_trainable(self) -> None:
         records, positives = self.survey.records, self.recipe.objective.positives
-        groups = {
+        groups: dict[str, set[Any]] = {
             "instance": {record.instance for record in records},
             "class": {record.label for record in records} - {None},
             "caption": {record.caption for record in records} - {None},

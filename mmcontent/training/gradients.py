@@ -32,7 +32,7 @@ class Chunk(NamedTuple):
 class Outcome(NamedTuple):
     terms: dict[str, float]  # with the weighted sum as `loss`
     images: Views
-    count: int  # images, over all processes
+    size: int  # images, over all processes
 
 
 @dataclass
@@ -92,7 +92,10 @@ class Gradients:
 
     def _forward(self, encoder: torch.nn.Module, chunk: Chunk) -> tuple[Tensor, Tensor]:
         device = self.accelerator.device
-        features = [Features.collate(rows or filler, device) for rows, filler in zip(chunk, self._filler, strict=False)]
+        features = [
+            Features.collate(rows or filler, device)
+            for rows, filler in zip((chunk.images, chunk.texts), self._filler, strict=True)
+        ]
         with _seeded(chunk.seed), self.accelerator.autocast():
             images, texts = encoder(*features)
         return images[: len(chunk.images)], texts[: len(chunk.texts)]
@@ -105,16 +108,15 @@ class Gradients:
         return torch.cat(images), torch.cat(texts)
 
     def _backward(self, chunks: list[Chunk], outputs: list[tuple[Tensor, Tensor]], *embeddings: Tensor) -> None:
+        """Carry the gradients that the loss left on the image and text embeddings into the weights."""
         pulls = [
-            (torch.zeros_like(tower) if tower.grad is None else tower.grad).split([len(c[index]) for c in chunks])  # type: ignore[arg-type]
-            for index, tower in enumerate(embeddings)
+            (torch.zeros_like(tower) if tower.grad is None else tower.grad).split([len(part) for part in parts])
+            for tower, parts in zip(embeddings, zip(*outputs, strict=True), strict=True)
         ]
-        for index, chunk in enumerate(chunks):
+        for index, (chunk, image_pull, text_pull) in enumerate(zip(chunks, *pulls, strict=True)):
             with self.accelerator.no_sync(self.student) if index + 1 < len(chunks) else nullcontext():
-                output = outputs[0] if len(chunks) == 1 else self._forward(self.student, chunk)
-                self.accelerator.backward(
-                    sum((out * pull[index]).sum() for out, pull in zip(output, pulls, strict=True))
-                )
+                images, texts = outputs[0] if len(chunks) == 1 else self._forward(self.student, chunk)
+                self.accelerator.backward((images * image_pull).sum() + (texts * text_pull).sum())
 
 
 @contextmanager

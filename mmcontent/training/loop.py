@@ -1,6 +1,7 @@
 """The training loop, on Accelerate."""
 
 import math
+import os
 import signal
 import threading
 import time
@@ -23,10 +24,11 @@ from mmcontent.objectives.losses import InstanceLoss
 from mmcontent.progress import bar, say, warn
 from mmcontent.recipe.schema import Recipe
 from mmcontent.runs import Run
-from mmcontent.training import checkpoints
+from mmcontent.training import checkpoints, sharding
+from mmcontent.training.calibration import calibrated_logits
 from mmcontent.training.gradients import Gradients
 from mmcontent.training.journal import Journal
-from mmcontent.training.optimizers import objective_optimizer, peak_rate, schedule, tower_optimizer
+from mmcontent.training.optimizers import objective_optimizer, parameter_groups, peak_rate, schedule, tower_optimizer
 from mmcontent.training.sampler import Batch
 
 MOST_SKIPS = 10  # non-finite steps in a row; fp16 gets twice as many, to find its loss scale
@@ -38,16 +40,25 @@ Validate = Callable[[dict[str, Tensor]], Mapping[str, float]]
 class Sampler(Protocol):
     def batch(self, step: int) -> Batch: ...
 
+    def state(self) -> Any:
+        """Whatever, besides the step, decides the next batches. It goes into checkpoints as JSON."""
+
+    def restore(self, state: Any) -> None: ...
+
 
 def make_accelerator(recipe: Recipe) -> Any:
     AcceleratorState._reset_state()  # an earlier run in this process may have used another precision
-    accelerator = Accelerator(
-        cpu=ranks.on_cpu(),
-        mixed_precision=recipe.train.precision.replace("fp32", "no"),
-        gradient_accumulation_steps=1,
-        log_with=list(recipe.log.trackers) or None,
-        project_dir=recipe.output,
-    )
+    asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    if asked not in ("no", recipe.train.precision):
+        warn(f"The launcher asks for {asked}, but precision belongs to the recipe. Set train.precision={asked}.")
+    with sharding.hidden_from_accelerate():
+        accelerator = Accelerator(
+            cpu=ranks.on_cpu(),
+            mixed_precision=recipe.train.precision.replace("fp32", "no"),
+            gradient_accumulation_steps=1,
+            log_with=list(recipe.log.trackers) or None,
+            project_dir=recipe.output,
+        )
     if recipe.train.precision == "fp16" and accelerator.device.type == "cpu":
         raise UserError("train.precision=fp16 needs a GPU. Use bf16 or fp32 on a CPU.")
     return accelerator
@@ -61,7 +72,11 @@ class Trainer:
         self.encoder = base.encoder.trainable_copy(recipe.train.checkpoint_activations)
         self.objective = InstanceLoss(base.encoder.logit_parameters(), **recipe.objective.model_dump())
         self.objective.to(accelerator.device)
-        student, optimizer = accelerator.prepare(self.encoder, tower_optimizer(self.encoder, recipe))
+        groups = parameter_groups(self.encoder, recipe)
+        if sharding.is_requested():
+            sharding.shard(self.encoder, accelerator.device)
+        student = self.encoder if sharding.is_requested() else accelerator.prepare(self.encoder)
+        optimizer = accelerator.prepare(tower_optimizer(self.encoder, groups))
         self.optimizers = [optimizer, objective_optimizer(self.objective, recipe)]
         micro_batch = recipe.train.micro_batch or (256 if recipe.tune == "head" else 16)
         self.gradients = Gradients(accelerator, student, base, self.objective, micro_batch)
@@ -70,7 +85,11 @@ class Trainer:
 
     def train(self, sampler: Sampler, validate: Validate) -> None:
         """Take the remaining steps and write the run's weights."""
-        self._resume()
+        processes = f"{ranks.world_size()} processes" if ranks.world_size() > 1 else "1 process"
+        say(
+            f"{self.steps} steps on {self.accelerator.device.type}, {processes}{', sharded' * sharding.is_requested()}."
+        )
+        self._resume(sampler)
         journal = Journal(self.accelerator, self.recipe, self.run, self.step)
         if self.step == 0:
             journal.write(0, validate({}))
@@ -86,14 +105,16 @@ class Trainer:
                 overdue = time.monotonic() - saved_at > 60 * self.recipe.train.save_minutes
                 overdue, stopping = summed(torch.tensor([overdue, bool(stop)], device=self.accelerator.device).int())
                 if overdue or stopping or self._is_due(self.recipe.train.save_every):
-                    self._save()
+                    self._save(sampler)
                     saved_at = time.monotonic()
                 if stopping and self.step < self.steps:
                     journal.close()
                     message = f"Stopped and saved at step {self.step}. The same command resumes."
                     raise Stopped(message, stop[0] if stop else signal.SIGTERM)
         journal.close()
-        weights = self.weights()
+        weights, base = self.weights(), self.gradients.base
+        if not self.objective.model_logits():
+            weights |= calibrated_logits(base, base.tuned(weights, 1), sampler.batch(self.step))
         ranks.on_main(lambda: checkpoints.save_tensors(self.run.weights_file, weights))
 
     def take_step(self, sampler: Sampler) -> dict[str, float]:
@@ -110,7 +131,7 @@ class Trainer:
         if shape.get("uniformity", -1) > COLLAPSED and self.step > 1 and not self._warned_of_collapse:
             self._warned_of_collapse = True
             warn(f"At step {self.step} all images have nearly the same embedding. If it lasts, lower train.lr.")
-        speed = outcome.count / (time.perf_counter() - started)
+        speed = outcome.size / (time.perf_counter() - started)
         rate = share * peak_rate(self.recipe)
         return {**outcome.terms, **shape, "lr": rate, "grad_norm": norm, "images_per_second": speed}
 
@@ -152,14 +173,20 @@ class Trainer:
     def _parameters(self) -> dict[str, nn.Parameter]:
         return self.encoder.trained_parameters() | dict(self.objective.named_parameters("objective"))
 
-    def _save(self) -> None:
+    def _save(self, sampler: Sampler) -> None:
         scaler = self.accelerator.scaler
-        state = {"step": self.step, "skips": self.skips, "scaler": scaler.state_dict() if scaler else None}
+        state = {
+            "step": self.step,
+            "skips": self.skips,
+            "scaler": scaler and scaler.state_dict(),
+            "sampler": sampler.state(),
+        }
         tensors = checkpoints.capture(self._parameters(), self.optimizers)
         checkpoints.save_checkpoint(self.run, checkpoints.Checkpoint(tensors, state))
 
-    def _resume(self) -> None:
+    def _resume(self, sampler: Sampler) -> None:
         if checkpoint := checkpoints.latest_checkpoint(self.run):
+            sampler.restore(checkpoint.state["sampler"])
             checkpoints.restore(checkpoint.tensors, self._parameters(), self.optimizers)
             self.step, self.skips = checkpoint.state["step"], checkpoint.state["skips"]
             if self.accelerator.scaler and checkpoint.state["scaler"]:

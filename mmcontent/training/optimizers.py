@@ -9,6 +9,7 @@ from mmcontent.encoders.encoder import Encoder
 from mmcontent.objectives.losses import InstanceLoss
 from mmcontent.recipe.schema import Recipe
 
+BETAS, EPSILON = (0.9, 0.98), 1e-6
 USUAL_RATE = {"head": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
 
 
@@ -16,26 +17,32 @@ def peak_rate(recipe: Recipe) -> float:
     return USUAL_RATE[recipe.tune.partition(":")[0]] if recipe.train.lr is None else recipe.train.lr
 
 
-def tower_optimizer(encoder: Encoder, recipe: Recipe) -> torch.optim.Optimizer:
-    """A rate for each tower. Only matrices decay: never a bias, a norm or a single learned token."""
-    groups: list[dict[str, Any]] = []
+def parameter_groups(encoder: Encoder, recipe: Recipe) -> list[dict[str, Any]]:
+    """A rate for each tower. Only matrices decay: never a bias, a norm or a single learned token.
+
+    Groups hold names, because sharding replaces the parameters themselves.
+    """
+    groups = []
     for tower, rate in ((encoder.image, recipe.train.image_lr), (encoder.text, recipe.train.text_lr)):
+        own = set(map(id, tower.parameters()))
+        trained = {name: one for name, one in encoder.trained_parameters().items() if id(one) in own}
         for decays in (True, False):
-            members = [
-                parameter
-                for parameter in tower.parameters()
-                if parameter.requires_grad and (parameter.squeeze().ndim >= 2) == decays
-            ]
-            if members:
+            if names := [name for name, one in trained.items() if (one.squeeze().ndim >= 2) == decays]:
                 peak = peak_rate(recipe) if rate is None else rate
-                groups.append({"params": members, "peak": peak, "weight_decay": decays * recipe.train.weight_decay})
-    return torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-6, fused=True)
+                groups.append({"names": names, "peak": peak, "weight_decay": decays * recipe.train.weight_decay})
+    return groups
+
+
+def tower_optimizer(encoder: Encoder, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    trained = encoder.trained_parameters()
+    filled = [group | {"params": [trained[name] for name in group["names"]]} for group in groups]
+    return torch.optim.AdamW(filled, betas=BETAS, eps=EPSILON, fused=True)
 
 
 def objective_optimizer(objective: InstanceLoss, recipe: Recipe) -> torch.optim.Optimizer:
     """For the scales and biases. They stay outside Accelerate, so they are never sharded or loss-scaled."""
     group = {"params": list(objective.parameters()), "peak": peak_rate(recipe)}
-    return torch.optim.AdamW([group], betas=(0.9, 0.98), eps=1e-6, weight_decay=0)
+    return torch.optim.AdamW([group], betas=BETAS, eps=EPSILON, weight_decay=0)
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:

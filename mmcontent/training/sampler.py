@@ -44,8 +44,14 @@ class Batch(NamedTuple):
 
 
 def draw_views(unit: Unit, settings: Train, rng: np.random.Generator) -> list[tuple[View, int]]:
-    """`train.views` different views, or all if there are fewer. With fresh crops, one image may serve again."""
+    """`train.views` different views, or all if there are fewer. With fresh crops, one image may serve again.
+
+    Of several views, one is always a real image. That is what galleries hold, and it pins the variants down.
+    """
     order = rng.permutation(len(unit.views))
+    if settings.views > 1:
+        first_real = next((place for place, index in enumerate(order) if not unit.views[index].is_variant), 0)
+        order[[0, first_real]] = order[[first_real, 0]]
     chosen = np.resize(order, settings.views) if settings.augment else order[: settings.views]
     return [(unit.views[index], int(rng.integers(1, 2**60))) for index in chosen]
 
@@ -80,6 +86,12 @@ class InstanceSampler:
     def batch(self, step: int) -> Batch:
         """This process's share of the batch."""
         return Batch.of(ranks.share(self.views(step)), self.settings.augment)
+
+    def state(self) -> None:
+        return None
+
+    def restore(self, state: None) -> None:
+        pass
 
     def views(self, step: int) -> list[tuple[View, int]]:
         round_, position = divmod(step, -(-len(self.units) // self.per_batch))

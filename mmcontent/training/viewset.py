@@ -39,7 +39,7 @@ class View:
         caption = self.captions[rng.integers(len(self.captions))]
         text = caption.text
         if caption.prompts and rng.random() < 0.5:
-            text = caption.prompts[rng.integers(len(caption.prompts))]
+            text = caption.prompts[int(rng.integers(len(caption.prompts)))]
         return text, self.identity._replace(view=number(text), content=(caption.content,))
 
 
@@ -66,7 +66,7 @@ def build_units(
     prompts = [Prompt.of(record) for record in records]
     truths = _truths(records, prompts)
     pools: dict[tuple[str, str], list[str]] = {}
-    source_words: dict[Path, str] = {}
+    source_words: dict[tuple[Path, str], str] = {}
     units: dict[object, Unit] = {}
     views: dict[tuple[Path, str], View] = {}
     for record, prompt in zip(records, prompts, strict=True):
@@ -75,7 +75,7 @@ def build_units(
             shared = {
                 "instance": None,
                 "class": record.label,
-                "caption": source_words.setdefault(source, words),
+                "caption": source_words.setdefault((source, record.instance), words),
                 "image": source,
             }[positives]
             instance = number(record.instance)

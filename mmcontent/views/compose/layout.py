@@ -79,7 +79,7 @@ def pile(sprite: np.ndarray, zoom: float, rng: Rng) -> Layout:
         for place in places[: max(1, round(kept * len(places)))]:
             x, y = place + rng.normal(0, 0.2 * spacing, 2)
             copies.append(Copy(x, y, rng.uniform(0, 360), rng.uniform(0.85, 1.1), gain * rng.uniform(0.85, 1.08)))
-    return size, [*copies, Copy(*rng.uniform(-0.2, 0.2, 2), rng.normal(0, 40))]
+    return size, [*copies, Copy(rng.uniform(-0.2, 0.2), rng.uniform(-0.2, 0.2), rng.normal(0, 40))]
 
 
 COUNTS = {layout.__name__: layout for layout in (few, row, pile)}

@@ -1,0 +1,58 @@
+"""Sharded data that is small enough becomes files and a manifest in the cache, to be used like any other."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mmcontent.errors import UserError
+from mmcontent.files import cache_home, digest, shared_folder
+from mmcontent.progress import bar, warn
+from mmcontent.recipe.schema import MAX_UNREADABLE
+from mmcontent.records.samples import MalformedSample, Picture
+from mmcontent.records.shards import Shards
+from mmcontent.records.tables import Row, write_csv
+
+VERSION = 1
+
+
+def unpacked(sources: Sequence[Shards], name: str) -> Path:
+    """The manifest of these sources. Files are named by number, so no member of an archive chooses a path."""
+    folder = cache_home() / "unpacked" / digest(VERSION, [source.stamp for source in sources])
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        if sum(source.size or 0 for source in sources) > shutil.disk_usage(folder.parent).free / 2:
+            raise UserError(f"{name} is too large to unpack in {folder.parent}. Name fewer shards, or stream it.")
+        with shared_folder(folder) as draft:
+            rows = [row for index, one in enumerate(_pictures(sources, name)) for row in _write(one, index, draft)]
+            write_csv(draft / "manifest.csv", rows)
+    return folder / "manifest.csv"
+
+
+def _pictures(sources: Sequence[Shards], name: str) -> Iterator[Picture]:
+    faults, found = [], 0
+    with bar(f"Unpacking {name}", sum(source.count for source in sources), transient=True) as advance:
+        for source, shard in [(one, shard) for one in sources for shard in range(one.count)]:
+            try:
+                for sample in source.read(shard):
+                    try:
+                        yield from sample.pictures()
+                        found += 1
+                    except MalformedSample as fault:
+                        faults.append(fault)
+            except MalformedSample as fault:
+                raise UserError(f"{fault}. Fetch that shard again, or leave it out.") from None
+            advance()
+    if len(faults) > max(1, MAX_UNREADABLE * (found + len(faults))) or (faults and not found):
+        raise UserError(f"{name}: {faults[0]} ({len(faults)} such samples). Give each an image and valid labels.")
+    for reason in faults:
+        warn(f"Skipped, because {reason}.")
+
+
+def _write(picture: Picture, index: int, folder: Path) -> list[Row]:
+    paths = {}
+    for column, content in (("image", picture.image), ("mask", picture.mask)):
+        if content is not None:
+            paths[column] = f"{index // 1000}/{index}.{column}"
+            (folder / paths[column]).parent.mkdir(exist_ok=True)
+            (folder / paths[column]).write_bytes(content)
+    return [paths | row for row in picture.rows]

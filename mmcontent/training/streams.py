@@ -1,0 +1,176 @@
+"""Training on streamed shards, in memory that does not grow with the data."""
+
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmcontent import ranks
+from mmcontent.encoders.cache import Item
+from mmcontent.encoders.model import Model
+from mmcontent.errors import UserError
+from mmcontent.files import digest, number
+from mmcontent.progress import say, warn
+from mmcontent.recipe.schema import Recipe
+from mmcontent.records.images import UnreadableImage, load_image
+from mmcontent.records.manifest import words_as_record
+from mmcontent.records.samples import MalformedSample, Sample
+from mmcontent.records.shards import Shards
+from mmcontent.training.sampler import Batch, draw_views
+from mmcontent.training.viewset import Unit, View, build_units
+from mmcontent.views.variants import vocabulary_of
+
+GRACE = 20  # unreadable samples that are borne before the budget applies
+MOST_WARNINGS = 10
+
+
+class StreamedData:
+    """The counterpart of `IndexedData`. It makes no variants and fills no cache: samples bring their views."""
+
+    def __init__(self, recipe: Recipe, sources: Sequence[Shards]) -> None:
+        self.recipe, self.sources, self.name = recipe, sources, ", ".join(recipe.data)
+        if recipe.train.steps is None:
+            raise UserError(f"{self.name} is streamed, so its length is unknown. Set train.steps, or stream=false.")
+        if recipe.variants.per_image or recipe.cache is True:
+            raise UserError(
+                f"{self.name} is streamed, with no variants or cache. Drop those keys, or set stream=false."
+            )
+        self.steps = recipe.train.steps
+
+    def fingerprint(self) -> str:
+        return digest("streamed", [source.fingerprint for source in self.sources])
+
+    def make_views(self, folder: Path) -> None:
+        say(f"Streaming {sum(source.count for source in self.sources)} shards.")
+
+    def held_out(self, folder: Path) -> None:
+        return None
+
+    def images(self) -> list[Item]:
+        return []
+
+    def texts(self) -> list[str]:
+        return []
+
+    def sampler(self, base: Model) -> tuple["StreamSampler", int]:
+        base.images.folder = base.texts.folder = None
+        return StreamSampler(self.sources, self.recipe), self.steps
+
+
+@dataclass
+class Position:
+    """Where one process is. The block that starts at `offset` in its `shard` is read again on resume."""
+
+    round: int = 0
+    shard: int = 0
+    offset: int = 0
+    used: int = 0  # samples of that block
+    read: int = 0
+    skipped: int = 0
+
+
+class StreamSampler:
+    """Each process reads its own shards, in blocks that it shuffles. The stream never ends, so none waits."""
+
+    def __init__(self, sources: Sequence[Shards], recipe: Recipe) -> None:
+        self.recipe, self.position = recipe, Position()
+        self.shards = [(source, shard) for source in sources for shard in range(source.count)]
+        self.allowed = vocabulary_of(recipe.variants).allowed(("colour", "texture"))
+        self._stream = self._samples()
+
+    def batch(self, step: int) -> Batch:
+        views: list[tuple[View, int]] = []
+
+        def fill() -> int:
+            views.extend(self._draw(np.random.default_rng([self.recipe.seed, 2, step, ranks.rank()])))
+            return len(views)
+
+        if not sum(ranks.together(fill)):
+            raise UserError(f"{', '.join(self.recipe.data)} has no usable sample. Look at a shard with `check`.")
+        return Batch.of(views, self.recipe.train.augment)
+
+    def state(self) -> list[dict[str, int]]:
+        return ranks.together(lambda: asdict(self.position))
+
+    def restore(self, state: Any) -> None:
+        if len(state) != ranks.world_size():
+            raise UserError(
+                f"{self.recipe.output} streamed its data on {len(state)} processes, and this job has "
+                f"{ranks.world_size()}. Resume with {len(state)}, or choose a new output."
+            )
+        self.position = Position(**state[ranks.rank()])
+        self._stream = self._samples()
+
+    def _draw(self, rng: np.random.Generator) -> list[tuple[View, int]]:
+        """This process's share of `batch_size` images, or all that it has if that is fewer."""
+        wanted = len(ranks.share(range(self.recipe.train.batch_size)))
+        views: list[tuple[View, int]] = []
+        names, rounds_ended = set(), 0
+        while len(views) < wanted and rounds_ended < 2:
+            sample = next(self._stream)
+            if sample is None:
+                rounds_ended += 1
+            elif sample.name not in names:
+                names.add(sample.name)
+                self.position.read += 1
+                try:
+                    views += self._views(sample, rng)
+                except (MalformedSample, UnreadableImage) as fault:
+                    self._skip(fault)
+        return views[:wanted]
+
+    def _views(self, sample: Sample, rng: np.random.Generator) -> list[tuple[View, int]]:
+        pictures = {Path(f"{sample.name}/{index}"): picture for index, picture in enumerate(sample.pictures())}
+        records = [words_as_record(row, path, sample.name) for path, one in pictures.items() for row in one.rows]
+        positives, settings = self.recipe.objective.positives, self.recipe.variants
+        units = build_units(records, positives, (), lambda _: self.allowed, settings.prompts, settings.seed)
+        drawn = draw_views(Unit(None, [view for unit in units for view in unit.views]), self.recipe.train, rng)
+        twins = number(hashlib.sha256(next(iter(pictures.values())).image).hexdigest())
+        for view, _ in drawn:
+            if isinstance(view.image, Path):
+                file = io.BytesIO(pictures[view.image].image)
+                view.image, view.identity = load_image(file, name=sample.name), view.identity._replace(twins=twins)
+        return drawn
+
+    def _skip(self, fault: UserError) -> None:
+        self.position.skipped += 1
+        skipped, read, budget = self.position.skipped, self.position.read, self.recipe.max_unreadable
+        if skipped > max(budget * read, GRACE * (budget > 0)):
+            raise UserError(
+                f"{skipped} of {read} samples are unreadable, more than the {budget:.0%} allowed: {fault}. "
+                "Repair the shards, or raise max_unreadable."
+            )
+        if skipped <= MOST_WARNINGS:
+            warn(f"Skipped, because {fault}.", every_rank=True)
+
+    def _samples(self) -> Iterator[Sample | None]:
+        """Samples without end, and None after each round over the shards."""
+        at, seed, processes = self.position, self.recipe.seed, ranks.world_size()
+        # With fewer shards than processes, all read every shard and each keeps its own samples.
+        stride = processes if len(self.shards) < processes else 1
+        while True:
+            order = np.random.default_rng([seed, 3, at.round]).permutation(len(self.shards))
+            for index in (order if stride > 1 else order[ranks.rank() :: processes])[at.shard :]:
+                source, shard = self.shards[index]
+                reader = islice(self._until_broken(source.read(shard, at.offset)), ranks.rank() % stride, None, stride)
+                while block := list(islice(reader, self.recipe.train.shuffle_block)):
+                    rng = np.random.default_rng([seed, 4, at.round, index, at.offset])
+                    for row in rng.permutation(len(block))[at.used :]:
+                        at.used += 1
+                        yield block[row]
+                    at.offset, at.used = at.offset + stride * len(block), 0
+                at.shard, at.offset = at.shard + 1, 0
+            at.round, at.shard = at.round + 1, 0
+            yield None
+
+    def _until_broken(self, samples: Iterator[Sample]) -> Iterator[Sample]:
+        try:
+            yield from samples
+        except MalformedSample as fault:
+            if self.position.round == 0:
+                warn(f"The rest of a shard is skipped, because {fault}.", every_rank=True)

@@ -1,0 +1,10 @@
+# One machine, with the trained weights, gradients and optimizer state split over its GPUs:
+#   accelerate launch --config_file recipes/accelerate/fsdp2.yaml --num_processes 8 -m mmcontent train RECIPE
+compute_environment: LOCAL_MACHINE
+distributed_type: FSDP
+num_machines: 1
+num_processes: 2
+mixed_precision: "no" # precision belongs to the recipe: train.precision
+fsdp_config:
+  fsdp_version: 2
+  fsdp_reshard_after_forward: true # false is faster, and takes more memory
