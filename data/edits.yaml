@@ -38,6 +38,13 @@ properties:
     - {weight: 0.5, effect: landscape, colours: ["#d9c398"], words: [on a beach, on sand]}
     - {weight: 2, effect: shelves, words: [on a shelf, in front of shelves]}
     - {weight: 2, effect: crate, colours: ["#1b1c1e", "#24402c", "#9c7b55"], words: [in a crate, in a box]}
+    # With no effect, these serve prompts and the diffusion engine alone.
+    - {words: [in a kitchen, on a kitchen counter]}
+    - {words: [on a desk, in an office]}
+    - {words: [in a shop, in a supermarket]}
+    - {words: [on a street, in a city]}
+    - {words: [in a forest, in a garden]}
+    - {weight: 0.5, words: [in the snow]}
 
   clutter:
     - {weight: 1}

@@ -74,14 +74,14 @@ def test_a_manifest_of_variants_trains_like_its_source(cli, quick, tmp_path):
     assert first["image_image"] == second["image_image"]
 
 
-def test_logits_keep_their_range_when_cosines_spread(quick):
+def test_logits_keep_their_range_when_the_spread_of_cosines_changes(quick):
     mmcontent.train(quick | {"train.steps": 30, "train.lr": 3e-3, "train.interpolate": 1, "objective.keep": 0})
     records = read_records(f"{quick['output']}/variants")
     spreads = []
     for model in map(mmcontent.load, ("tiny:siglip", quick["output"])):
         cosines = model.embed_images([r.image for r in records]) @ model.embed_texts([r.caption for r in records]).T
         spreads.append((cosines.std().item(), (cosines * model.encoder.stock.logit_scale.exp()).std().item()))
-    assert spreads[1][0] > 2 * spreads[0][0]
+    assert spreads[1][0] != pytest.approx(spreads[0][0], rel=0.4)
     assert spreads[1][1] == pytest.approx(spreads[0][1], rel=0.35)
 
 

@@ -70,7 +70,7 @@ class Train(Section):
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     save_every: Count = 500
     save_minutes: Annotated[float, Field(gt=0)] = 15
-    interpolate: Fraction = 0.7
+    interpolate: Fraction = 0.5
 
 
 class Validation(Section):

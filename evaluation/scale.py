@@ -1,0 +1,93 @@
+"""The figures of docs/distributed.md: memory of a large loss and of a long stream, and the gain on many instances.
+
+    python evaluation/scale.py loss|stream|instances OUT
+
+Peak memory is that of a whole fresh process, libraries included. It needs Linux.
+"""
+
+import argparse
+import io
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+LOSS = """
+import sys, torch, mmcontent
+images, texts = (torch.randn(32768, 768, requires_grad=True) for _ in range(2))
+mmcontent.InstanceLoss(form=sys.argv[1])(images, torch.arange(32768) // 2, texts).total.backward()
+assert images.grad.isfinite().all() and texts.grad.any()
+"""
+SHARD, BATCH = 2000, 200
+
+
+def measured(*arguments: object) -> dict[str, float]:
+    started = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen([sys.executable, *map(str, arguments)]).pid, 0)
+    if status:
+        sys.exit("The measured process failed.")
+    return {"peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 3), "seconds": round(time.perf_counter() - started)}
+
+
+def train(output: Path, *settings: str) -> dict[str, float]:
+    if output.exists():
+        sys.exit(f"{output} exists, and a resumed run would measure nothing. Choose another folder.")
+    return measured("-m", "mmcontent", "train", *settings, f"output={output}")
+
+
+def loss(out: Path) -> dict[str, object]:
+    return {form: measured("-c", LOSS, form) for form in ("softmax", "sigmoid")}
+
+
+def stream(out: Path) -> dict[str, object]:
+    """One pass over 2 shards and one over 20."""
+    for shard in range(20):
+        _write_shard(out / f"{shard:02}.tar", np.random.default_rng(shard))
+    return {
+        f"{count * SHARD} samples": train(
+            out / f"stream-{count}",
+            *("model=tiny:siglip", f"data={out}/{{00..{count - 1:02}}}.tar", "stream=true", "variants.prompts=0"),
+            *(f"train.steps={count * SHARD // BATCH}", f"train.batch_size={BATCH}", "train.micro_batch=50"),
+        )
+        for count in (2, 20)
+    }
+
+
+def instances(out: Path) -> dict[str, object]:
+    """The default settings on 5,000 instances. The tiny recipe supplies a small model that already sees a little."""
+    train(out / "base", "recipes/tiny.yaml")
+    validation = ("validation.queries=world:queries:240", "validation.gallery=world:gallery:240")
+    cost = train(out / "many", f"model={out}/base/export", "data=world:train:5000", "variants.size=64", *validation)
+    results = json.loads((out / "many/results.json").read_text())
+    return {when: results[when]["identity"]["metrics"] for when in ("before", "after")} | cost
+
+
+def _write_shard(path: Path, rng: np.random.Generator) -> None:
+    with tarfile.open(path, "w") as archive:
+        for index in range(SHARD):
+            picture = io.BytesIO()
+            Image.fromarray(rng.integers(0, 256, (96, 96, 3), dtype=np.uint8)).save(picture, "JPEG", quality=95)
+            for ending, content in (("jpg", picture.getvalue()), ("txt", f"item {rng.integers(10**9)}".encode())):
+                header = tarfile.TarInfo(f"{index}.{ending}")
+                header.size = len(content)
+                archive.addfile(header, io.BytesIO(content))
+
+
+def main() -> None:
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (loss, stream, instances)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("out", type=Path)
+    given = parser.parse_args()
+    given.out.mkdir(parents=True, exist_ok=True)
+    print(json.dumps(benchmarks[given.benchmark](given.out), indent=2))
+
+
+if __name__ == "__main__":
+    main()
