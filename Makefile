@@ -7,7 +7,7 @@ setup: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev,lora,open_clip,tensorboard,trackio,wandb]"
+	$(BIN)/pip install --editable ".[dev,diffusion,lora,open_clip,tensorboard,trackio,wandb]"
 	touch $@
 
 demo: setup

@@ -57,3 +57,13 @@ properties:
     - {weight: 2, effect: dim, words: [in dim light, poorly lit]}
     - {weight: 1, effect: bright, words: [in bright light, brightly lit]}
     - {weight: 2, effect: shadow, words: [partly in shadow, in uneven light]}
+
+# A free caption that opens with "a photo of", or ends in "on the beach", has those words marked as style.
+cues:
+  medium: [photo, photograph, picture, image, snapshot, close-up, closeup]
+  background: [
+    background, backdrop, beach, sand, grass, lawn, field, meadow, park, garden, yard, forest, woods, desert, snow,
+    mountains, street, road, sidewalk, pavement, city, kitchen, room, office, studio, shop, store, supermarket,
+    table, desk, counter, countertop, shelf, floor, ground, carpet, wall, sky,
+  ]
+  light: [night, dawn, dusk, sunrise, sunset, twilight, daylight, sunlight, sunshine, shade, lighting, day]

@@ -5,8 +5,9 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -90,3 +91,33 @@ def decode_text(data: bytes) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         return data.decode("cp1252")
+
+
+def model_stamp(name: str) -> str:
+    """What stands for a model in a cache key without loading it: its hub id, or a glance at its files."""
+    path = Path(name)
+    if not path.exists():
+        return name
+    files = [path] if path.is_file() else sorted(file for file in path.rglob("*") if file.is_file())
+    return digest([(file.name, glance(file)) for file in files if not file.name.startswith(".")])
+
+
+def glance(path: Path) -> str:
+    """A mark of a large file from its size, its start and its end."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = zlib.crc32(file.read(2**16))
+        file.seek(max(0, size - 2**16))
+        return f"{size} {head} {zlib.crc32(file.read())}"
+
+
+def remembered(kind: str, key: str, compute: Callable[[], Any]) -> Any:
+    """A JSON value from the cache, or else from `compute`."""
+    path = cache_home() / kind / key[:2] / f"{key}.json"
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        value = compute()
+    with suppress(OSError):  # a full cache costs time, not the result
+        write_json(path, value)
+    return value

@@ -1,7 +1,7 @@
 """The whole job: variants, training, evaluation, and the report."""
 
-import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,21 +10,18 @@ from mmcontent import ranks
 from mmcontent.encoders.cache import Item
 from mmcontent.encoders.loading import load_base, trained_weights
 from mmcontent.encoders.model import Model
-from mmcontent.errors import UserError
 from mmcontent.evaluation.validation import Validation
 from mmcontent.export import write_export
 from mmcontent.files import digest, write_json
 from mmcontent.progress import say, warn
 from mmcontent.recipe.schema import Recipe
 from mmcontent.recipe.settings import merge, read_settings
-from mmcontent.records.shards import open_shards
+from mmcontent.records.shards import streamed
 from mmcontent.runs import Run, resolve_recipe
 from mmcontent.training.dataset import IndexedData
 from mmcontent.training.journal import require_trackers
 from mmcontent.training.streams import StreamedData
 from mmcontent.views.variants import vocabulary_of
-
-STREAM_ABOVE = 2**31  # bytes
 
 
 def train(recipe: str | Path | Mapping[str, Any] | None = None, /, **settings: Any) -> dict[str, Any]:
@@ -53,16 +50,11 @@ def run_recipe(recipe: Recipe) -> dict[str, Any]:
 
 
 def _open_data(recipe: Recipe) -> IndexedData | StreamedData:
-    if recipe.stream is not False:
-        opened = [open_shards(name) for name in recipe.data]
-        sources = [source for part in opened for source in part or ()]
-        is_large = sum(math.inf if source.size is None else source.size for source in sources) > STREAM_ABOVE
-        if recipe.stream is True or is_large:
-            if not all(opened):
-                name = recipe.data[opened.index(None)]
-                raise UserError(f"{name} is not shards, so it cannot be streamed. Set stream=false.")
-            return StreamedData(recipe, sources)
-    return IndexedData(recipe)
+    if sources := streamed(recipe.data, recipe.stream):
+        return StreamedData(recipe, sources)
+    generates = any(name.startswith("words:") for name in recipe.data)  # the only kind that reading writes
+    with Run.of(recipe).held() if generates else nullcontext():
+        return IndexedData(recipe)
 
 
 def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validation, facts: dict[str, str]) -> Model:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Protocol, TypeVar
@@ -65,17 +65,23 @@ def bar(title: str, total: int, done: int = 0, transient: bool = False) -> Itera
         yield advance
 
 
-def spread(title: str, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def spread(title: str, work: Callable[[T], R], items: Iterable[T], one_by_one: bool = False) -> list[R]:
     """Map `work` over `items` on all processes and their threads, behind a bar. Everyone gets all results."""
     mine = ranks.share(list(items))
 
     def do_mine() -> list[R]:
         results = []
-        with bar(title, len(mine), transient=True) as advance, ThreadPoolExecutor(os.cpu_count()) as pool:
-            for start in range(0, len(mine), 256):
-                for result in pool.map(work, mine[start : start + 256]):
-                    results.append(result)
-                    advance()
+        with bar(title, len(mine), transient=True) as advance:
+            for result in map(work, mine) if one_by_one else threaded(work, mine):
+                results.append(result)
+                advance()
         return results
 
     return [result for part in ranks.together(do_mine) for result in part]
+
+
+def threaded(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map` on this process's threads, a little ahead of its reader."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for start in range(0, len(items), 256):
+            yield from pool.map(work, items[start : start + 256])

@@ -1,6 +1,7 @@
 """What a run folder holds, for all who read or write one."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,7 +25,12 @@ LOCAL_OPEN_CLIP = "open_clip:local-dir:"
 MAY_CHANGE = (
     "output", "data", "model", "variants.vocabulary", "folders", "stream", "max_unreadable", "cache", "export",
     "train.micro_batch", "train.checkpoint_activations", "train.save_every", "train.save_minutes",
-    "train.interpolate", "validation.", "log.",
+    "train.interpolate", "validation.", "log.", "diffusion.batch_size", "diffusion.offload", "variants.shards",
+)  # fmt: skip
+PLACES = (
+    "model", "variants.vocabulary", "validation.queries", "validation.gallery", "validation.zeroshot",
+    "diffusion.generator", "diffusion.controlnet", "diffusion.ip_adapter", "gate.model", "masks.detector",
+    "masks.segmenter", "captions.model", "captions.captioner",
 )  # fmt: skip
 
 
@@ -147,20 +153,15 @@ def _anchored(recipe: Recipe) -> Recipe:
     def anchor(name: str) -> str:
         if "::" in name:
             return "::".join(map(anchor, name.split("::")))
-        if name.startswith(LOCAL_OPEN_CLIP):
-            return LOCAL_OPEN_CLIP + anchor(name.removeprefix(LOCAL_OPEN_CLIP))
+        for prefix in (LOCAL_OPEN_CLIP, "words:"):
+            if name.startswith(prefix):
+                return prefix + anchor(name.removeprefix(prefix))
         path = Path(name).expanduser()
         is_pattern = "://" not in name and any(sign in name for sign in "{*")
-        return str(path.resolve()) if path.exists() or is_pattern else name
+        return str(path.resolve()) if (name and os.path.exists(path)) or is_pattern else name  # noqa: PTH110
 
     settings = recipe.flat()
-    for key in (
-        "model",
-        "variants.vocabulary",
-        "validation.queries",
-        "validation.gallery",
-        "validation.zeroshot",
-    ):
+    for key in PLACES:
         settings[key] = settings[key] and anchor(settings[key])
     output = str(Path(recipe.output).expanduser())
     return build_recipe(settings | {"data": [anchor(name) for name in recipe.data], "output": output})

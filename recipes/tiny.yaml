@@ -7,6 +7,8 @@ export: true
 variants:
   per_image: 8
   size: 64
+gate:
+  enabled: false # its model would be a download
 objective:
   keep: 0 # random weights have no skill to keep
 train:

@@ -58,6 +58,8 @@ def quick(catalog, tmp_path):
         "variants.per_image": 2,
         "variants.size": 48,
         "variants.prompts": 1,
+        "gate.enabled": False,
+        "masks.auto": False,
         "train.steps": 4,
         "train.batch_size": 10,
         "validation.queries": "world:queries:4",

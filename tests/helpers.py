@@ -8,11 +8,16 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from mmcontent.recipe.settings import build_recipe
 from mmcontent.records.reading import read_records
 
 
 def words(settings):
     return [f"{key}={value}" for key, value in settings.items()]
+
+
+def recipe(settings=None):
+    return build_recipe({"data": "unused", "output": "unused"} | (settings or {}))
 
 
 def weights(run):

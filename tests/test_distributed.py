@@ -65,7 +65,7 @@ def assert_same_gradients(found, expected):
     assert (ours - theirs).norm() <= 1e-5 * theirs.norm()
     for name, gradient in expected["gradients"].items():
         if "logit" in name:  # too small to show in the norm
-            assert found["gradients"][name] == pytest.approx(gradient, rel=1e-4)
+            assert found["gradients"][name].item() == pytest.approx(gradient.item(), rel=1e-4)
 
 
 @pytest.fixture

@@ -95,6 +95,7 @@ print(classify(sys.argv[2], candidate_labels=["mug", "bottle", "fish"])[0]["labe
 @pytest.mark.real_model
 def test_real_siglip_trains_and_loads_with_no_code_of_ours(tmp_path):
     settings = {"variants.per_image": 1, "variants.prompts": 0, "train.steps": 3, "train.lr": 1e-4, "export": True}
+    settings["gate.enabled"] = False
     validation = {"queries": "world:queries:2", "gallery": "world:gallery:2", "zeroshot": "world:gallery:2"}
     results = mmcontent.train(settings, data="world:train:3", output=tmp_path / "run", validation=validation)
     assert results["before"]["zeroshot"]["metrics"]["acc1"] == results["after"]["zeroshot"]["metrics"]["acc1"] == 1

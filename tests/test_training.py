@@ -66,7 +66,7 @@ def test_a_bare_folder_trains_the_image_tower(quick, catalog):
 
 
 def test_a_manifest_of_variants_trains_like_its_source(cli, quick, tmp_path):
-    cli("variants", quick["data"], "--out", tmp_path / "v", "--per-image", 2, "--size", 48)
+    cli("variants", quick["data"], "--out", tmp_path / "v", "--per-image", 2, "--size", 48, "--no-gate")
     mmcontent.train(quick)
     premade = {"data": tmp_path / "v/manifest.csv", "output": tmp_path / "b", "variants.per_image": 0}
     mmcontent.train(quick | premade)

@@ -1,21 +1,22 @@
+import tarfile
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
-from helpers import noise_image
+from helpers import noise_image, recipe
 from PIL import Image, ImageDraw
 
 from mmcontent import UserError
-from mmcontent.recipe.schema import Variants
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.survey import Survey
-from mmcontent.views.compose import EFFECTS, compose
+from mmcontent.views.compose.effects import EFFECTS, compose
 from mmcontent.views.edits import Choice, Edit, draw_edit, load_vocabulary
 from mmcontent.views.masks import load_source
+from mmcontent.views.preparation import make_variants
 from mmcontent.views.prompts import Prompt, augment, content_words
-from mmcontent.views.variants import VariantMaker, make_variants
+from mmcontent.views.variants import VariantMaker
 
 ALL = load_vocabulary().properties
 SHIRT = [(20, 15), (80, 15), (95, 40), (75, 45), (75, 90), (25, 90), (25, 45), (5, 40)]
@@ -29,8 +30,14 @@ def draw(path, colour, outline=SHIRT, backdrop="white", mode="RGB"):
     return path
 
 
+def plain(data="unused", output="unused", **variants):
+    """A recipe that needs no model."""
+    settings = {"data": data, "output": output, "gate.enabled": False, "masks.auto": False}
+    return recipe(settings | {f"variants.{key}": value for key, value in variants.items()})
+
+
 def vary(records, folder, **settings):
-    return VariantMaker(Survey.of(records), Variants(size=64, **settings)).for_training(folder)
+    return VariantMaker(Survey.of(records), plain(size=64, **settings)).for_training(folder)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +114,7 @@ def test_every_effect_changes_the_picture_and_leaves_the_object(tmp_path, name, 
     source = load_source(Record(draw(tmp_path / "a.png", "#ff00ff"), "a"), 100)
     clutter = [load_source(Record(draw(tmp_path / "b.png", "green", PENCIL), "b"), 100).cutout()]
     plain, edited = (
-        np.asarray(compose(source, Edit({name: Choice(effect=one)}, {}), clutter, 1, 96)).astype(int)
+        compose(source, Edit({name: Choice(effect=one)}, {}), clutter, 1, 96).pixels.astype(int)
         for one in (None, effect)
     )
     assert np.abs(plain - edited).mean() > 0.5
@@ -158,7 +165,7 @@ def test_an_image_that_cannot_be_cut_out_gets_whole_image_edits(tmp_path, size):
 
 def test_variants_are_seeded_and_resume(catalog, tmp_path):
     def make(out, **settings):
-        make_variants(str(catalog), tmp_path / out, Variants(size=48, **settings))
+        make_variants(plain(catalog, tmp_path / out, size=48, **settings))
         return [record.image for record in read_records(tmp_path / out / "manifest.csv")]
 
     first = make("a", per_image=2)
@@ -186,7 +193,17 @@ def test_a_users_vocabulary_and_photos_replace_ours(cli, catalog, tmp_path):
     Image.new("RGB", (80, 80), "lime").save(tmp_path / "scenes/lawn.png")
     vocabulary = tmp_path / "edits.yaml"
     vocabulary.write_text("properties:\n  background:\n    - {images: scenes, words: on our lawn}\n")
-    command = ["variants", catalog, "--out", tmp_path / "out", "--per-image", 1, "--vocabulary", vocabulary]
+    command = [
+        "variants",
+        catalog,
+        "--out",
+        tmp_path / "out",
+        "--per-image",
+        1,
+        "--no-gate",
+        "--vocabulary",
+        vocabulary,
+    ]
     assert cli(*command).code == 0
     for variant, source in zip(read_records(tmp_path / "out"), read_records(catalog), strict=True):
         assert variant.caption == f"{source.caption}, on our lawn"
@@ -199,4 +216,22 @@ def test_a_users_vocabulary_and_photos_replace_ours(cli, catalog, tmp_path):
 def test_variants_never_overwrite_a_users_manifest(catalog):
     mine = catalog.rename(catalog.with_name("manifest.csv"))
     with pytest.raises(UserError, match="would be lost"):
-        make_variants(str(mine), mine.parent, Variants())
+        make_variants(plain(mine, mine.parent))
+
+
+def test_a_fraction_is_varied_and_shards_hold_one_sample_for_each_instance(catalog, tmp_path):
+    def make(out, fraction):
+        make_variants(plain(catalog, tmp_path / out, size=48, per_image=2, fraction=fraction, shards=True))
+        return read_records(tmp_path / out)
+
+    few, more = make("few", 0.25), make("more", 0.5)
+    assert (len(few), len(more)) == (4, 8) and {one.instance for one in few} < {one.instance for one in more}
+    with tarfile.open(tmp_path / "more/shards/shard-000000.tar") as archive:
+        assert len({name.partition(".")[0] for name in archive.getnames()}) == 8
+
+    def contents(records):
+        return {
+            (r.image.read_bytes(), r.instance, r.caption, r.label, r.engine, *sorted(r.style.items())) for r in records
+        }
+
+    assert contents(read_records(tmp_path / "more/shards")) == contents(read_records(catalog) + more)

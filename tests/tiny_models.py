@@ -8,6 +8,7 @@ import open_clip
 import torch
 import transformers
 from safetensors.torch import save_model
+from tiny_generators import make_blip, make_dino, make_generator
 
 from mmcontent.encoders.tiny import tiny_folder
 
@@ -48,6 +49,12 @@ OPEN_CLIP = {
 
 
 def make_model(kind, folder):
+    if kind.startswith("sd"):
+        return make_generator(kind, folder)
+    if kind in ("dino", "blip"):
+        if not folder.exists():
+            {"dino": make_dino, "blip": make_blip}[kind](folder)
+        return str(folder)
     if not folder.exists():
         torch.manual_seed(0)
         make_siglip2(folder) if kind == "siglip2" else make_open_clip(OPEN_CLIP[kind], folder)

@@ -35,6 +35,7 @@ Folders = Annotated[str | None, Option(help="What a folder's levels mean, such a
 
 class Engine(StrEnum):
     compose = "compose"
+    diffusion = "diffusion"
 
 
 class Format(StrEnum):
@@ -70,22 +71,43 @@ def check(
 
 @app.command()
 def variants(
-    data: Data,
+    data: Annotated[
+        str, Argument(help="A manifest, a folder, shards, a hub id or words:mug,vase.", show_default=False)
+    ],
     out: Out,
-    engine: Annotated[Engine, Option(help="What makes the variants.")] = Engine.compose,
+    words: Annotated[
+        list[str] | None, Argument(metavar="[RECIPE.yaml] [KEY=VALUE]...", help="For example: diffusion.steps=20")
+    ] = None,
+    engine: Annotated[list[Engine] | None, Option(help="Repeat it to mix them.  [default: compose]")] = None,
+    generator: Annotated[str | None, Option(help="For diffusion: a hub id or a folder.")] = None,
     per_image: Annotated[int | None, Option(min=1, help="By default, as many as each instance lacks.")] = None,
-    seed: Annotated[int, Option(help="The same seed gives the same files.")] = 0,
-    size: Annotated[int, Option(min=32, max=2048, help="The longer side, in pixels.")] = 256,
+    no_gate: Annotated[bool, Option("--no-gate", help="Keep variants whose object may have changed.")] = False,
+    seed: Annotated[int | None, Option(help="The same seed gives the same files.")] = None,
+    size: Annotated[int | None, Option(help="The longer side, in pixels.  [default: 256]")] = None,
     vocabulary: Annotated[str | None, Option(help="Your own copy of data/edits.yaml.")] = None,
     folders: Folders = None,
 ) -> None:
     """Make image variants with captions, a manifest and a contact sheet. Running it again resumes."""
-    from mmcontent.recipe.schema import Variants
-    from mmcontent.views.variants import make_variants
+    from mmcontent.recipe.settings import build_recipe
 
-    settings = Variants(engine=engine.value, per_image=per_image, seed=seed, size=size, vocabulary=vocabulary)
+    flags = {
+        "data": data,
+        "output": out,
+        "folders": folders,
+        "variants.engine": [one.value for one in engine] if engine else None,
+        "variants.per_image": per_image,
+        "variants.seed": seed,
+        "variants.size": size,
+        "variants.vocabulary": vocabulary,
+        "diffusion.generator": generator,
+        "gate.enabled": False if no_gate else None,
+    }
+    recipe = build_recipe(_settings(words) | {key: value for key, value in flags.items() if value is not None})
+
+    from mmcontent.views.preparation import make_variants
+
     with ranks.joined():
-        make_variants(data, out, settings, folders)
+        make_variants(recipe)
 
 
 @app.command()
@@ -96,13 +118,9 @@ def train(
     ] = None,
 ) -> None:
     """Make variants, fine-tune, and compare with the base model. Running it again resumes."""
-    from mmcontent.recipe.settings import merge, parse_settings, read_settings
     from mmcontent.runs import resolve_recipe
 
-    words = list(words or [])
-    has_file = bool(words) and ("=" not in words[0] or Path(words[0]).is_file())
-    from_file = read_settings(Path(words.pop(0))) if has_file else {}
-    recipe = resolve_recipe(merge(from_file, parse_settings(words)))
+    recipe = resolve_recipe(_settings(words))
 
     from mmcontent.cli.tables import print_comparison
     from mmcontent.pipeline import run_recipe
@@ -175,6 +193,15 @@ def grocery(
 
     for path, rows in prepare_grocery(clone, out).items():
         print(f"{path}: {rows} images")
+
+
+def _settings(words: list[str] | None) -> dict[str, Any]:
+    from mmcontent.recipe.settings import merge, parse_settings, read_settings
+
+    words = list(words or [])
+    has_file = bool(words) and ("=" not in words[0] or Path(words[0]).is_file())
+    from_file = read_settings(Path(words.pop(0))) if has_file else {}
+    return merge(from_file, parse_settings(words))
 
 
 def _show(result: dict[str, Any], json_file: Path | None) -> None:

@@ -1,5 +1,6 @@
 """The activation cache: what a tower's frozen stages give for each image or text, computed once."""
 
+import hashlib
 import shutil
 import zlib
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from mmcontent.files import atomic, cache_home, digest, file_digest
 from mmcontent.progress import bar, warn
 from mmcontent.records.images import load_image
 
-Item = Path | Image.Image | str  # a `str` is a text. Images in memory are never cached.
+Item = Path | Image.Image | str  # a `str` is a text
 
 MEMORY_BYTES = 2**30  # of entries that each tower also keeps in memory
 DISK_SHARE = 0.5  # of the free space that `fits` lets one job take
@@ -29,8 +30,9 @@ BATCH = {"cpu": 8, "cuda": 128}
 class Activations:
     """The input of one tower's trained stages. Hits and misses are rounded alike, so results never differ."""
 
-    def __init__(self, tower: Tower, cached: bool = True) -> None:
-        self.tower = tower
+    def __init__(self, tower: Tower, cached: bool = True, by_pixels: bool = False) -> None:
+        """Images in memory are cached only `by_pixels`, since most, like fresh crops, never come again."""
+        self.tower, self.by_pixels = tower, by_pixels
         self.folder: Path | None = None
         if cached and tower.frozen:
             self.folder = cache_home() / "activations" / tower.frozen_fingerprint()
@@ -84,8 +86,10 @@ class Activations:
         return self.tower.prepare(item if isinstance(item, str) else load_image(item))
 
     def _key(self, item: Item) -> str | None:
-        if self.folder is None or isinstance(item, Image.Image):
+        if self.folder is None:
             return None
+        if isinstance(item, Image.Image):
+            return digest(item.size, item.mode, hashlib.sha256(item.tobytes()).hexdigest()) if self.by_pixels else None
         stamp = None
         if isinstance(item, Path):  # a file may be edited while we run
             if not item.is_file():

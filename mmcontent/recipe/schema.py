@@ -11,6 +11,7 @@ FORMAT = 1
 MAX_UNREADABLE = 0.05
 
 Positives = Literal["instance", "class", "caption", "image"]
+Mode = Literal["scene", "restyle", "lookalike", "caption"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(ge=0)]
@@ -24,13 +25,54 @@ class Section(BaseModel):
 
 
 class Variants(Section):
-    engine: Literal["compose"] = "compose"
+    engine: Annotated[list[Literal["compose", "diffusion"]], AsList, Field(min_length=1)] = Field(default=["compose"])
     per_image: Annotated[int, Field(ge=0)] | None = None  # None tops each instance up to `enough_views`
     enough_views: Count = 17
+    fraction: Fraction = 1.0
     seed: int = 0
     size: Annotated[int, Field(ge=32, le=2048)] = 256
     vocabulary: Text | None = None
     prompts: Annotated[int, Field(ge=0)] = 4  # augmented prompts for each caption of an instance
+    shards: bool = False
+
+
+class Diffusion(Section):
+    generator: Text = "stable-diffusion-v1-5/stable-diffusion-inpainting"
+    modes: Annotated[list[Mode], AsList, Field(min_length=1)] = Field(default=["scene"])
+    steps: Count | None = None  # these three follow the generator unless they are set
+    guidance: Rate | None = None
+    size: Annotated[int, Field(ge=32, le=2048, multiple_of=8)] | None = None
+    strength: Annotated[float, Field(gt=0, le=1)] = 0.5
+    negative_prompt: Text | None = None
+    controlnet: Text | None = None
+    controlnet_scale: Rate = 0.8
+    ip_adapter: Text | None = None
+    ip_adapter_scale: Rate = 0.6
+    per_class: Count = 8
+    batch_size: Count = 4
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    offload: bool = False
+
+
+class Gate(Section):
+    enabled: bool = True
+    model: Text = "facebook/dinov2-small"
+    keep: Annotated[float, Field(ge=0.5, le=1)] = 0.95
+    retries: Annotated[int, Field(ge=0, le=20)] = 2
+
+
+class Masks(Section):
+    auto: bool = True
+    detector: Text = "google/owlvit-base-patch32"
+    segmenter: Text = "facebook/sam2.1-hiera-tiny"
+    confidence: Fraction = 0.5
+
+
+class Captions(Section):
+    split: bool = True
+    model: Text | None = None
+    rewrites: Annotated[int, Field(ge=0, le=8)] = 2
+    captioner: Text | None = None
 
 
 class Objective(Section):
@@ -101,6 +143,10 @@ class Recipe(Section):
     cache: bool | Literal["auto"] = "auto"
     export: bool = False
     variants: Variants = Variants()
+    diffusion: Diffusion = Diffusion()
+    gate: Gate = Gate()
+    masks: Masks = Masks()
+    captions: Captions = Captions()
     objective: Objective = Objective()
     lora: Lora = Lora()
     train: Train = Train()

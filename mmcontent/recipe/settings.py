@@ -8,7 +8,7 @@ from typing import Any
 from mmcontent.errors import UserError
 from mmcontent.files import asset
 from mmcontent.recipe.documents import read_yaml, validate
-from mmcontent.recipe.schema import Recipe, flatten
+from mmcontent.recipe.schema import Diffusion, Recipe, flatten
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -81,5 +81,10 @@ def _check_together(recipe: Recipe) -> None:
         raise UserError("objective.image_image, image_text and text_text are all 0. Give one of them a weight.")
     if recipe.validation.gallery and not recipe.validation.queries:
         raise UserError("validation.gallery is set but validation.queries is not. Name the photos to search with.")
+    generates = "diffusion" in recipe.variants.engine or any(name.startswith("words:") for name in recipe.data)
+    if not generates and recipe.diffusion.generator != Diffusion().generator:
+        raise UserError(
+            "A generator is named, but the engine is compose. Add --engine diffusion or variants.engine=diffusion."
+        )
     if recipe.cache is True and (train.augment or recipe.tune == "full"):
         raise UserError("cache=true has nothing to store with tune=full or train.augment=true. Use cache=auto.")

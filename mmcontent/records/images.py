@@ -41,10 +41,10 @@ def load_image(source: ImageSource, at_least: int | None = None, name: str | Non
 
 def load_with_mask(path: Path, mask_path: Path | None, longest: int) -> tuple[Image.Image, Image.Image | None]:
     """The image, at most `longest` pixels a side, and its mask: from `mask_path`, else from transparency."""
-    image, turn = _decode(path, longest)
+    image, orientation = _decode(path, longest)
     mask = None
     if mask_path is not None:
-        mask = _load_mask(mask_path, turn, image.width / image.height)
+        mask = _load_mask(mask_path, UPRIGHT.get(orientation or 1), image.width / image.height)
     elif _is_partly_clear(image):
         mask = image.getchannel("A")
     image = image.convert("RGB")
@@ -53,15 +53,17 @@ def load_with_mask(path: Path, mask_path: Path | None, longest: int) -> tuple[Im
 
 
 def _load_mask(path: Path, image_turn: Image.Transpose | None, image_aspect: float) -> Image.Image:
-    decoded, own_turn = _decode(path, None)
+    decoded, orientation = _decode(path, None)
+    is_oriented = orientation is not None
     mask = decoded.getchannel("A") if _is_partly_clear(decoded) else decoded.convert("L")
     # A mask with no orientation of its own follows its image, unless its shape shows it is upright already.
-    if own_turn is None and image_turn is not None:
+    if image_turn is not None and not is_oriented:
         turned = mask.transpose(image_turn)
         mask = min(turned, mask, key=lambda one: abs(one.width / one.height - image_aspect))
     values = np.asarray(mask, dtype=np.float32)
     values = values / max(values.max(), 1)  # masks of 0 and 1 are as common as masks of 0 and 255
-    if np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]).mean() > 0.75:
+    border = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
+    if border.mean() > 0.75 and not _is_partly_clear(decoded):
         values = 1 - values  # drawn black on white
     return Image.fromarray((values * 255).round().astype(np.uint8))
 
@@ -70,10 +72,8 @@ def _is_partly_clear(image: Image.Image) -> bool:
     return image.mode == "RGBA" and np.asarray(image.getchannel("A")).min() < 128
 
 
-def _decode(
-    source: ImageSource, at_least: int | None, name: str | None = None
-) -> tuple[Image.Image, Image.Transpose | None]:
-    """Upright RGB or RGBA, and the turn that made it upright."""
+def _decode(source: ImageSource, at_least: int | None, name: str | None = None) -> tuple[Image.Image, int | None]:
+    """Upright RGB or RGBA, and the EXIF orientation if the file states one."""
     try:
         if isinstance(source, Image.Image):
             return _upright(source)
@@ -89,12 +89,12 @@ def _decode(
         raise UnreadableImage(f"{name or source} cannot be decoded: {first_line(error)}") from None
 
 
-def _upright(image: Image.Image) -> tuple[Image.Image, Image.Transpose | None]:
+def _upright(image: Image.Image) -> tuple[Image.Image, int | None]:
     image.load()
     try:
-        turn = UPRIGHT.get(image.getexif().get(ORIENTATION_TAG, 1))
+        orientation = int(image.getexif()[ORIENTATION_TAG])
     except Exception:  # broken metadata fails in many ways, and none is a reason to lose the pixels
-        turn = None
+        orientation = None
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         values = np.asarray(image, dtype=np.float32)
         white = 1 if image.mode == "F" and values.max() <= 1 else 65535
@@ -103,4 +103,4 @@ def _upright(image: Image.Image) -> tuple[Image.Image, Image.Transpose | None]:
         image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     image.info.clear()  # so that no later reader turns it again
-    return (image if turn is None else image.transpose(turn)), turn
+    return (image.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else image), orientation

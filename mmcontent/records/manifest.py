@@ -3,7 +3,7 @@
 import difflib
 import os
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from mmcontent.progress import warn
 from mmcontent.records.record import Record
 from mmcontent.records.tables import Row, read_rows, write_csv
 
-COLUMNS = ("image", "caption", "instance", "class", "mask", "domain", "source", "engine", "seed")
+COLUMNS = ("image", "caption", "instance", "class", "mask", "domain", "source", "engine", "seed", "mode")
 
 
 def read_manifest(path: Path) -> list[Record]:
@@ -23,13 +23,17 @@ def read_manifest(path: Path) -> list[Record]:
 
 
 def write_manifest(path: Path, records: Iterable[Record]) -> None:
-    """Write `records` as CSV, with paths relative to the file so that the two can move together."""
+    write_rows(path, (record.columns() for record in records))
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, str | Path | None]]) -> None:
+    """Write CSV, with paths relative to the file so that the two can move together."""
     folder = path.parent.resolve()
 
     def cell(value: str | Path | None) -> str:
         return Path(os.path.relpath(value, folder)).as_posix() if isinstance(value, Path) else value or ""
 
-    write_csv(path, [{name: cell(value) for name, value in record.columns().items()} for record in records])
+    write_csv(path, [{name: cell(value) for name, value in row.items()} for row in rows])
 
 
 def as_record(row: Row, folder: Path, origin: str) -> Record:
@@ -56,6 +60,7 @@ def words_as_record(row: Row, image: Path, origin: str) -> Record:
         style=_properties(words, "style."),
         engine=words.get("engine"),
         seed=words.get("seed"),
+        mode=words.get("mode") if "engine" in words else None,
         origin=origin,
     )
 

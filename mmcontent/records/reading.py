@@ -17,6 +17,8 @@ MANIFEST_NAMES = ("manifest.csv", "manifest.jsonl", "metadata.csv", "metadata.js
 def read_records(data: str | Path, folders: str | None = None, usual: Sequence[str] = BY_CLASS) -> list[Record]:
     """Read a manifest, a folder, shards or a rendered set. `folders` names a folder's levels, else `usual` does."""
     path = Path(data).expanduser()
+    if str(data).startswith("words:"):
+        raise UserError(f"{data} has no images yet. Make them with `mmcontent variants`, and name its manifest.")
     if str(data).startswith("world:"):
         path = world_manifest(str(data))
     elif sources := open_shards(str(data)):

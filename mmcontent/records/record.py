@@ -20,7 +20,13 @@ class Record:
     source: Path | None = None  # for a variant: the image it was made from, by which engine and seed
     engine: str | None = None
     seed: str | None = None
+    mode: str | None = None  # of the diffusion engine
     origin: str = field(default="", compare=False)  # where the user can find it, for messages
+
+    @property
+    def original(self) -> Path:
+        """The real picture whose object this one shows."""
+        return self.image if self.source is None or self.mode == "lookalike" else self.source
 
     def columns(self) -> dict[str, str | Path | None]:
         """The record under its manifest column names. Of the rarer columns, only those that are set."""
@@ -32,6 +38,7 @@ class Record:
             "source": self.source,
             "engine": self.engine,
             "seed": self.seed,
+            "mode": self.mode,
         }
         usual = {"image": self.image, "caption": self.caption, "instance": self.instance, "class": self.label}
         return usual | {name: value for name, value in rarer.items() if value is not None}

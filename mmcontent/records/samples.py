@@ -18,6 +18,7 @@ from mmcontent.records.tables import Row, as_row, column_names
 IMAGE_COLUMNS = ("image", "img", "images", *(suffix[1:] for suffix in sorted(SUFFIXES)))
 OTHER_NAMES = {"txt": "caption", "captions": "caption", "label": "class", "cls": "class"}
 LABELS = ("instance", "class", "domain", "content", "style")
+MAKING = ("engine", "seed", "mode")  # what a variant's JSON says under `variant`
 
 
 class MalformedSample(UserError):
@@ -56,6 +57,8 @@ class Sample(NamedTuple):
         images = _listed(next((view[name] for name in IMAGE_COLUMNS if name in view), []))
         captions, masks = _listed(view.get("caption", [])), _listed(view.get("mask", []))
         labels = as_row({name: value for name, value in view.items() if name.startswith(LABELS)}, self.name)
+        if isinstance(made := view.get("variant"), dict):
+            labels |= as_row({name: made.get(name) for name in MAKING}, self.name)
         pictures = []
         for index, image in enumerate(images):
             mine = [captions[index]] if len(captions) == len(images) else captions

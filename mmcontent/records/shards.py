@@ -1,10 +1,11 @@
 """Data that comes in shards: WebDataset archives, and whatever the `datasets` library reads."""
 
 import glob
+import math
 import re
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
@@ -12,13 +13,14 @@ from typing import Any, Protocol
 from braceexpand import braceexpand
 
 from mmcontent.errors import UserError, first_line
-from mmcontent.files import digest
+from mmcontent.files import digest, glance
 from mmcontent.records.samples import MalformedSample, Sample
 
 ARCHIVES = (".tar", ".tar.gz", ".tgz")
 HUB_ID = re.compile(r"(?:hf:(?P<marked>[^:@]+)|(?P<bare>\w[\w.-]*/[\w.-]+))(?::(?P<config>[^@]+))?(?:@(?P<split>.+))?")
 FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".jpg", ".png", ".yaml")
 LARGEST_MEMBER = 2**28
+STREAM_ABOVE = 2**31  # bytes
 
 
 class Shards(Protocol):
@@ -31,8 +33,22 @@ class Shards(Protocol):
         """The samples of one shard after the first `skip`. Raises `MalformedSample` where it breaks off."""
 
 
+def streamed(names: Sequence[str], stream: bool | str) -> list[Shards] | None:
+    """The sources of data that is to be read a shard at a time: on request, or because it is large."""
+    opened = [] if stream is False else [open_shards(name) for name in names]
+    sources = [source for part in opened for source in part or ()]
+    is_large = sum(math.inf if source.size is None else source.size for source in sources) > STREAM_ABOVE
+    if not (stream is True or is_large):
+        return None
+    if not all(opened):
+        raise UserError(f"{names[opened.index(None)]} is not shards, so it cannot be streamed. Set stream=false.")
+    return sources
+
+
 def open_shards(name: str) -> list[Shards] | None:
     """The sources that `name` means, or None if it is a manifest or a folder of images."""
+    if name.startswith(("words:", "world:")):
+        return None
     if "::" in name:
         parts = [open_shards(part) for part in name.split("::")]
         if None in parts:
@@ -164,16 +180,8 @@ def _expand(pattern: str) -> list[str]:
 
 def _measure(places: list[str]) -> tuple[int | None, str, str]:
     """The total size, the fingerprint and the stamp, without reading much. A remote file counts by its address."""
-    sizes, marks = [], []
-    for place in places:
-        if "://" in place:
-            marks.append(place)
-            continue
-        sizes.append(Path(place).stat().st_size)
-        with Path(place).open("rb") as file:
-            head = zlib.crc32(file.read(2**16))
-            file.seek(max(0, sizes[-1] - 2**16))
-            marks.append(f"{sizes[-1]} {head} {zlib.crc32(file.read())}")
+    marks = [place if "://" in place else glance(Path(place)) for place in places]
+    sizes = [Path(place).stat().st_size for place in places if "://" not in place]
     touched = [Path(place).stat().st_mtime_ns for place in places if "://" not in place]
     return sum(sizes) if len(sizes) == len(places) else None, digest(marks), digest(marks, touched)
 

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 
 from mmcontent.errors import UserError
@@ -16,26 +17,36 @@ VERSION = 1
 
 
 def unpacked(sources: Sequence[Shards], name: str) -> Path:
-    """The manifest of these sources. Files are named by number, so no member of an archive chooses a path."""
+    """The manifest of these sources, in the cache."""
     folder = cache_home() / "unpacked" / digest(VERSION, [source.stamp for source in sources])
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         if sum(source.size or 0 for source in sources) > shutil.disk_usage(folder.parent).free / 2:
             raise UserError(f"{name} is too large to unpack in {folder.parent}. Name fewer shards, or stream it.")
+    return unpack([(source, shard) for source in sources for shard in range(source.count)], name, folder)
+
+
+def unpack(shards: Sequence[tuple[Shards, int]], name: str, folder: Path) -> Path:
+    """Files are named by number, so no member of an archive chooses a path."""
+    if not folder.exists():
         with shared_folder(folder) as draft:
-            rows = [row for index, one in enumerate(_pictures(sources, name)) for row in _write(one, index, draft)]
+            rows: list[Row] = []
+            index = count()
+            for pictures in _samples(shards, name):
+                views = [row for picture in pictures for row in _write(picture, next(index), draft)]
+                rows += [row | {"source": views[0]["image"]} if "engine" in row else row for row in views]
             write_csv(draft / "manifest.csv", rows)
     return folder / "manifest.csv"
 
 
-def _pictures(sources: Sequence[Shards], name: str) -> Iterator[Picture]:
+def _samples(shards: Sequence[tuple[Shards, int]], name: str) -> Iterator[list[Picture]]:
     faults, found = [], 0
-    with bar(f"Unpacking {name}", sum(source.count for source in sources), transient=True) as advance:
-        for source, shard in [(one, shard) for one in sources for shard in range(one.count)]:
+    with bar(f"Unpacking {name}", len(shards), transient=True) as advance:
+        for source, shard in shards:
             try:
                 for sample in source.read(shard):
                     try:
-                        yield from sample.pictures()
+                        yield sample.pictures()
                         found += 1
                     except MalformedSample as fault:
                         faults.append(fault)

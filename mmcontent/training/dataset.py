@@ -12,37 +12,38 @@ from mmcontent.errors import UserError
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.progress import say, warn
 from mmcontent.recipe.schema import Recipe
-from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.survey import Survey
 from mmcontent.training.sampler import InstanceSampler
-from mmcontent.training.viewset import Unit, build_units
+from mmcontent.training.viewset import Unit, build_units, require_instances
+from mmcontent.views.preparation import source_records, worded
 from mmcontent.views.prompts import Prompt
-from mmcontent.views.variants import VariantMaker
+from mmcontent.views.variants import VariantMaker, generator_of
 
 USUAL_EPOCHS, LEAST_STEPS = 10, 100
 
 
 class IndexedData:
-    """Data whose records all fit in memory. Making one reads and checks every file, and writes nothing."""
+    """Data whose records all fit in memory. Making one reads and checks every file."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe, self.name = recipe, ", ".join(recipe.data)
-        records = [record for name in recipe.data for record in read_records(name, recipe.folders)]
+        records = source_records(recipe, Path(recipe.output))
         self.survey = Survey.of(_unlisted_sources(records) + records)
         self.survey.require_usable(recipe.max_unreadable)
         self._require_trainable()
-        self.maker = VariantMaker(self.survey, recipe.variants)
+        self.generator = generator_of(recipe)
         self.units: list[Unit] = []
 
     def fingerprint(self) -> str:
         return self.survey.fingerprint()
 
     def make_views(self, folder: Path) -> None:
-        records = self.survey.records + self.maker.for_training(folder)
+        self.maker = VariantMaker(worded(self.survey, self.recipe), self.recipe, self.generator)
+        records = self.maker.survey.records + self.maker.for_training(folder)
         settings, positives = self.recipe.variants, self.recipe.objective.positives
         twins = self.survey.twins()
-        self.units = build_units(records, positives, twins, self.maker.allowed, settings.prompts, settings.seed)
+        self.units = build_units(records, positives, twins, self.maker.sources.allowed, settings.prompts, settings.seed)
         self._require_positives()
         if twins:
             warn(f"{len(twins)} groups of instances share a picture, such as {' and '.join(twins[0][:2])}.")
@@ -51,7 +52,7 @@ class IndexedData:
 
     def held_out(self, folder: Path) -> IdentityTask | None:
         variants = self.maker.held_out(folder)
-        sources = [record for record in self.survey.records if record.source is None]
+        sources = [record for record in self.maker.survey.records if record.source is None]
         return IdentityTask.of(variants, sources) if variants else None
 
     def images(self) -> list[Item]:
@@ -75,7 +76,9 @@ class IndexedData:
             "caption": {record.caption for record in records} - {None},
             "image": {record.source or record.image for record in records},
         }
-        if len(groups[positives]) < 2:
+        if "diffusion" in self.recipe.variants.engine:
+            require_instances(self.recipe.diffusion.modes, positives)
+        if len(groups[positives]) < 2 and not (positives == "caption" and self.recipe.captions.captioner):
             raise UserError(
                 f"{self.name} has {'only one' if groups[positives] else 'no'} {positives}, and "
                 f"objective.positives={positives} needs two to tell apart. Add more."
@@ -101,11 +104,11 @@ def _unlisted_sources(records: Sequence[Record]) -> list[Record]:
     listed = {record.image for record in records}
     sources = {}
     for record in records:
-        if record.source and record.source not in listed and record.source.is_file():
+        if record.source and record.original not in listed and record.source.is_file():
             prompt = Prompt.of(record)
             caption = prompt.subject if prompt else None
             source = replace(
-                record, image=record.source, caption=caption, style={}, source=None, engine=None, seed=None
+                record, image=record.source, caption=caption, style={}, source=None, engine=None, seed=None, mode=None
             )
             sources[record.source, record.instance, caption] = source
     return list(sources.values())

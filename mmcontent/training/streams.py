@@ -20,32 +20,42 @@ from mmcontent.recipe.schema import Recipe
 from mmcontent.records.images import UnreadableImage, load_image
 from mmcontent.records.manifest import words_as_record
 from mmcontent.records.samples import MalformedSample, Sample
-from mmcontent.records.shards import Shards
+from mmcontent.records.shards import Shards, open_shards
 from mmcontent.training.sampler import Batch, draw_views
 from mmcontent.training.viewset import Unit, View, build_units
-from mmcontent.views.variants import vocabulary_of
+from mmcontent.views.captions import mark_style
+from mmcontent.views.preparation import vary_shards
+from mmcontent.views.variants import generator_of, vocabulary_of
 
 GRACE = 20  # unreadable samples that are borne before the budget applies
 MOST_WARNINGS = 10
 
 
 class StreamedData:
-    """The counterpart of `IndexedData`. It makes no variants and fills no cache: samples bring their views."""
+    """The counterpart of `IndexedData`. It fills no cache, and makes variants only if the recipe asks for them."""
 
     def __init__(self, recipe: Recipe, sources: Sequence[Shards]) -> None:
-        self.recipe, self.sources, self.name = recipe, sources, ", ".join(recipe.data)
+        self.recipe, self.name = recipe, ", ".join(recipe.data)
+        self.originals = self.sources = sources
         if recipe.train.steps is None:
             raise UserError(f"{self.name} is streamed, so its length is unknown. Set train.steps, or stream=false.")
-        if recipe.variants.per_image or recipe.cache is True:
-            raise UserError(
-                f"{self.name} is streamed, with no variants or cache. Drop those keys, or set stream=false."
-            )
+        if recipe.cache is True:
+            raise UserError(f"{self.name} is streamed, with no cache. Set cache=auto, or stream=false.")
+        generator_of(recipe)
         self.steps = recipe.train.steps
 
     def fingerprint(self) -> str:
-        return digest("streamed", [source.fingerprint for source in self.sources])
+        return digest("streamed", [source.fingerprint for source in self.originals])
 
     def make_views(self, folder: Path) -> None:
+        settings, captions = self.recipe.variants, self.recipe.captions
+        asks_for_variants = settings.per_image or (
+            settings.per_image is None and ("diffusion" in settings.engine or settings.fraction < 1 or settings.shards)
+        )
+        if asks_for_variants or captions.model or captions.captioner:
+            only_words = self.recipe.model_copy(update={"variants": settings.model_copy(update={"per_image": 0})})
+            copies = vary_shards(self.originals, self.recipe if asks_for_variants else only_words, folder)
+            self.sources = open_shards(copies) or ()
         say(f"Streaming {sum(source.count for source in self.sources)} shards.")
 
     def held_out(self, folder: Path) -> None:
@@ -80,7 +90,9 @@ class StreamSampler:
     def __init__(self, sources: Sequence[Shards], recipe: Recipe) -> None:
         self.recipe, self.position = recipe, Position()
         self.shards = [(source, shard) for source in sources for shard in range(source.count)]
-        self.allowed = vocabulary_of(recipe.variants).allowed(("colour", "texture"))
+        vocabulary = vocabulary_of(recipe.variants)
+        self.allowed = vocabulary.allowed(("colour", "texture"))
+        self.cues = vocabulary.cues if recipe.captions.split else {}
         self._stream = self._samples()
 
     def batch(self, step: int) -> Batch:
@@ -127,6 +139,7 @@ class StreamSampler:
     def _views(self, sample: Sample, rng: np.random.Generator) -> list[tuple[View, int]]:
         pictures = {Path(f"{sample.name}/{index}"): picture for index, picture in enumerate(sample.pictures())}
         records = [words_as_record(row, path, sample.name) for path, one in pictures.items() for row in one.rows]
+        records = [mark_style(record, self.cues) for record in records]
         positives, settings = self.recipe.objective.positives, self.recipe.variants
         units = build_units(records, positives, (), lambda _: self.allowed, settings.prompts, settings.seed)
         drawn = draw_views(Unit(None, [view for unit in units for view in unit.views]), self.recipe.train, rng)

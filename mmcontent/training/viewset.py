@@ -1,7 +1,7 @@
 """The views that training draws from: each image and prompt, with the identity that the objective needs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmcontent.encoders.cache import Item
+from mmcontent.errors import UserError
 from mmcontent.files import number
 from mmcontent.objectives.relations import Identity
 from mmcontent.recipe.schema import Positives
@@ -62,6 +63,7 @@ def build_units(
     prompts_each: int,
     seed: int,
 ) -> list[Unit]:
+    require_instances([record.mode for record in records], positives)
     twin_of = {instance: group[0] for group in twins for instance in group}
     prompts = [Prompt.of(record) for record in records]
     truths = _truths(records, prompts)
@@ -70,7 +72,7 @@ def build_units(
     units: dict[object, Unit] = {}
     views: dict[tuple[Path, str], View] = {}
     for record, prompt in zip(records, prompts, strict=True):
-        source, words = record.source or record.image, content_words(prompt.subject) if prompt else ""
+        source, words = record.original, content_words(prompt.subject) if prompt else ""
         if (record.image, record.instance) not in views:
             shared = {
                 "instance": None,
@@ -86,7 +88,7 @@ def build_units(
                 view=number(record.image, record.instance),
                 content=truths[record.instance],
             )
-            views[record.image, record.instance] = view = View(record.image, identity, record.source is not None)
+            views[record.image, record.instance] = view = View(record.image, identity, record.engine is not None)
             key = (source, record.instance) if positives == "image" else record.instance
             units.setdefault(key, Unit(record.label)).views.append(view)
         if prompt:
@@ -97,6 +99,14 @@ def build_units(
             caption = Caption(str(prompt), number(words), pools[record.instance, words])
             views[record.image, record.instance].captions.append(caption)
     return list(units.values())
+
+
+def require_instances(modes: Collection[str | None], positives: Positives) -> None:
+    if "caption" in modes and positives in ("instance", "image"):
+        raise UserError(
+            "Variants of the mode 'caption' show other objects than their source, so they are no positives for it. "
+            "Set objective.positives=caption, which is the StableRep baseline."
+        )
 
 
 def _truths(records: Sequence[Record], prompts: Sequence[Prompt | None]) -> dict[str, tuple[int, ...]]:

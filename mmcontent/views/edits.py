@@ -36,10 +36,16 @@ class Edit(NamedTuple):
     choices: Mapping[str, Choice]
     style: Mapping[str, str]
 
+    @property
+    def changes_medium(self) -> bool:
+        """Whether the result is no longer a photo."""
+        return any(choice.removes for choice in self.choices.values())
+
 
 class Vocabulary(Section):
     format: int = 1
     properties: Annotated[dict[str, Annotated[list[Choice], Field(min_length=1)]], Field(min_length=1)]
+    cues: dict[str, Texts] = Field(default_factory=dict)  # nouns that give away style words in a free caption
 
     def allowed(self, protected: Collection[Trait]) -> dict[str, list[Choice]]:
         """The choices that leave the `protected` traits intact."""

@@ -18,10 +18,22 @@ class Source(NamedTuple):
     pixels: np.ndarray
     mask: np.ndarray | None
 
+    def bounds(self) -> tuple[int, int, int, int]:
+        """The object's left, top, width and height."""
+        if self.mask is None:
+            return 0, 0, self.pixels.shape[1], self.pixels.shape[0]
+        return cv2.boundingRect((self.mask > 0.1).astype(np.uint8))
+
+    def placement(self, width: int, height: int) -> np.ndarray:
+        """The matrix from the unit square to the object's bounds, once the image is resized to this."""
+        left, top, across, down = self.bounds()
+        resize = np.diag([width / self.pixels.shape[1], height / self.pixels.shape[0], 1])
+        return resize @ np.array([[across, 0, left], [0, down, top], [0, 0, 1]])
+
     def cutout(self) -> np.ndarray:
         """The object as premultiplied RGBA, cropped to its bounds. With no mask, the whole image."""
         mask = np.ones(self.pixels.shape[:2], np.float32) if self.mask is None else self.mask
-        left, top, width, height = cv2.boundingRect((mask > 0.1).astype(np.uint8))
+        left, top, width, height = self.bounds()
         return np.dstack([self.pixels * mask[..., None], mask])[top : top + height, left : left + width]
 
 

@@ -10,7 +10,7 @@ from mmcontent.records.record import Record
 from mmcontent.views.edits import Choice
 
 ARTICLE = r"(?:an?|the)\s+"
-PREPOSITION = r"(?:on|in|at|under|against|with|from|by|near|as|during|before)\s+"
+PREPOSITION = r"(?:on|in|at|under|against|with|from|by|near|as|during|before|inside|outside)\s+"
 
 
 @dataclass(frozen=True)

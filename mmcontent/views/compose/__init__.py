@@ -1,69 +1,44 @@
 """The compose engine: variants made by cutting and pasting, with no generator weights."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from functools import cache
 
-import numpy as np
-from PIL import Image
-
-from mmcontent.errors import UserError
-from mmcontent.views.compose.backgrounds import BACKGROUNDS, background_photos, paint_background
-from mmcontent.views.compose.finishes import LIGHTS, MEDIA, relight
-from mmcontent.views.compose.layout import COUNTS, POSES, arrange, reframe, scatter
-from mmcontent.views.compose.occluders import OCCLUDERS
-from mmcontent.views.edits import Choice, Edit, Vocabulary
-from mmcontent.views.masks import Source
+from mmcontent.files import digest, file_digest
+from mmcontent.progress import threaded
+from mmcontent.views.compose.backgrounds import background_photos
+from mmcontent.views.compose.effects import compose, paintable
+from mmcontent.views.orders import Order
+from mmcontent.views.paintings import Painting
+from mmcontent.views.sources import Sources
 
 VERSION = 1  # part of each variant's file name: raise it when a seed would give other pixels
 
-EFFECTS = {
-    "background": [*BACKGROUNDS],
-    "clutter": ["scattered"],
-    "count": [*COUNTS],
-    "pose": [*POSES],
-    "occlusion": [*OCCLUDERS],
-    "light": [*LIGHTS],
-    "medium": [*MEDIA],
-}
 
+class Composer:
+    def __init__(self, sources: Sources, size: int) -> None:
+        self.sources, self.size = sources, size
+        self._photos = cache(lambda folder: [file_digest(path) for path in background_photos(folder)])
 
-def check_vocabulary(vocabulary: Vocabulary, path: str | Path | None) -> None:
-    for name, choices in vocabulary.properties.items():
-        for choice in choices:
-            if choice.images:
-                background_photos(choice.images)
-            if choice.effect and choice.effect not in EFFECTS.get(name, ()):
-                known = ", ".join(EFFECTS.get(name, ())) or "no effect for that property"
-                raise UserError(f"{path}: compose cannot paint the {name} '{choice.effect}'. It has: {known}.")
+    def order(self, source: int, position: int, series: int, mode: str) -> Order:
+        rows, is_cut_out = self.sources.rows[source], self.sources.looks[source].is_cut_out
+        choices = paintable(self.sources.allowed(rows[0].instance), is_cut_out, bool(self.sources.unlike(source)))
+        return Order.drawn(rows[position % len(rows)], source, position, series, mode, choices)
 
+    def file_name(self, order: Order) -> str:
+        painted = {
+            name: (choice.effect, choice.colours, choice.images and self._photos(choice.images))
+            for name, choice in order.edit.choices.items()
+        }
+        clutter = [self.sources.digests[other] for other in self._clutter(order)]
+        return f"{digest(VERSION, order.series, order.seed, self.size, painted, clutter)[:20]}.jpg"
 
-def paintable(allowed: Mapping[str, Sequence[Choice]], is_cut_out: bool, has_clutter: bool) -> dict[str, list[Choice]]:
-    """The choices that compose can make come true. Any others are words for prompts alone."""
-    names = set(EFFECTS) - (set() if is_cut_out else {"background", "clutter", "count"})
-    names -= set() if has_clutter else {"clutter"}
-    kept = {
-        name: [choice for choice in choices if choice.effect or choice.images or not choice.words or name == "medium"]
-        for name, choices in allowed.items()
-        if name in names
-    }
-    return {name: choices for name, choices in kept.items() if choices}
+    def paint(self, orders: Sequence[Order]) -> Iterator[tuple[Order, Painting]]:
+        return zip(orders, threaded(self.paint_one, orders), strict=True)
 
+    def paint_one(self, order: Order) -> Painting:
+        clutter = [self.sources.cutout(other) for other in self._clutter(order)]
+        return compose(self.sources.load(order.source, 2 * self.size), order.edit, clutter, order.seed, self.size)
 
-def compose(source: Source, edit: Edit, clutter: Sequence[np.ndarray], seed: int, size: int) -> Image.Image:
-    """Paint one variant. `clutter` holds cut-outs of things that do not resemble the object."""
-    rng = np.random.default_rng(seed)
-    effect = {name: choice.effect for name, choice in edit.choices.items()}
-    if source.mask is None:
-        canvas, spot = reframe(source.pixels, effect.get("pose"), size, rng)
-    else:
-        canvas = paint_background(edit.choices.get("background"), size, rng)
-        if effect.get("clutter"):
-            canvas = scatter(canvas, clutter, rng)
-        canvas, spot = arrange(canvas, source.cutout(), effect.get("count"), effect.get("pose"), rng)
-    if occluder := effect.get("occlusion"):
-        OCCLUDERS[occluder](canvas, spot, rng)
-    canvas = relight(canvas, effect.get("light"), rng)
-    pixels = (canvas.clip(0, 1) * 255).round().astype(np.uint8)
-    if medium := effect.get("medium"):
-        pixels = MEDIA[medium](pixels, rng)
-    return Image.fromarray(pixels)
+    def _clutter(self, order: Order) -> list[int]:
+        choice = order.edit.choices.get("clutter")
+        return self.sources.clutter(order.source, order.seed) if choice and choice.effect else []

@@ -15,7 +15,8 @@ class Spot(NamedTuple):
     y: float
     width: float
     height: float
-    degrees: float = 0.0
+    degrees: float
+    placement: np.ndarray  # maps the unit square to the copy's bounds
 
 
 def noise(shape: tuple[int, ...], cells: tuple[int, int], rng: Rng) -> np.ndarray:
@@ -32,6 +33,12 @@ def motion(x: float, y: float, degrees: float = 0, scale: float = 1) -> np.ndarr
     """The matrix that scales and turns about the origin, then moves the origin to (x, y)."""
     cos, sin = scale * np.cos(np.radians(degrees)), scale * np.sin(np.radians(degrees))
     return np.array([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])
+
+
+def centred(sprite: np.ndarray) -> np.ndarray:
+    """The matrix from the unit square to a sprite's bounds about the origin."""
+    height, width = sprite.shape[:2]
+    return np.array([[width, 0, -width / 2], [0, height, -height / 2], [0, 0, 1]])
 
 
 def resized(sprite: np.ndarray, longest: float) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from mmcontent.views.compose.canvas import Rng, Spot, blur, motion, paste, resized
+from mmcontent.views.compose.canvas import Rng, Spot, blur, centred, motion, paste, resized
 
 
 class Pose(NamedTuple):
@@ -76,8 +76,8 @@ def pile(sprite: np.ndarray, zoom: float, rng: Rng) -> Layout:
     for gain, kept in ((0.6, 1.0), (0.9, 0.75), (1.05, 0.3)):  # deeper layers lie in shade
         xs, ys = (np.arange(-reach + rng.uniform(0, spacing) / 2, reach, spacing) for reach in extent)
         places = rng.permutation([(x, y) for x in xs for y in ys])
-        for place in places[: max(1, round(kept * len(places)))]:
-            x, y = place + rng.normal(0, 0.2 * spacing, 2)
+        for point in places[: max(1, round(kept * len(places)))]:
+            x, y = point + rng.normal(0, 0.2 * spacing, 2)
             copies.append(Copy(x, y, rng.uniform(0, 360), rng.uniform(0.85, 1.1), gain * rng.uniform(0.85, 1.08)))
     return size, [*copies, Copy(rng.uniform(-0.2, 0.2), rng.uniform(-0.2, 0.2), rng.normal(0, 40))]
 
@@ -97,10 +97,10 @@ def arrange(
         canvas, view @ motion(-side / 2, -side / 2), (side, side), borderMode=cv2.BORDER_REFLECT
     )
     for copy in copies:
-        place = view @ motion(copy.x * side, copy.y * side, copy.degrees, copy.scale)
-        paste(canvas, sprite, place, copy.gain)
-    x, y = place[:2, 2] / place[2, 2]
-    return canvas, Spot(x, y, sprite.shape[1], sprite.shape[0], degrees + copy.degrees)
+        matrix = view @ motion(copy.x * side, copy.y * side, copy.degrees, copy.scale)
+        paste(canvas, sprite, matrix, copy.gain)
+    x, y = matrix[:2, 2] / matrix[2, 2]
+    return canvas, Spot(x, y, sprite.shape[1], sprite.shape[0], degrees + copy.degrees, matrix @ centred(sprite))
 
 
 def reframe(pixels: np.ndarray, pose: str | None, side: int, rng: Rng) -> tuple[np.ndarray, Spot]:
@@ -111,7 +111,16 @@ def reframe(pixels: np.ndarray, pose: str | None, side: int, rng: Rng) -> tuple[
     shift = rng.uniform(-0.05, 0.05, 2) * (width, height) + ((width - side) / 2, (height - side) / 2)
     matrix = motion(*shift) @ view @ motion(-pixels.shape[1] / 2, -pixels.shape[0] / 2)
     canvas = cv2.warpPerspective(pixels, matrix, (width, height), borderValue=pixels.mean(axis=(0, 1)).tolist())
-    return canvas, Spot(width / 2, height / 2, 0.6 * width, 0.6 * height, degrees)
+    placement = motion(*shift) @ view @ centred(pixels)
+    return canvas, Spot(width / 2, height / 2, 0.6 * width, 0.6 * height, degrees, placement)
+
+
+def place(cutout: np.ndarray, pose: str | None, side: int, rng: Rng) -> np.ndarray:
+    """The placement of a single copy that leaves room for a scene around it."""
+    zoom, _, view = _camera(pose, side, rng)
+    scale = zoom * rng.uniform(0.45, 0.7) * side / max(cutout.shape[:2])
+    x, y = side * rng.uniform(-0.12, 0.12, 2)
+    return view @ motion(x, y, scale=scale) @ centred(cutout)
 
 
 def scatter(canvas: np.ndarray, clutter: Sequence[np.ndarray], rng: Rng) -> np.ndarray:
@@ -121,8 +130,8 @@ def scatter(canvas: np.ndarray, clutter: Sequence[np.ndarray], rng: Rng) -> np.n
         sprite, (x, y) = resized(clutter[index], side * rng.uniform(0.18, 0.38)), rng.uniform(0, side, 2)
         degrees = rng.normal(0, 20)
         for step in range(-1, int(rng.integers(0, 4))):
-            place = motion(x, y, degrees) @ motion(step * sprite.shape[1], 0)
-            paste(canvas, sprite, place, gain=rng.uniform(0.45, 0.85))
+            matrix = motion(x, y, degrees) @ motion(step * sprite.shape[1], 0)
+            paste(canvas, sprite, matrix, gain=rng.uniform(0.45, 0.85))
     return blur(canvas, side * rng.uniform(0.005, 0.014))
 
 

@@ -1,0 +1,33 @@
+"""A frozen DINO backbone behind the activation cache, for telling objects apart without words."""
+
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor
+
+from mmcontent.encoders.cache import Activations
+from mmcontent.encoders.hub import loading, pretrained
+from mmcontent.encoders.tower import Stage, Tower
+
+PATCHES, CELLS = 8, 4  # along each side: what the model sees, and what is kept of its answer
+
+
+def load_backbone(name: str, cache: bool) -> Activations:
+    """Its rows are the mean features of each cell of a grid over the image."""
+    with loading("gate.model", name, "or turn the gate off with --no-gate or gate.enabled=false"):
+        if not transformers.AutoConfig.from_pretrained(name).model_type.startswith(("dinov2", "dinov3_vit")):
+            raise ValueError("it is not a DINOv2 or DINOv3 ViT")
+        model = pretrained(transformers.AutoModel, name)
+        processor = transformers.AutoImageProcessor.from_pretrained(name)
+    side = PATCHES * model.config.patch_size
+
+    def prepare(image: Image.Image) -> Tensor:
+        resized = image.resize((side, side), Image.Resampling.BICUBIC)
+        return processor(resized, do_resize=False, do_center_crop=False, return_tensors="pt")["pixel_values"][0]
+
+    def run(pixels: Tensor, _: Tensor) -> Tensor:
+        grid = model(pixels).last_hidden_state[:, -(PATCHES**2) :].mT.unflatten(2, (PATCHES, PATCHES))
+        return torch.nn.functional.adaptive_avg_pool2d(grid, CELLS).flatten(1)
+
+    settings = PATCHES, CELLS, processor.image_mean, processor.image_std
+    return Activations(Tower([Stage([model], run), Stage.of()], prepare, settings), cache, by_pixels=True)

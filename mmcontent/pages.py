@@ -1,0 +1,28 @@
+"""Self-contained HTML pages. Everything put into one is escaped, so users' text stays text."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from mmcontent.files import atomic
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mmcontent"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    with atomic(path) as draft:
+        draft.write_text(environment.get_template(template).render(values), "utf-8", errors="replace")
+
+
+def inline(image: Image.Image, longest: int) -> str:
+    """A thumbnail as the address of an `img`."""
+    small, file = image.copy(), io.BytesIO()
+    small.thumbnail((longest, longest))
+    small.save(file, "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,76 @@
+"""Writing WebDataset shards in which each sample holds all views of one instance."""
+
+import io
+import json
+import tarfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from mmcontent.files import atomic, number
+from mmcontent.records.folders import SUFFIXES
+from mmcontent.records.record import Record
+from mmcontent.records.samples import MAKING
+
+SAMPLES_PER_SHARD = 1000
+
+
+def shard_file(folder: Path, index: int) -> Path:
+    return folder / f"shard-{index:06}.tar"
+
+
+def write_shards(folder: Path, records: Sequence[Record]) -> None:
+    """Replace the shards in `folder`."""
+    samples = _samples(records)
+    starts = range(0, len(samples), SAMPLES_PER_SHARD)
+    files = [shard_file(folder, index) for index in range(len(starts))]
+    for file, start in zip(files, starts, strict=True):
+        write_shard(file, [record for sample in samples[start : start + SAMPLES_PER_SHARD] for record in sample])
+    for stale in set(folder.glob(f"shard-{'[0-9]' * 6}.tar")) - set(files):
+        stale.unlink()
+
+
+def write_shard(path: Path, records: Sequence[Record]) -> None:
+    with atomic(path) as draft, tarfile.open(draft, "w") as archive:
+        for key, sample in enumerate(_samples(records)):
+            for name, content in _members(sample):
+                header = tarfile.TarInfo(f"{key:06}.{name}")
+                header.size = len(content)
+                archive.addfile(header, io.BytesIO(content))
+
+
+def _samples(records: Sequence[Record]) -> list[list[Record]]:
+    """The records of each instance. Those of one source lie together, so a look-alike follows what it resembles."""
+    instances = defaultdict(list)
+    for record in records:
+        instances[record.instance].append(record)
+    owners = {record.image: record.instance for record in records}
+    return sorted(instances.values(), key=lambda one: number(owners.get(one[0].source or one[0].image)))
+
+
+def _members(sample: Sequence[Record]) -> Iterator[tuple[str, bytes]]:
+    views = defaultdict(list)
+    for record in sorted(sample, key=lambda record: record.source is not None):
+        views[record.image].append(record)
+    for index, (image, rows) in enumerate(views.items()):
+        prefix, first = f"v{index:03}." if index else "", rows[0]
+        yield prefix + _ending(image), image.read_bytes()
+        if first.mask:
+            yield f"{prefix}mask.{_ending(first.mask)}", first.mask.read_bytes()
+        captions = list(dict.fromkeys(row.caption for row in rows if row.caption))
+        if len(captions) == 1:
+            yield f"{prefix}txt", captions[0].encode()
+        labels = {"instance": first.instance, "class": first.label, "domain": first.domain, "caption": captions}
+        labels |= {"content": dict(first.content), "style": dict(first.style)}  # type: ignore[dict-item]
+        made = {"variant": {name: getattr(first, name) for name in MAKING}} if first.source else {}
+        yield f"{prefix}json", json.dumps({name: value for name, value in (labels | made).items() if value}).encode()
+
+
+def _ending(path: Path) -> str:
+    if path.suffix.lower() in SUFFIXES:
+        return path.suffix.lower()[1:]
+    with Image.open(path) as image:
+        ending = f".{image.format}".lower()
+    return ending[1:] if ending in SUFFIXES else "jpg"

@@ -1,0 +1,67 @@
+"""The effects that a vocabulary may name, and painting them one over another."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mmcontent.errors import UserError
+from mmcontent.views.compose.backgrounds import BACKGROUNDS, background_photos, paint_background
+from mmcontent.views.compose.finishes import LIGHTS, MEDIA, relight
+from mmcontent.views.compose.layout import COUNTS, POSES, arrange, reframe, scatter
+from mmcontent.views.compose.occluders import OCCLUDERS
+from mmcontent.views.edits import Choice, Edit, Vocabulary
+from mmcontent.views.masks import Source
+from mmcontent.views.paintings import Painting
+
+EFFECTS = {
+    "background": [*BACKGROUNDS],
+    "clutter": ["scattered"],
+    "count": [*COUNTS],
+    "pose": [*POSES],
+    "occlusion": [*OCCLUDERS],
+    "light": [*LIGHTS],
+    "medium": [*MEDIA],
+}
+
+
+def check_vocabulary(vocabulary: Vocabulary, path: str | Path | None) -> None:
+    for name, choices in vocabulary.properties.items():
+        for choice in choices:
+            if choice.images:
+                background_photos(choice.images)
+            if choice.effect and choice.effect not in EFFECTS.get(name, ()):
+                known = ", ".join(EFFECTS.get(name, ())) or "no effect for that property"
+                raise UserError(f"{path}: compose cannot paint the {name} '{choice.effect}'. It has: {known}.")
+
+
+def paintable(allowed: Mapping[str, Sequence[Choice]], is_cut_out: bool, has_clutter: bool) -> dict[str, list[Choice]]:
+    """The choices that compose can make come true. Any others are words for prompts alone."""
+    names = set(EFFECTS) - (set() if is_cut_out else {"background", "clutter", "count"})
+    names -= set() if has_clutter else {"clutter"}
+    kept = {
+        name: [choice for choice in choices if choice.effect or choice.images or not choice.words or name == "medium"]
+        for name, choices in allowed.items()
+        if name in names
+    }
+    return {name: choices for name, choices in kept.items() if choices}
+
+
+def compose(source: Source, edit: Edit, clutter: Sequence[np.ndarray], seed: int, size: int) -> Painting:
+    """Paint one variant. `clutter` holds cut-outs of things that do not resemble the object."""
+    rng = np.random.default_rng(seed)
+    effect = {name: choice.effect for name, choice in edit.choices.items()}
+    if source.mask is None:
+        canvas, spot = reframe(source.pixels, effect.get("pose"), size, rng)
+    else:
+        canvas = paint_background(edit.choices.get("background"), size, rng)
+        if effect.get("clutter"):
+            canvas = scatter(canvas, clutter, rng)
+        canvas, spot = arrange(canvas, source.cutout(), effect.get("count"), effect.get("pose"), rng)
+    if occluder := effect.get("occlusion"):
+        OCCLUDERS[occluder](canvas, spot, rng)
+    canvas = relight(canvas, effect.get("light"), rng)
+    pixels = (canvas.clip(0, 1) * 255).round().astype(np.uint8)
+    if medium := effect.get("medium"):
+        pixels = MEDIA[medium](pixels, rng)
+    return Painting(pixels, spot.placement)

@@ -1,0 +1,65 @@
+"""An order is one variant to make: which edit of which source, by which engine and seed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from mmcontent.files import number
+from mmcontent.records.record import Record
+from mmcontent.views.edits import Choice, Edit, draw_edit
+from mmcontent.views.paintings import Painting, Spoilt
+from mmcontent.views.prompts import Prompt
+from mmcontent.views.sources import Sources
+
+
+class Order(NamedTuple):
+    source: int
+    position: int  # among the variants of that source
+    series: int  # the seed of their edits
+    mode: str  # `compose`, or a mode of the diffusion engine
+    edit: Edit
+    seed: int
+    prompt: Prompt  # what the result will show; its subject is empty if the source has no words
+
+    @classmethod
+    def drawn(
+        cls, row: Record, source: int, position: int, series: int, mode: str, choices: Mapping[str, Sequence[Choice]]
+    ) -> "Order":
+        edit = draw_edit(choices, series, position)
+        # The source's words for a property stay true until the engine paints over it.
+        painted = [
+            name
+            for name, choice in edit.choices.items()
+            if name == "background" or choice.effect or choice.images or (mode != "compose" and choice.words)
+        ]
+        style = {name: words for name, words in edit.style.items() if name in painted or name not in row.style}
+        prompt = (Prompt.of(row) or Prompt("", row.style)).restyled(style, replacing=painted)
+        return cls(source, position, series, mode, edit, number(series, position) % 2**31, prompt)
+
+    def record(self, sources: Sources, image: Path) -> Record:
+        rows, is_composed = sources.rows[self.source], self.mode == "compose"
+        record = replace(
+            rows[self.position % len(rows)],
+            image=image,
+            caption=str(self.prompt) if self.prompt.subject else None,
+            style=self.prompt.style,
+            mask=None,
+            source=rows[0].image,
+            engine="compose" if is_composed else "diffusion",
+            seed=str(self.seed),
+            mode=None if is_composed else self.mode,
+        )
+        if self.mode == "lookalike":  # nothing says which of the source's words are true of it
+            return replace(record, instance=f"{record.instance} look-alike {self.seed}", caption=None, content={})
+        return record
+
+
+class Engine(Protocol):
+    def order(self, source: int, position: int, series: int, mode: str) -> Order: ...
+
+    def file_name(self, order: Order) -> str:
+        """It covers everything that shapes the pixels."""
+
+    def paint(self, orders: Sequence[Order]) -> Iterator[tuple[Order, Painting | Spoilt]]:
+        """In any order. No result depends on the other orders."""

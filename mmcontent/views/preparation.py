@@ -1,0 +1,121 @@
+"""From the data that a recipe names to records that are ready to vary, and from there to files of variants."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mmcontent import ranks
+from mmcontent.errors import UserError, optional
+from mmcontent.files import digest, remove, write_json
+from mmcontent.progress import say, spread
+from mmcontent.recipe.schema import Recipe
+from mmcontent.records.manifest import read_manifest
+from mmcontent.records.pack import shard_file, write_shard
+from mmcontent.records.reading import read_records
+from mmcontent.records.record import Record
+from mmcontent.records.shards import Shards, streamed
+from mmcontent.records.survey import Survey
+from mmcontent.records.unpack import unpack
+from mmcontent.views.captions import mark_style
+from mmcontent.views.variants import VariantMaker, generator_of, vocabulary_of
+
+SHAPING = ("variants.", "diffusion.", "gate.", "masks.", "captions.")
+NOT_SHAPING = ("variants.prompts", "variants.shards", "diffusion.batch_size", "diffusion.offload")
+
+
+def make_variants(recipe: Recipe) -> None:
+    """What `mmcontent variants` does. The recipe's output is the folder for them."""
+    out, name = Path(recipe.output), ", ".join(recipe.data)
+    vocabulary_of(recipe.variants)
+    manifest = out / "manifest.csv"
+    if manifest.exists() and not all(record.source for record in read_manifest(manifest)):
+        raise UserError(f"{manifest} is not a manifest of variants, and would be lost. Choose another --out.")
+    for data in map(Path, recipe.data):
+        if data.is_dir() and out.resolve().is_relative_to(data.resolve()):
+            raise UserError(f"{out} lies inside {data}, where variants would pass for sources. Choose another --out.")
+    if sources := streamed(recipe.data, recipe.stream):
+        say(f"Train on {vary_shards(sources, recipe, out)}")
+        return
+    survey = Survey.of(source_records(recipe, out))
+    survey.require_usable(recipe.max_unreadable)
+    generator = generator_of(recipe)
+    if not VariantMaker(worded(survey, recipe), recipe, generator).for_training(out):
+        raise UserError(f"{name} needs no variants: it has enough views, or no source image. Set --per-image.")
+
+
+def source_records(recipe: Recipe, folder: Path) -> list[Record]:
+    """The records of the recipe's data. Objects for `words:` are generated below `folder`."""
+    records = []
+    for index, name in enumerate(recipe.data):
+        if name.startswith("words:"):
+            words = optional("mmcontent.views.diffusion.words", "diffusion")
+            name = str(words.imagine(name, recipe, folder / f"objects{f'-{index}' if index else ''}"))
+        records += read_records(name, recipe.folders)
+    return records
+
+
+def worded(survey: Survey, recipe: Recipe) -> Survey:
+    """With captions where there were none, style words marked, and rewrites as further rows."""
+    settings, records = recipe.captions, survey.records
+    if settings.captioner:
+        from mmcontent.views.language import Captioner
+
+        described = {record.image for record in records if record.caption or record.source}
+        bare = [record for record in records if record.image not in described]
+        made = iter(spread("Captioning", Captioner(settings.captioner).captioned, bare, one_by_one=True))
+        records = [record if record.image in described else next(made) for record in records]
+    if settings.split:
+        cues = vocabulary_of(recipe.variants).cues
+        records = [mark_style(record, cues) for record in records]
+    if settings.model:
+        from mmcontent.views.language import Writer
+
+        writer = Writer(settings.model, recipe.variants.seed)
+
+        def reword(record: Record) -> list[Record]:
+            if record.source or not record.caption:
+                return [record]
+            record = writer.split(record) if settings.split else record
+            return [record, *writer.rewrites(record, settings.rewrites)]
+
+        records = [row for rows in spread("Rewording", reword, records, one_by_one=True) for row in rows]
+    return replace(survey, records=records)
+
+
+def vary_shards(sources: Sequence[Shards], recipe: Recipe, folder: Path) -> str:
+    """Copy large data a shard at a time, adding variants to its samples, and return the name of the copies.
+
+    Only one shard is ever unpacked, so look-alikes are sought within it.
+    """
+    shards = [(source, shard) for source in sources for shard in range(source.count)]
+    settings = {key: value for key, value in recipe.flat().items() if key.startswith(SHAPING)}
+    mark = digest([one.fingerprint for one in sources], {k: v for k, v in settings.items() if k not in NOT_SHAPING})
+    ranks.on_main(lambda: _claim(folder / "shards", mark))
+    generator = generator_of(recipe)
+    plain = recipe.model_copy(update={"variants": recipe.variants.model_copy(update={"shards": False})})
+    for index, shard in enumerate(shards):
+        target, work = shard_file(folder / "shards", index), folder / "verdicts" / f"{index:06}"
+        if ranks.on_main(target.exists):
+            continue
+        say(f"Shard {index + 1} of {len(shards)}")
+        manifest = ranks.on_main(lambda: unpack([shard], f"shard {index}", work / "sources"))  # noqa: B023
+        survey = Survey.of(read_manifest(manifest))
+        survey.require_usable(recipe.max_unreadable)
+        survey = worded(survey, recipe)
+        records = survey.records + VariantMaker(survey, plain, generator).for_training(work)
+        ranks.on_main(lambda: _finish(target, records, work))  # noqa: B023
+    return f"{(folder / 'shards').resolve()}/shard-{{000000..{len(shards) - 1:06}}}.tar"
+
+
+def _claim(folder: Path, mark: str) -> None:
+    note = folder / "made_from.json"
+    if any(folder.glob("shard-*.tar")) and not (note.exists() and json.loads(note.read_bytes()) == mark):
+        raise UserError(f"{folder} holds shards made from other data or settings. Choose a new folder.")
+    write_json(note, mark)
+
+
+def _finish(target: Path, records: Sequence[Record], work: Path) -> None:
+    write_shard(target, records)
+    for name in ("sources", "images", "notes", "manifest.csv"):
+        remove(work / name)

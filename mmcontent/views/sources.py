@@ -1,0 +1,85 @@
+"""The source images of a data set, with what the engines and the gate need to know of them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from mmcontent.files import file_digest, number
+from mmcontent.progress import say, spread
+from mmcontent.recipe.schema import Masks
+from mmcontent.records.record import Record
+from mmcontent.records.survey import Survey
+from mmcontent.views.edits import Choice, Vocabulary
+from mmcontent.views.lookalikes import Look, LookAlikes
+from mmcontent.views.masks import Source, load_source
+
+CLUTTER_POOL = 48  # cut-outs that may appear behind the objects
+
+
+def source_rows(records: Sequence[Record]) -> list[list[Record]]:
+    """For each source image of each instance, its rows: one for each caption."""
+    rows: dict[tuple[Path, str], list[Record]] = defaultdict(list)
+    for record in records:
+        if record.source is None:
+            rows[record.image, record.instance].append(record)
+    return list(rows.values())
+
+
+class Sources:
+    """Indexed as `source_rows` is. Those to be `varied` get a mask from a model if they have no other."""
+
+    def __init__(self, survey: Survey, vocabulary: Vocabulary, masks: Masks, varied: Collection[int]) -> None:
+        self.rows, self.vocabulary = source_rows(survey.records), vocabulary
+        self.records = [next((row for row in rows if row.mask), rows[0]) for rows in self.rows]
+        self.looks = spread("Finding the objects", _look, self.records)
+        if masks.auto:
+            self._segment([i for i in varied if not (self.looks[i].is_cut_out or self.records[i].mask)], masks)
+        self.digests = [
+            "".join(survey.seen[path].digest if path in survey.seen else file_digest(path) for path in files if path)
+            for files in ((record.image, record.mask) for record in self.records)
+        ]
+        self.lookalikes = LookAlikes(self.records, self.looks)
+        self.protected = self.lookalikes.protected()
+        cut_out = [index for index, look in enumerate(self.looks) if look.is_cut_out]
+        # Picking by digest keeps the pool, and so the cached variants, stable as a data set grows.
+        self._pool = np.array(sorted(cut_out, key=self.digests.__getitem__)[:CLUTTER_POOL], dtype=int)
+        self.load = lru_cache(32)(self._load)
+        self.cutout = lru_cache(2 * CLUTTER_POOL)(lambda index: self._load(index, 256).cutout())
+
+    def allowed(self, instance: str) -> dict[str, list[Choice]]:
+        """The choices that leave this instance recognisable."""
+        return self.vocabulary.allowed(self.protected.get(instance, ("colour", "texture")))
+
+    def unlike(self, index: int) -> list[int]:
+        """Cut-outs that could not be mistaken for this one."""
+        return self._pool[~self.lookalikes.resembling(index, self._pool)].tolist()
+
+    def clutter(self, index: int, seed: int) -> list[int]:
+        return sorted(self.unlike(index), key=lambda other: number(seed, self.digests[other]))[:4]
+
+    def _load(self, index: int, longest: int) -> Source:
+        return load_source(self.records[index], longest)
+
+    def _segment(self, indices: Sequence[int], settings: Masks) -> None:
+        if not indices:
+            return
+        from mmcontent.views.segmentation import Segmenter
+
+        say(f"{len(indices)} images have no mask or plain backdrop, so a model looks for their objects.")
+        segmenter = Segmenter(settings)
+
+        def segment(index: int) -> tuple[Record, Look]:
+            record = segmenter.masked(self.records[index])
+            look = _look(record)
+            return record if look.is_cut_out else replace(record, mask=None), look
+
+        for index, found in zip(indices, spread("Making masks", segment, indices, one_by_one=True), strict=True):
+            self.records[index], self.looks[index] = found
+
+
+def _look(record: Record) -> Look:
+    return Look.of(load_source(record, 256))

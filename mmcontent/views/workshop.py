@@ -1,0 +1,95 @@
+"""Carrying orders out: paint what is not there yet, judge it, and order again what was rejected."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mmcontent import ranks
+from mmcontent.files import number
+from mmcontent.progress import Advance, bar, threaded
+from mmcontent.records.record import Record
+from mmcontent.views.orders import Engine, Order
+from mmcontent.views.paintings import Painting, Spoilt, Store
+from mmcontent.views.sources import Sources
+from mmcontent.views.verdicts import Tally, Verdict, write_verdicts
+
+if TYPE_CHECKING:
+    from mmcontent.views.gate import Gate
+
+ROUND = 64  # orders for each process between two looks at how the gate is doing
+
+
+@dataclass
+class Workshop:
+    sources: Sources
+    engines: Mapping[str, Engine]  # by mode
+    gate: "Gate | None"
+    folder: Path
+    rejected: int = 0
+
+    def make(self, orders: Sequence[Order], retries: int, title: str) -> list[Record]:
+        """The variants that were kept, in the order asked for."""
+        kept: dict[tuple[int, int], Record] = {}
+        tally = Tally(self.folder)
+        try:
+            for attempt in range(1 + retries):
+                rejected = []
+                for order, verdict in self._judged(orders, "Replacing rejected variants" if attempt else title):
+                    record = order.record(self.sources, self._store.image_file(self._name(order)))
+                    tally.add(record, verdict)
+                    if verdict.reason:
+                        rejected.append(self._again(order))
+                    else:
+                        kept[order.source, order.position] = record
+                orders = rejected
+                self.rejected += len(rejected)
+            tally.require_any()
+        finally:
+            if ranks.is_main():
+                write_verdicts(self.folder, tally.judged if self.gate or set(self.engines) != {"compose"} else [])
+        return [kept[key] for key in sorted(kept)]
+
+    @property
+    def _store(self) -> Store:
+        return Store(self.folder)
+
+    def is_painted(self, order: Order) -> bool:
+        return self._store.has(self._name(order))
+
+    def _name(self, order: Order) -> str:
+        return self.engines[order.mode].file_name(order)
+
+    def _again(self, order: Order) -> Order:
+        return self.engines[order.mode].order(order.source, order.position, number(order.series, "again"), order.mode)
+
+    def _judged(self, orders: Sequence[Order], title: str) -> Iterator[tuple[Order, Verdict]]:
+        if self.gate:
+            self.gate.prepare(orders)
+        size = ROUND * ranks.world_size()
+        with bar(title, len(orders), transient=True) as advance:
+            for part in (orders[start : start + size] for start in range(0, len(orders), size)):
+                shares = ranks.together(partial(self._carry_out, ranks.share(part), advance))
+                yield from zip(part, chain(*shares), strict=True)
+
+    def _carry_out(self, orders: Sequence[Order], advance: Advance) -> list[Verdict]:
+        outcomes = self._paint(orders, advance)
+        made = [(order, one) for order, one in zip(orders, outcomes, strict=True) if isinstance(one, Painting)]
+        verdicts = iter(self.gate.judge(made) if self.gate and made else [Verdict()] * len(made))
+        return [Verdict(one.reason) if isinstance(one, Spoilt) else next(verdicts) for one in outcomes]
+
+    def _paint(self, orders: Sequence[Order], advance: Advance) -> list[Painting | Spoilt]:
+        """As read back from the files, so that a resumed run judges exactly what an unbroken one does."""
+        names = [self._name(order) for order in orders]
+        outcomes = dict(zip(names, threaded(self._store.load, names), strict=True))
+        missing = [order for order, name in zip(orders, names, strict=True) if outcomes[name] is None]
+        advance((len(orders) - len(missing)) * ranks.world_size())
+        for engine in dict.fromkeys(self.engines.values()):
+            for order, outcome in engine.paint([one for one in missing if self.engines[one.mode] is engine]):
+                name = self._name(order)
+                self._store.save(name, outcome)
+                outcomes[name] = self._store.load(name)
+                advance(ranks.world_size())
+        return [outcomes[name] or Spoilt("unreadable after it was saved") for name in names]

@@ -1,0 +1,130 @@
+"""Tiny random Stable Diffusion models and their helpers, on the real classes and in the published layouts."""
+
+import diffusers
+import torch
+import transformers
+from safetensors.torch import save_file
+
+from mmcontent.encoders.tiny import tiny_folder
+
+FAMILIES = ["sd15", "sd15-inpainting", "sd21", "sd-turbo", "sdxl", "sdxl-turbo"]
+TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+VISION = TOWER | {"image_size": 32, "patch_size": 8, "projection_dim": 16}
+NOISE = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
+
+
+def make_generator(kind, folder):
+    """`kind` is a family, alone or followed by +controlnet or +adapter. Returns what a recipe would name."""
+    family, _, part = kind.partition("+")
+    if not folder.exists():
+        torch.manual_seed(0)
+        if part == "controlnet":
+            controlnet(family).save_pretrained(folder)
+        elif part == "adapter":
+            make_adapter(family, folder)
+        else:  # the default generator's repository has safetensors only in half precision
+            pipeline(family).save_pretrained(folder, variant="fp16" if "inpainting" in family else None)
+    return str(folder / "ip-adapter.safetensors" if part == "adapter" else folder)
+
+
+def unet(family):
+    xl = {
+        "addition_embed_type": "text_time",
+        "addition_time_embed_dim": 4,
+        "projection_class_embeddings_input_dim": 6 * 4 + 16,
+        "cross_attention_dim": 32,
+    }
+    return diffusers.UNet2DConditionModel(
+        sample_size=8,
+        in_channels=9 if "inpainting" in family else 4,
+        block_out_channels=(8, 16),
+        layers_per_block=1,
+        norm_num_groups=4,
+        attention_head_dim=2,
+        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
+        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
+        use_linear_projection=not family.startswith("sd15"),
+        **(xl if "xl" in family else {"cross_attention_dim": 16}),
+    )
+
+
+def scheduler(family):
+    if "turbo" in family:
+        kind = diffusers.EulerAncestralDiscreteScheduler if "xl" in family else diffusers.EulerDiscreteScheduler
+        return kind(timestep_spacing="trailing", **NOISE)
+    if family == "sd15":
+        return diffusers.PNDMScheduler(skip_prk_steps=True, **NOISE)
+    if family == "sdxl":
+        return diffusers.EulerDiscreteScheduler(timestep_spacing="leading", **NOISE)
+    return diffusers.DDIMScheduler(
+        clip_sample=False, prediction_type="v_prediction" if family == "sd21" else "epsilon", **NOISE
+    )
+
+
+def pipeline(family):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_folder("clip"), model_max_length=77)
+    special = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
+    text = transformers.CLIPTextConfig(**TOWER, **special, vocab_size=len(tokenizer), projection_dim=16)
+    vae = diffusers.AutoencoderKL(
+        block_out_channels=(8,) * 4,
+        down_block_types=("DownEncoderBlock2D",) * 4,
+        up_block_types=("UpDecoderBlock2D",) * 4,
+        norm_num_groups=4,
+    )
+    parts = {"vae": vae, "unet": unet(family), "scheduler": scheduler(family), "tokenizer": tokenizer}
+    parts["text_encoder"] = transformers.CLIPTextModel(text)
+    if "xl" in family:
+        second = transformers.CLIPTextModelWithProjection(text)
+        return diffusers.StableDiffusionXLPipeline(**parts, text_encoder_2=second, tokenizer_2=tokenizer)
+    if not family.startswith("sd15"):
+        return diffusers.StableDiffusionPipeline(
+            **parts, safety_checker=None, feature_extractor=None, requires_safety_checker=False
+        )
+    from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
+
+    checker = StableDiffusionSafetyChecker(transformers.CLIPConfig(vision_config=VISION, projection_dim=16))
+    kind = diffusers.StableDiffusionInpaintPipeline if "inpainting" in family else diffusers.StableDiffusionPipeline
+    extractor = transformers.CLIPImageProcessor(size=32, crop_size=32)
+    return kind(**parts, safety_checker=checker, feature_extractor=extractor)
+
+
+def controlnet(family):
+    model = diffusers.ControlNetModel.from_unet(
+        unet(family.removesuffix("-inpainting")), conditioning_embedding_out_channels=(4, 4, 4, 4)
+    )
+    for parameter in model.parameters():
+        if not parameter.any():  # a new ControlNet starts with no influence
+            torch.nn.init.normal_(parameter, std=0.3)
+    return model
+
+
+def make_adapter(family, folder):
+    model = unet(family)
+    width = model.config.cross_attention_dim
+    tensors = {"image_proj.proj.weight": torch.randn(4 * width, 16), "image_proj.proj.bias": torch.zeros(4 * width)}
+    tensors |= {"image_proj.norm.weight": torch.ones(width), "image_proj.norm.bias": torch.zeros(width)}
+    for index, name in enumerate(model.attn_processors):
+        if "attn2" in name:
+            rows = model.get_submodule(name.removesuffix(".processor")).to_k.out_features
+            tensors |= {f"ip_adapter.{index}.to_{kind}_ip.weight": torch.randn(rows, width) for kind in "kv"}
+    encoder = transformers.CLIPVisionModelWithProjection(transformers.CLIPVisionConfig(**VISION))
+    encoder.save_pretrained(folder / "image_encoder")
+    save_file(tensors, folder / "ip-adapter.safetensors")
+
+
+def make_dino(folder):
+    torch.manual_seed(0)
+    transformers.Dinov2Model(transformers.Dinov2Config(**TOWER, image_size=32, patch_size=4)).save_pretrained(folder)
+    transformers.BitImageProcessor().save_pretrained(folder)
+
+
+def make_blip(folder):
+    torch.manual_seed(0)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "mug", "fish", "car"]
+    tokenizer = transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)})
+    text = TOWER | {"vocab_size": len(words), "encoder_hidden_size": 16, "bos_token_id": 2, "sep_token_id": 3}
+    model = transformers.BlipForConditionalGeneration(transformers.BlipConfig(text_config=text, vision_config=VISION))
+    model.text_decoder.cls.predictions.bias.data[:5] = -10
+    model.save_pretrained(folder)
+    images = transformers.BlipImageProcessor(size={"height": 32, "width": 32})
+    transformers.BlipProcessor(images, tokenizer).save_pretrained(folder)
