@@ -113,11 +113,18 @@ def glance(path: Path) -> str:
 
 def remembered(kind: str, key: str, compute: Callable[[], Any]) -> Any:
     """A JSON value from the cache, or else from `compute`."""
-    path = cache_home() / kind / key[:2] / f"{key}.json"
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        value = compute()
-    with suppress(OSError):  # a full cache costs time, not the result
-        write_json(path, value)
+    if (value := recall(kind, key)) is None:
+        remember(kind, key, value := compute())
     return value
+
+
+def recall(kind: str, key: str) -> Any:
+    try:
+        return json.loads((cache_home() / kind / key[:2] / f"{key}.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def remember(kind: str, key: str, value: Any) -> None:
+    with suppress(OSError):  # a full cache costs time, not the result
+        write_json(cache_home() / kind / key[:2] / f"{key}.json", value)

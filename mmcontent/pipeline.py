@@ -23,6 +23,8 @@ from mmcontent.training.journal import require_trackers
 from mmcontent.training.streams import StreamedData
 from mmcontent.views.variants import vocabulary_of
 
+MOST_EMBEDDED = 200_000  # images whose base embeddings each process keeps in memory
+
 
 def train(recipe: str | Path | Mapping[str, Any] | None = None, /, **settings: Any) -> dict[str, Any]:
     """Run or resume a recipe, given as a YAML file or a mapping. Keywords override it.
@@ -77,6 +79,8 @@ def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validat
     _fill_cache(base, recipe, [*([] if recipe.train.augment else data.images()), *validation.images()], texts)
     sampler, steps = data.sampler(base)
     trainer = Trainer(accelerator, base, recipe, steps)
+    if not recipe.train.augment and len(data.images()) <= min(MOST_EMBEDDED, steps * recipe.train.batch_size):
+        trainer.gradients.embed_base(data.images(), texts)
     trainer.train(sampler, lambda weights: validation.figures(base.tuned(weights, recipe.train.interpolate)))
     accelerator.free_memory()
     return base

@@ -82,6 +82,7 @@ def test_a_drifted_variant_is_replaced_and_every_verdict_is_kept(cli, catalog, t
         return paint(composer, order)
 
     monkeypatch.setattr(Composer, "paint_one", swap_once)
+    monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "cache"))
     out = tmp_path / "out"
     assert cli("variants", catalog, "--out", out, "--per-image", 2, f"gate.model={models('dino')}").code == 0
     rows = list(csv.DictReader((out / "verdicts.csv").open()))
@@ -97,6 +98,12 @@ def test_a_drifted_variant_is_replaced_and_every_verdict_is_kept(cli, catalog, t
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
     parser.feed((out / "gate.html").read_text())
     assert "script" not in tags and hostile in texts and tags.count("img") == 8 + len(rows)
+
+    # Another run takes pictures and verdicts from the cache.
+    monkeypatch.setattr(Composer, "paint", lambda _, orders: [pytest.fail("painted again") for _ in orders])
+    monkeypatch.delattr(Gate, "judge")
+    assert cli("variants", catalog, "--out", tmp_path / "b", "--per-image", 2, f"gate.model={models('dino')}").code == 0
+    assert list(csv.DictReader((tmp_path / "b/verdicts.csv").open())) == rows
 
     assert cli("variants", catalog, "--out", out, "--per-image", 2, "--no-gate").code == 0
     assert out / rows[0]["image"] in {record.image for record in read_records(out)}

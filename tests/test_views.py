@@ -32,7 +32,7 @@ def draw(path, colour, outline=SHIRT, backdrop="white", mode="RGB"):
 
 def plain(data="unused", output="unused", **variants):
     """A recipe that needs no model."""
-    settings = {"data": data, "output": output, "gate.enabled": False, "masks.auto": False}
+    settings = {"data": data, "output": output, "gate.enabled": False, "masks.auto": False, "cache": False}
     return recipe(settings | {f"variants.{key}": value for key, value in variants.items()})
 
 

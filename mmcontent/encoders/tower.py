@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
 from mmcontent.files import digest
@@ -21,11 +20,16 @@ class Features(NamedTuple):
 
     @classmethod
     def collate(cls, rows: Sequence[Tensor], device: torch.device) -> "Features":
-        if len({row.dtype for row in rows}) > 1:
-            rows = [row.float() for row in rows]
-        values = pad_sequence(list(rows), batch_first=True).to(device)
-        lengths = torch.tensor([len(row) for row in rows], device=device)
-        return cls(values.float() if values.is_floating_point() else values, lengths)
+        lengths = [len(row) for row in rows]
+        kinds = {row.dtype for row in rows}
+        # Half precision crosses to an accelerator as it is. On the CPU one copy both pads and widens.
+        kind = torch.float32 if len(kinds) > 1 or (kinds == {torch.float16} and device.type == "cpu") else kinds.pop()
+        make = torch.empty if len(set(lengths)) == 1 else torch.zeros
+        values = make((len(rows), max(lengths), *rows[0].shape[1:]), dtype=kind)
+        for target, row in zip(values, rows, strict=True):
+            target[: len(row)] = row
+        values = values.to(device)
+        return cls(values.float() if values.is_floating_point() else values, torch.tensor(lengths, device=device))
 
 
 class Stage(NamedTuple):

@@ -19,7 +19,7 @@ OTHER_NAMES = {"filepath": "image", "file_name": "image", "title": "caption", "t
 
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. Counting the
 # apostrophes that are already there as part of the pattern lets every text come back unchanged.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
+FORMULA = re.compile(r"'*(?!-\d+\.\d+\Z)[=+\-@\t\r]")  # a negative decimal is no formula
 
 
 def read_rows(path: Path) -> Iterator[tuple[int, Row]]:

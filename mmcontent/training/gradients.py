@@ -8,6 +8,7 @@ carries that into the weights.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from PIL import Image
 from torch import Tensor
 
 from mmcontent import ranks
+from mmcontent.encoders.cache import Item
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.tower import Features
 from mmcontent.files import number
@@ -44,8 +46,15 @@ class Gradients:
     micro_batch: int
 
     def __post_init__(self) -> None:
+        self._known: dict[object, Tensor] = {}
         # Every pass runs both towers, as DDP and FSDP require. These rows stand in where a chunk has none.
         self._filler = self.base.images.rows([Image.new("RGB", (32, 32))]), self.base.texts.rows(["a"])
+
+    def embed_base(self, images: Sequence[Any], texts: Sequence[str]) -> None:
+        """Work out the keep term's targets for all views now, to save each step a pass through the base model."""
+        for items, embed in ((images, self.base.embed_images), (texts, self.base.embed_texts)):
+            if items and self.objective.settings.keep:
+                self._known |= zip(items, embed(items), strict=True)
 
     def accumulate(self, batch: Batch, seed: int) -> Outcome:
         """Add the batch's gradient to `.grad` of the student and of the objective."""
@@ -55,7 +64,7 @@ class Gradients:
         with torch.set_grad_enabled(len(chunks) == 1):
             outputs = [self._forward(self.student, chunk) for chunk in chunks]
         images, texts = (torch.cat(tower).detach().requires_grad_() for tower in zip(*outputs, strict=True))
-        base_images, base_texts = self._base_embeddings(chunks)
+        base_images, base_texts = self._base_embeddings(batch.images, list(distinct), chunks=chunks)
 
         image_views = Views(images, batch.image_identities.to(images.device))
         text_views = Views(texts[text_rows], batch.text_identities.to(images.device))
@@ -101,9 +110,12 @@ class Gradients:
         return images[: len(chunk.images)], texts[: len(chunk.texts)]
 
     @torch.no_grad()
-    def _base_embeddings(self, chunks: list[Chunk]) -> tuple[Tensor | None, Tensor | None]:
+    def _base_embeddings(self, *items: Sequence[Item], chunks: list[Chunk]) -> tuple[Tensor | None, Tensor | None]:
         if not self.objective.settings.keep:
             return None, None
+        if self._known and items[0]:
+            rows = torch.stack([self._known[item] for item in chain(*items)]).to(self.accelerator.device)
+            return rows[: len(items[0])], rows[len(items[0]) :]
         images, texts = zip(*(self._forward(self.base.encoder, chunk) for chunk in chunks), strict=True)
         return torch.cat(images), torch.cat(texts)
 

@@ -1,6 +1,7 @@
 """What an engine paints, and the folder that keeps it."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,8 +50,19 @@ class Store:
         except (OSError, ValueError, KeyError, UnreadableImage):
             return None
 
+    def copy_to(self, other: "Store", name: str) -> None:
+        """If there is such a painting here, and room for it there."""
+        with suppress(OSError):
+            for ours, theirs in zip(self._files(name), other._files(name), strict=True):
+                content = ours.read_bytes()
+                with atomic(theirs) as draft:
+                    draft.write_bytes(content)
+
     def has(self, name: str) -> bool:
         return self._note_file(name).exists()
+
+    def _files(self, name: str) -> tuple[Path, Path]:
+        return self.image_file(name), self._note_file(name)
 
     def _note_file(self, name: str) -> Path:
         return self.folder / "notes" / f"{name}.json"

@@ -71,7 +71,7 @@ class Segmenter:
         boxes, presence = self._detect(image, wanted)
         masks, quality = self._outline(image, boxes)
         sure = SURE_OF_ANYTHING if wanted == [ANYTHING] else SURE_OF_SEVERAL if len(wanted) > 1 else SURE
-        return Found(masks.any(axis=0), min(1.0, presence / sure) * quality)
+        return Found(masks.max(axis=0), min(1.0, presence / sure) * quality)
 
     def _detect(self, image: Image.Image, wanted: Sequence[Sequence[str]]) -> tuple[Tensor, float]:
         """Boxes as shares of the image, and the score of the thing that was hardest to find."""

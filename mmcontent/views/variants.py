@@ -48,6 +48,7 @@ class VariantMaker:
         self.survey, self.recipe, self.settings, self.generator = survey, recipe, recipe.variants, generator
         self.counts = _counts(survey, recipe.variants)
         self.sources = Sources(survey, vocabulary_of(recipe.variants), recipe.masks, self.counts)
+        self.is_cached = recipe.cache is not False
         self.composer = Composer(self.sources, self.settings.size)
 
     def for_training(self, folder: Path) -> list[Record]:
@@ -62,7 +63,7 @@ class VariantMaker:
         chosen = sorted(range(len(self.sources.records)), key=self.sources.digests.__getitem__)[:MOST_HELD_OUT]
         if not chosen:
             return []
-        workshop = Workshop(self.sources, {"compose": self.composer}, None, folder.resolve())
+        workshop = Workshop(self.sources, {"compose": self.composer}, None, folder.resolve(), self.is_cached)
         counts = dict.fromkeys(sorted(chosen), min(4, max(1, MOST_HELD_OUT // len(chosen))))
         return self._make(workshop, self._orders(counts, "held-out", ["compose"], workshop.engines), "held-out")
 
@@ -76,7 +77,7 @@ class VariantMaker:
             diffuser = Diffuser(self.sources, self.generator, self.settings.size)
             engines |= dict.fromkeys(PLANS, diffuser)
         orders = self._orders(self.counts, "training", turns, engines)
-        workshop = Workshop(self.sources, engines, None, folder)
+        workshop = Workshop(self.sources, engines, None, folder, self.is_cached)
         if self.generator:
             diffuser.expect([one for one in orders if one.mode != "compose" and not workshop.is_painted(one)])
         if self.recipe.gate.enabled:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmcontent import ranks
-from mmcontent.files import number
+from mmcontent.files import cache_home, digest, number, recall, remember
 from mmcontent.progress import Advance, bar, threaded
 from mmcontent.records.record import Record
 from mmcontent.views.orders import Engine, Order
@@ -28,6 +28,7 @@ class Workshop:
     engines: Mapping[str, Engine]  # by mode
     gate: "Gate | None"
     folder: Path
+    cached: bool = True  # composed variants and their verdicts are the same anywhere, so other runs can share them
     rejected: int = 0
 
     def make(self, orders: Sequence[Order], retries: int, title: str) -> list[Record]:
@@ -66,30 +67,51 @@ class Workshop:
         return self.engines[order.mode].order(order.source, order.position, number(order.series, "again"), order.mode)
 
     def _judged(self, orders: Sequence[Order], title: str) -> Iterator[tuple[Order, Verdict]]:
-        if self.gate:
-            self.gate.prepare(orders)
+        key = known = None
+        if self.gate and self.cached and all(order.mode == "compose" for order in orders):
+            key = digest(self.gate.fingerprint, [(order.source, self._name(order)) for order in orders])
+            known = ranks.on_main(partial(recall, "verdicts", key))
+        gate = self.gate if known is None else None
+        if gate:
+            gate.prepare(orders)
+        verdicts: list[Verdict] = []
         size = ROUND * ranks.world_size()
         with bar(title, len(orders), transient=True) as advance:
-            for part in (orders[start : start + size] for start in range(0, len(orders), size)):
-                shares = ranks.together(partial(self._carry_out, ranks.share(part), advance))
-                yield from zip(part, chain(*shares), strict=True)
+            for start in range(0, len(orders), size):
+                part = orders[start : start + size]
+                found = chain(*ranks.together(partial(self._carry_out, ranks.share(part), gate, advance)))
+                verdicts += found if known is None else [Verdict(*one) for one in known[start : start + size]]
+                yield from zip(part, verdicts[start:], strict=True)
+        if key and gate and ranks.is_main():
+            remember("verdicts", key, verdicts)
 
-    def _carry_out(self, orders: Sequence[Order], advance: Advance) -> list[Verdict]:
+    def _carry_out(self, orders: Sequence[Order], gate: "Gate | None", advance: Advance) -> list[Verdict]:
         outcomes = self._paint(orders, advance)
         made = [(order, one) for order, one in zip(orders, outcomes, strict=True) if isinstance(one, Painting)]
-        verdicts = iter(self.gate.judge(made) if self.gate and made else [Verdict()] * len(made))
+        verdicts = iter(gate.judge(made) if gate and made else [Verdict()] * len(made))
         return [Verdict(one.reason) if isinstance(one, Spoilt) else next(verdicts) for one in outcomes]
 
     def _paint(self, orders: Sequence[Order], advance: Advance) -> list[Painting | Spoilt]:
         """As read back from the files, so that a resumed run judges exactly what an unbroken one does."""
         names = [self._name(order) for order in orders]
-        outcomes = dict(zip(names, threaded(self._store.load, names), strict=True))
+        outcomes = dict(zip(names, threaded(self._finished, orders), strict=True))
         missing = [order for order, name in zip(orders, names, strict=True) if outcomes[name] is None]
         advance((len(orders) - len(missing)) * ranks.world_size())
         for engine in dict.fromkeys(self.engines.values()):
             for order, outcome in engine.paint([one for one in missing if self.engines[one.mode] is engine]):
                 name = self._name(order)
                 self._store.save(name, outcome)
+                if shared := self._shared(order):
+                    self._store.copy_to(shared, name)
                 outcomes[name] = self._store.load(name)
                 advance(ranks.world_size())
         return [outcomes[name] or Spoilt("unreadable after it was saved") for name in names]
+
+    def _finished(self, order: Order) -> Painting | Spoilt | None:
+        name = self._name(order)
+        if not self._store.has(name) and (shared := self._shared(order)):
+            shared.copy_to(self._store, name)
+        return self._store.load(name)
+
+    def _shared(self, order: Order) -> Store | None:
+        return Store(cache_home() / "variants") if self.cached and order.mode == "compose" else None

@@ -8,7 +8,7 @@ import numpy as np
 
 from mmcontent import ranks
 from mmcontent.encoders.backbone import load_backbone
-from mmcontent.files import number
+from mmcontent.files import digest, model_stamp, number
 from mmcontent.progress import bar, threaded
 from mmcontent.recipe.schema import Recipe
 from mmcontent.views.compose.effects import compose, paintable
@@ -19,6 +19,7 @@ from mmcontent.views.paintings import Painting
 from mmcontent.views.sources import Sources
 from mmcontent.views.verdicts import Verdict
 
+VERSION = 1  # part of the key of cached verdicts: raise it when a variant would get another
 RIVALS = 8
 TWINS = 0.01  # descriptors nearer than this, as 1 - cos, are of one picture and cannot be told apart
 TRIALS = 64  # composites of each truth that set a threshold
@@ -27,20 +28,26 @@ BATCH = 32
 
 
 class Gate:
-    """Compares objects among the sources in `members`. Every process must make it, and call `prepare`, together."""
+    """Compares objects among the sources in `members`. All processes must call `prepare` together."""
 
     def __init__(self, sources: Sources, members: Sequence[int], recipe: Recipe) -> None:
         self.sources, self.members, self.recipe = sources, list(members), recipe
-        self.backbone = load_backbone(recipe.gate.model, cache=recipe.cache is not False)
-        self.outline = lru_cache(4 * BATCH)(lambda index: outline(sources.load(index, 256)))
-        self.thresholds: dict[bool, float] = {}  # by whether the medium changes
         self.row_of = {index: row for row, index in enumerate(self.members)}
-        self.objects = self._describe_all(self._view, self.members)
-        self.shapes = self._describe_all(lambda index: flattened(self._view(index)), self.members)
+        self.outline = lru_cache(4 * BATCH)(lambda index: outline(sources.load(index, 256)))
         self.rivals = lru_cache(4 * BATCH)(self._rivals)
+        self.thresholds: dict[bool, float] = {}  # by whether the medium changes
+        records = [(sources.digests[at], sources.records[at].instance, sources.records[at].label) for at in members]
+        traits = [sorted(self._protected(index)) for index in members]
+        settings = model_stamp(recipe.gate.model), recipe.gate.keep, recipe.variants.size
+        self.fingerprint = digest(VERSION, settings, self.members, records, traits)
 
     def prepare(self, orders: Iterable[Order]) -> None:
+        """Load the model, describe the sources and set the thresholds, as far as these orders need."""
         for changes_medium in sorted({order.edit.changes_medium for order in orders} - set(self.thresholds)):
+            if not self.thresholds:
+                self.backbone = load_backbone(self.recipe.gate.model, cache=self.recipe.cache is not False)
+                self.objects = self._describe_all(self._view, self.members)
+                self.shapes = self._describe_all(lambda index: flattened(self._view(index)), self.members)
             self.thresholds[changes_medium] = self._calibrate(changes_medium)
 
     def judge(self, made: Sequence[tuple[Order, Painting]]) -> list[Verdict]:
