@@ -80,10 +80,10 @@ class Objective(Section):
     form: Literal["softmax", "sigmoid"] = "softmax"
     image_image: Rate = 1.0
     image_text: Rate = 1.0
-    text_text: Rate = 0.25
-    keep: Rate = 1.0
-    temperature: Annotated[float, Field(gt=0)] = 0.1
-    image_text_temperature: Annotated[float, Field(gt=0)] | Literal["model"] = 0.05
+    text_text: Rate = 0.1
+    keep: Rate = 0.3
+    temperature: Annotated[float, Field(gt=0)] = 0.05
+    image_text_temperature: Annotated[float, Field(gt=0)] | Literal["model"] = 0.01
 
 
 class Lora(Section):
@@ -105,6 +105,7 @@ class Train(Section):
     max_grad_norm: Annotated[float, Field(gt=0)] | None = 1.0
     batch_size: Annotated[int, Field(ge=2)] = 192
     views: Count = 2
+    real_share: Fraction = 0.7
     micro_batch: Count | None = None
     augment: bool = False
     shuffle_block: Count = 1000

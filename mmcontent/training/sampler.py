@@ -47,11 +47,13 @@ def draw_views(unit: Unit, settings: Train, rng: np.random.Generator) -> list[tu
     """`train.views` different views, or all if there are fewer. With fresh crops, one image may serve again.
 
     Of several views, one is always a real image. That is what galleries hold, and it pins the variants down.
+    Each of the others is real with the chance `train.real_share`, since only real images show other sides.
     """
     order = rng.permutation(len(unit.views))
     if settings.views > 1:
-        first_real = next((place for place, index in enumerate(order) if not unit.views[index].is_variant), 0)
-        order[[0, first_real]] = order[[first_real, 0]]
+        real, made = ([at for at in order if unit.views[at].is_variant == kind] for kind in (False, True))
+        count = 1 + rng.binomial(settings.views - 1, settings.real_share)
+        order = np.array(real[:count] + made + real[count:])
     chosen = np.resize(order, settings.views) if settings.augment else order[: settings.views]
     return [(unit.views[index], int(rng.integers(1, 2**60))) for index in chosen]
 
