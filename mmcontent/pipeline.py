@@ -43,6 +43,8 @@ def run_recipe(recipe: Recipe) -> dict[str, Any]:
         data, validation = _open_data(recipe), Validation.read(recipe)
         run.require_same("data", data.fingerprint(), data.name)
         run.require_same("vocabulary", vocabulary, recipe.variants.vocabulary or "the built-in one")
+        if recipe.train.interpolate is None:
+            recipe = recipe.changed("train", interpolate=data.usual_alpha())
         with run.held():
             data.make_views(run.folder / "variants")
             if validation.identity is None:

@@ -83,7 +83,7 @@ class Objective(Section):
     text_text: Rate = 0.1
     keep: Rate = 0.3
     temperature: Annotated[float, Field(gt=0)] = 0.05
-    image_text_temperature: Annotated[float, Field(gt=0)] | Literal["model"] = 0.01
+    image_text_temperature: Annotated[float, Field(gt=0)] | Literal["model"] = 0.015
 
 
 class Lora(Section):
@@ -113,7 +113,7 @@ class Train(Section):
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     save_every: Count = 500
     save_minutes: Annotated[float, Field(gt=0)] = 15
-    interpolate: Fraction = 0.5
+    interpolate: Fraction | Literal["auto"] | None = None  # None suits it to the data
 
 
 class Validation(Section):
@@ -160,6 +160,9 @@ class Recipe(Section):
         if not re.fullmatch(r"head|full|lora|last:[1-9]\d*", mode):
             raise ValueError("use head, lora, full, or last:N with N blocks")
         return mode
+
+    def changed(self, section: str, **values: Any) -> "Recipe":
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
     def flat(self) -> dict[str, Any]:
         return dict(flatten(self.model_dump()))

@@ -1,6 +1,7 @@
 """A recipe's training data, from files on disk to a sampler."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from mmcontent.training.sampler import InstanceSampler
 from mmcontent.training.viewset import Unit, build_units, require_instances
 from mmcontent.views.preparation import source_records, worded
 from mmcontent.views.prompts import Prompt
+from mmcontent.views.sources import source_rows
 from mmcontent.views.variants import VariantMaker, generator_of
 
 USUAL_EPOCHS, LEAST_STEPS = 10, 100
@@ -37,6 +39,11 @@ class IndexedData:
 
     def fingerprint(self) -> str:
         return self.survey.fingerprint()
+
+    def usual_alpha(self) -> float:
+        """Several real images of an instance teach more than variants of one, and earn a longer step from the base."""
+        pictures = Counter(rows[0].instance for rows in source_rows(self.survey.records))
+        return round(0.4 + 0.2 * sum(count > 1 for count in pictures.values()) / max(1, len(pictures)), 2)
 
     def make_views(self, folder: Path) -> None:
         self.maker = VariantMaker(worded(self.survey, self.recipe), self.recipe, self.generator)

@@ -47,13 +47,16 @@ class StreamedData:
     def fingerprint(self) -> str:
         return digest("streamed", [source.fingerprint for source in self.originals])
 
+    def usual_alpha(self) -> float:
+        return 0.5
+
     def make_views(self, folder: Path) -> None:
         settings, captions = self.recipe.variants, self.recipe.captions
         asks_for_variants = settings.per_image or (
             settings.per_image is None and ("diffusion" in settings.engine or settings.fraction < 1 or settings.shards)
         )
         if asks_for_variants or captions.model or captions.captioner:
-            only_words = self.recipe.model_copy(update={"variants": settings.model_copy(update={"per_image": 0})})
+            only_words = self.recipe.changed("variants", per_image=0)
             copies = vary_shards(self.originals, self.recipe if asks_for_variants else only_words, folder)
             self.sources = open_shards(copies) or ()
         say(f"Streaming {sum(source.count for source in self.sources)} shards.")

@@ -93,7 +93,7 @@ def vary_shards(sources: Sequence[Shards], recipe: Recipe, folder: Path) -> str:
     mark = digest([one.fingerprint for one in sources], {k: v for k, v in settings.items() if k not in NOT_SHAPING})
     ranks.on_main(lambda: _claim(folder / "shards", mark))
     generator = generator_of(recipe)
-    plain = recipe.model_copy(update={"variants": recipe.variants.model_copy(update={"shards": False}), "cache": False})
+    plain = recipe.changed("variants", shards=False).model_copy(update={"cache": False})
     for index, shard in enumerate(shards):
         target, work = shard_file(folder / "shards", index), folder / "verdicts" / f"{index:06}"
         if ranks.on_main(target.exists):
