@@ -60,10 +60,11 @@ def stream(out: Path) -> dict[str, object]:
 
 
 def instances(out: Path) -> dict[str, object]:
-    """The default settings on 5,000 instances. The tiny recipe supplies a small model that already sees a little."""
+    """The default training on 5,000 instances. The tiny recipe supplies a small model that already sees a little."""
     train(out / "base", "recipes/tiny.yaml")
     validation = ("validation.queries=world:queries:240", "validation.gallery=world:gallery:240")
-    cost = train(out / "many", f"model={out}/base/export", "data=world:train:5000", "variants.size=64", *validation)
+    variants = ("variants.size=64", "variants.per_image=3", "gate.enabled=false")  # sized for a CPU
+    cost = train(out / "many", f"model={out}/base/export", "data=world:train:5000", *variants, *validation)
     results = json.loads((out / "many/results.json").read_text())
     return {when: results[when]["identity"]["metrics"] for when in ("before", "after")} | cost
 

@@ -19,6 +19,12 @@ def asset(name: str) -> Path:
     return (shipped if shipped.is_dir() else package.parent) / name
 
 
+def own_or_shipped(path: Path) -> Path:
+    """A path such as `recipes/tiny.yaml` means the shipped file wherever the user has none of that name."""
+    is_shipped = path.parts[:1] in (("recipes",), ("data",), ("evaluation",)) and asset(str(path)).is_file()
+    return asset(str(path)) if is_shipped and not path.exists() else path
+
+
 def cache_home() -> Path:
     """The folder for everything that can be computed again."""
     if chosen := os.environ.get("MMCONTENT_CACHE"):

@@ -7,10 +7,14 @@ export: true
 variants:
   per_image: 8
   size: 64
+  vocabulary: data/tiny_edits.yaml
+  prompts: 0
 gate:
   enabled: false # its model would be a download
 objective:
   keep: 0 # random weights have no skill to keep
+  temperature: 0.1
+  image_text_temperature: 0.1
 train:
   steps: 150
   lr: 2e-3
@@ -20,4 +24,4 @@ train:
 validation:
   queries: world:queries
   gallery: world:gallery
-  zeroshot: world:gallery
+  zeroshot: world:gallery:96

@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.errors import UserError
-from mmcontent.files import asset
+from mmcontent.files import own_or_shipped
 from mmcontent.recipe.documents import read_yaml, validate
 from mmcontent.recipe.schema import Diffusion, Recipe, flatten
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """The dotted keys that a recipe file names. `recipes/NAME.yaml` falls back to the shipped one."""
-    if not path.exists() and path.parent == Path("recipes") and asset(str(path)).is_file():
-        path = asset(str(path))
-    return dict(flatten(read_yaml(path)))
+    """The dotted keys that a recipe file names."""
+    return dict(flatten(read_yaml(own_or_shipped(path))))
 
 
 def parse_settings(words: Iterable[str]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from mmcontent.errors import UserError
-from mmcontent.files import asset, number
+from mmcontent.files import asset, number, own_or_shipped
 from mmcontent.recipe.documents import read_yaml, validate
 from mmcontent.recipe.schema import Section, Texts
 
@@ -57,7 +57,7 @@ class Vocabulary(Section):
 
 
 def load_vocabulary(path: str | None = None) -> Vocabulary:
-    file = Path(path) if path else asset("data/edits.yaml")
+    file = own_or_shipped(Path(path)) if path else asset("data/edits.yaml")
     vocabulary = validate(Vocabulary, read_yaml(file), f"{file}: ")
     for name, choices in vocabulary.properties.items():
         if name != name.lower().strip():
