@@ -1,6 +1,6 @@
-"""The figures of docs/distributed.md: memory of a large loss and of a long stream, and the gain on many instances.
+"""Memory at scale: a large loss, a long stream and a large search; and the gain on many instances.
 
-    python evaluation/scale.py loss|stream|instances OUT
+    python evaluation/scale.py loss|stream|instances|search OUT
 
 Peak memory is that of a whole fresh process, libraries included. It needs Linux.
 """
@@ -23,6 +23,15 @@ import sys, torch, mmcontent
 images, texts = (torch.randn(32768, 768, requires_grad=True) for _ in range(2))
 mmcontent.InstanceLoss(form=sys.argv[1])(images, torch.arange(32768) // 2, texts).total.backward()
 assert images.grad.isfinite().all() and texts.grad.any()
+"""
+SEARCH = """
+import torch
+from mmcontent.evaluation.identity import IdentityTask
+from mmcontent.records.record import Record
+gallery = torch.randn(100000, 768)
+queries = torch.randn(100000, 768).mul_(5).add_(gallery)
+task = IdentityTask.of(*([Record(f"{kind}{row}", str(row)) for row in range(100000)] for kind in "qg"))
+print("top-1", (task.rank(queries, gallery).first_match == 0).double().mean().item())
 """
 SHARD, BATCH = 2000, 200
 
@@ -60,13 +69,18 @@ def stream(out: Path) -> dict[str, object]:
 
 
 def instances(out: Path) -> dict[str, object]:
-    """The default training on 5,000 instances. The tiny recipe supplies a small model that already sees a little."""
-    train(out / "base", "recipes/tiny.yaml")
+    """The default training on 5,000 instances. Its base is a tiny model taught as CLIP is, by images and captions."""
+    pairs = ("data=world:train:600", "variants.per_image=0", "train.views=1", "train.augment=true", "train.steps=400")
+    train(out / "base", "recipes/tiny.yaml", *pairs)
     validation = ("validation.queries=world:queries:240", "validation.gallery=world:gallery:240")
     variants = ("variants.size=64", "variants.per_image=3", "gate.enabled=false")  # sized for a CPU
     cost = train(out / "many", f"model={out}/base/export", "data=world:train:5000", *variants, *validation)
-    results = json.loads((out / "many/results.json").read_text())
-    return {when: results[when]["identity"]["metrics"] for when in ("before", "after")} | cost
+    figures = json.loads((out / "many/report.json").read_text())["sets"]["validation.queries"]["figures"]
+    return {"map": figures["identity/map"], **cost}
+
+
+def search(out: Path) -> dict[str, object]:
+    return {"100000 queries, 100000 in the gallery": measured("-c", SEARCH)}
 
 
 def _write_shard(path: Path, rng: np.random.Generator) -> None:
@@ -81,7 +95,7 @@ def _write_shard(path: Path, rng: np.random.Generator) -> None:
 
 
 def main() -> None:
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (loss, stream, instances)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (loss, stream, instances, search)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("out", type=Path)

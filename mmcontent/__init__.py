@@ -11,12 +11,20 @@ if TYPE_CHECKING:
     from mmcontent.export import export_model
     from mmcontent.objectives.losses import InstanceLoss
     from mmcontent.pipeline import train
+    from mmcontent.report import evaluate_suite
+    from mmcontent.sphere.clusters import cluster
+    from mmcontent.sphere.gallery import Gallery
+    from mmcontent.sphere.subspaces import Subspace
 
 __all__ = [
+    "Gallery",
     "InstanceLoss",
     "Model",
+    "Subspace",
     "UserError",
+    "cluster",
     "evaluate_identity",
+    "evaluate_suite",
     "evaluate_zeroshot",
     "export_model",
     "load",
@@ -25,6 +33,10 @@ __all__ = [
 
 # Loaded on first use, so that `--help` does not wait for torch.
 _HOMES = {
+    "Gallery": "sphere.gallery",
+    "Subspace": "sphere.subspaces",
+    "cluster": "sphere.clusters",
+    "evaluate_suite": "report",
     "InstanceLoss": "objectives.losses",
     "Model": "encoders.model",
     "evaluate_identity": "evaluation",

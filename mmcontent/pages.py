@@ -1,7 +1,9 @@
-"""Self-contained HTML pages. Everything put into one is escaped, so users' text stays text."""
+"""Self-contained HTML pages, and Markdown. Everything put into them is escaped, so users' text stays text."""
 
 import base64
 import io
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,3 +28,13 @@ def inline(image: Image.Image, longest: int) -> str:
     small.thumbnail((longest, longest))
     small.save(file, "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def markdown_text(text: str) -> str:
+    """One line that Markdown shows as it is written."""
+    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [" | ".join(map(markdown_text, row)) for row in (headings, *rows)]
+    return "\n".join(f"| {line} |" for line in (lines[0], " | ".join(["---"] * len(headings)), *lines[1:]))

@@ -10,6 +10,7 @@ from mmcontent import ranks
 from mmcontent.encoders.cache import Item
 from mmcontent.encoders.loading import load_base, trained_weights
 from mmcontent.encoders.model import Model
+from mmcontent.evaluation.sweep import COARSE, FINE, best_alpha, sweep
 from mmcontent.evaluation.validation import Validation
 from mmcontent.export import write_export
 from mmcontent.files import digest, write_json
@@ -17,6 +18,8 @@ from mmcontent.progress import say, warn
 from mmcontent.recipe.schema import Recipe
 from mmcontent.recipe.settings import merge, read_settings
 from mmcontent.records.shards import streamed
+from mmcontent.report.comparison import Comparison
+from mmcontent.report.writing import write_report
 from mmcontent.runs import Run, resolve_recipe
 from mmcontent.training.dataset import IndexedData
 from mmcontent.training.journal import require_trackers
@@ -75,6 +78,8 @@ def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validat
         say(f"{run.folder} is already trained.")
         return base
 
+    if isinstance(data, IndexedData):
+        ranks.on_main(partial(write_json, run.folder / "trained_on.json", data.contents()))
     texts = data.texts()
     if truncated := sum(map(encoder.is_truncated, texts)):
         warn(f"{truncated} of {len(texts)} texts ({truncated / len(texts):.0%}) are too long and lose their end.")
@@ -83,7 +88,7 @@ def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validat
     trainer = Trainer(accelerator, base, recipe, steps)
     if not recipe.train.augment and len(data.images()) <= min(MOST_EMBEDDED, steps * recipe.train.batch_size):
         trainer.gradients.embed_base(data.images(), texts)
-    trainer.train(sampler, lambda weights: validation.figures(base.tuned(weights, recipe.train.interpolate)))
+    trainer.train(sampler, lambda weights: validation.figures(base.tuned(weights, _alpha(recipe))))
     accelerator.free_memory()
     return base
 
@@ -98,9 +103,27 @@ def _fill_cache(base: Model, recipe: Recipe, images: Sequence[Item], texts: Sequ
 
 def _report(recipe: Recipe, base: Model, validation: Validation) -> dict[str, Any]:
     run = Run.of(recipe)
-    tuned = base.tuned(trained_weights(run), recipe.train.interpolate)
-    results = validation.compare(base, tuned, run.folder / "searches.png") | {"interpolate": recipe.train.interpolate}
+    weights, alpha, points = trained_weights(run), _alpha(recipe), []
+    is_auto = recipe.train.interpolate == "auto"
+    if is_auto or (recipe.tune == "head" and base.images.folder):  # where it costs next to nothing
+        tasks: Any = [[task] if task else [] for task in (validation.identity, validation.zeroshot)]
+        points = sweep(partial(base.tuned, weights), FINE if is_auto else [*COARSE, alpha], *tasks)
+    if is_auto:
+        alpha = best_alpha(points)
+        ranks.on_main(lambda: write_json(run.facts_file, run.facts() | {"interpolate": alpha}))
+    before, after = base.remembering(), base.tuned(weights, alpha).remembering()
+    results = validation.compare(before, after, run.folder / "searches.png") | {"interpolate": alpha}
+    comparison = Comparison(run.folder.resolve().name, validation.test_sets(), validation.notes(is_auto), log=run.log())
+    comparison.add("before", before)
+    comparison.add("after", after, origin=None if validation.synthetic else run.folder)
+    comparison.sweeps += [{"model": "", "alpha": alpha, "points": points}] if points else []
     ranks.on_main(lambda: write_json(run.folder / "results.json", results))
+    ranks.on_main(lambda: write_report(run.folder, comparison))
     if recipe.export:
-        ranks.on_main(lambda: write_export(tuned.encoder, run.folder / "export"))
+        ranks.on_main(lambda: write_export(after.encoder, run.folder / "export"))
     return results
+
+
+def _alpha(recipe: Recipe) -> float:
+    """Until `auto` has chosen, scores are taken half-way."""
+    return recipe.train.interpolate if isinstance(recipe.train.interpolate, float) else 0.5

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -84,6 +84,29 @@ class Run:
             raise UserError(f"{self.facts_file} is damaged. Restore it, or train into a new output.") from None
         check_format(facts.get("format"), FORMAT, self.facts_file)
         return facts
+
+    def alpha(self) -> float:
+        """The degree of interpolation: the recipe's, or the one that `auto` chose."""
+        named = self.recipe().train.interpolate
+        if (alpha := named if isinstance(named, float) else self.facts().get("interpolate")) is None:
+            raise UserError(
+                f"{self.folder} has not chosen its interpolation. Resume it: mmcontent train output={self.folder}"
+            )
+        return alpha
+
+    def trained_on(self) -> dict[str, list[str]] | None:
+        """The digests of the training images and the ids of their instances. A stream's are not known."""
+        try:
+            return json.loads((self.folder / "trained_on.json").read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def log(self) -> list[dict[str, Any]]:
+        entries = []
+        for line in self.log_file.read_bytes().splitlines() if self.log_file.exists() else ():
+            with suppress(ValueError):
+                entries.append(json.loads(line))
+        return entries
 
     def require_same(self, what: str, fingerprint: str, where: object) -> None:
         """Refuse to go on with `data`, a `model` or a `vocabulary` that the stored weights did not come from."""

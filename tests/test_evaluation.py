@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score, average_precision_score, balanced_ac
 import mmcontent
 from mmcontent import UserError
 from mmcontent.encoders.tiny import tiny_folder
-from mmcontent.evaluation import identity
+from mmcontent.evaluation import ranking as ranking_module
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
@@ -18,8 +18,10 @@ from mmcontent.records.record import Record
 
 
 @pytest.mark.parametrize("leave_one_out", [False, True])
-def test_ranking_equals_scikit_learn(leave_one_out, monkeypatch):
-    monkeypatch.setattr(identity, "SCORES_AT_ONCE", 100)
+@pytest.mark.parametrize("few", [0, 99])
+def test_ranking_equals_scikit_learn(leave_one_out, few, monkeypatch):
+    monkeypatch.setattr(ranking_module, "SCORES_AT_ONCE", 100)
+    monkeypatch.setattr(ranking_module, "FEW_MATCHES", few)
     records = [Record(f"{index}.png", str(index % 7)) for index in range(40)]
     points = torch.randn(40, 8, generator=torch.Generator().manual_seed(0))
     queries, gallery = (slice(None), slice(None)) if leave_one_out else (slice(15), slice(15, None))

@@ -9,6 +9,8 @@ import typer
 from typer import Argument, Option
 
 from mmcontent import ranks
+from mmcontent.cli import evaluate, sphere
+from mmcontent.cli.options import Data, Folders, JsonFile, Out
 from mmcontent.errors import Stopped, UserError
 from mmcontent.files import write_json
 
@@ -19,18 +21,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-evaluate = typer.Typer(help="Score a model.", no_args_is_help=True, rich_markup_mode=None)
 prepare = typer.Typer(help="Write manifests for a public data set.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(evaluate, name="eval")
+app.add_typer(evaluate.app, name="eval")
+app.add_typer(sphere.app)
 app.add_typer(prepare, name="prepare")
-
-Data = Annotated[str, Argument(help="A manifest, a folder of images, shards or a hub id.", show_default=False)]
-ModelName = Annotated[
-    str, Option("--model", help="A hub id, a model or run folder, or open_clip:NAME.", show_default=False)
-]
-JsonFile = Annotated[Path | None, Option("--json", help="Also write the result to this file.")]
-Out = Annotated[Path, Option(help="The folder to write.", show_default=False)]
-Folders = Annotated[str | None, Option(help="What a folder's levels mean, such as class/instance.")]
 
 
 class Engine(StrEnum):
@@ -135,42 +129,6 @@ def train(
             print_comparison(results, recipe)
 
 
-@evaluate.command()
-def zeroshot(
-    data: Data,
-    model: ModelName,
-    template: Annotated[
-        list[str] | None, Option(help="Repeat it to average several.  [default: a photo of a {}.]")
-    ] = None,
-    json_file: JsonFile = None,
-    folders: Folders = None,
-) -> None:
-    """Classify images by the names of their classes."""
-    from mmcontent.evaluation import evaluate_zeroshot
-    from mmcontent.evaluation.zeroshot import TEMPLATE
-
-    with ranks.joined():
-        result = evaluate_zeroshot(data, model, template=template or TEMPLATE, folders=folders)
-        _show(result | {"model": model, "data": data}, json_file)
-
-
-@evaluate.command()
-def identity(
-    queries: Data,
-    model: ModelName,
-    gallery: Annotated[str | None, Option(help="What to search. By default, the other queries.")] = None,
-    template: Annotated[str, Option(help="Wraps each of the gallery's captions.")] = "a photo of {}.",
-    json_file: JsonFile = None,
-    folders: Folders = None,
-) -> None:
-    """Search for each query's own instance, among pictures and among captions."""
-    from mmcontent.evaluation import evaluate_identity
-
-    with ranks.joined():
-        result = evaluate_identity(queries, model, gallery=gallery, template=template, folders=folders)
-        _show(result | {"model": model, "data": queries}, json_file)
-
-
 @app.command()
 def export(
     run: Annotated[str, Argument(help="A finished run.", show_default=False)],
@@ -202,12 +160,3 @@ def _settings(words: list[str] | None) -> dict[str, Any]:
     has_file = bool(words) and ("=" not in words[0] or Path(words[0]).is_file())
     from_file = read_settings(Path(words.pop(0))) if has_file else {}
     return merge(from_file, parse_settings(words))
-
-
-def _show(result: dict[str, Any], json_file: Path | None) -> None:
-    from mmcontent.cli.tables import print_result
-
-    if ranks.is_main():
-        print_result(result)
-        if json_file:
-            write_json(json_file, result)

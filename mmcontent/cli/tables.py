@@ -18,6 +18,7 @@ NAMES = {
     "map": "image → image, mAP",
     "text_acc1": "image → caption, top-1",
     "acc1": "zero-shot, top-1",
+    "acc5": "zero-shot, top-5",
     "mean_per_class_recall": "zero-shot, mean per class",
 }
 MOST_LISTED = 20
@@ -54,8 +55,31 @@ def print_comparison(results: Mapping[str, Any], recipe: Recipe) -> None:
         console.print(note, style="yellow", soft_wrap=True)
     if "identity" in results["after"]:
         console.print(f"Searches: {folder / 'searches.png'}", soft_wrap=True)
+    console.print(f"Report:   {folder / 'report.html'}", soft_wrap=True)
     command = shlex.join(["mmcontent", "export", str(folder), "--out", str(folder / "export")])
     console.print(f"Model:    {folder / 'export'}" if recipe.export else f"Export:   {command}", soft_wrap=True)
+
+
+def print_suite(summary: Mapping[str, Any], folder: Path) -> None:
+    from mmcontent.report import tables
+
+    console, colours = _console(), {"good": "green", "bad": "red", "": ""}
+    letters = [chr(ord("A") + index) for index in range(len(summary["models"]))]
+    for letter, model in zip(letters, summary["models"], strict=True):
+        console.print(f"{letter}: {model}", soft_wrap=True)
+    for name, test in summary["sets"].items():
+        rows = [[Text(cell.value, colours[cell.verdict]) for cell in row] for row in tables.rows(test)]
+        console.print(_table([f"{name}, {test['n']} images", *tables.headings(letters)[1:]], rows))
+        for note in tables.notes(test):
+            console.print(note, style="yellow", soft_wrap=True)
+    console.print(f"Report, with intervals: {folder / 'report.html'}", soft_wrap=True)
+
+
+def print_matches(query: str, matches: Sequence[Mapping[str, Any]]) -> None:
+    console = _console()
+    console.print(f"{query}:{'' if matches else ' not in the gallery'}", soft_wrap=True)
+    for match in matches:
+        console.print(f"  {match['score']:.3f}  {match['instance']}  {match['image']}", soft_wrap=True)
 
 
 def _notes(results: Mapping[str, Any]) -> Iterator[str]:

@@ -80,7 +80,7 @@ def best_device() -> torch.device:
 def _load_run(run: Run) -> Encoder:
     weights, recipe = trained_weights(run), run.recipe()
     encoder, _ = load_base(recipe, run)
-    encoder.interpolate(weights, recipe.train.interpolate)
+    encoder.interpolate(weights, run.alpha())
     return encoder
 
 

@@ -30,17 +30,38 @@ class Model:
         if isinstance(images, str | Path | Image.Image):
             images = [images]
         items = [image if isinstance(image, Image.Image) else Path(image) for image in images]
-        return _embed(items, self.images, self.encoder.image, "Embedding images")
+        return self._embed(items, self.images, self.encoder.image, "Embedding images")
 
     def embed_texts(self, texts: Iterable[str]) -> Tensor:
         items = [texts] if isinstance(texts, str) else list(texts)
-        return _embed(items, self.texts, self.encoder.text, "Embedding texts")
+        return self._embed(items, self.texts, self.encoder.text, "Embedding texts")
+
+    def remembering(self) -> "Model":
+        """The same model, embedding each file and text only once for as long as the result is kept."""
+        return _Remembering(self.encoder, self.images, self.texts)
 
     def tuned(self, weights: dict[str, Tensor], alpha: float) -> "Model":
         """A copy moved towards `weights`. It shares this model's frozen stages and their activations."""
         encoder = self.encoder.snapshot()
         encoder.interpolate(weights, alpha)
         return Model(encoder, self.images, self.texts)
+
+    def _embed(self, items: Sequence[Item], activations: Activations, tower: Tower, title: str) -> Tensor:
+        return _embed(items, activations, tower, title)
+
+
+class _Remembering(Model):
+    def __init__(self, encoder: Encoder, images: Activations, texts: Activations) -> None:
+        super().__init__(encoder, images, texts)
+        self._known: dict[Item, Tensor] = {}
+
+    def remembering(self) -> Model:
+        return self
+
+    def _embed(self, items: Sequence[Item], activations: Activations, tower: Tower, title: str) -> Tensor:
+        if (new := [item for item in items if item not in self._known]) or not items:
+            self._known |= zip(new, _embed(new, activations, tower, title), strict=True)
+        return torch.stack([self._known[item] for item in items])
 
 
 def load(model: str | Path, *, device: str | torch.device | None = None, cache: bool = True) -> Model:

@@ -6,18 +6,24 @@ from typing import Any
 
 from mmcontent.encoders.model import Model, load
 from mmcontent.evaluation import identity, zeroshot
+from mmcontent.evaluation.overlap import overlap_warnings
+from mmcontent.progress import warn
+from mmcontent.records.record import Record
 
 
 def evaluate_zeroshot(
     data: str | Path,
     model: str | Path | Model,
     *,
-    template: str | Sequence[str] = zeroshot.TEMPLATE,
+    template: str | Sequence[str] = (),
     folders: str | None = None,
 ) -> dict[str, Any]:
-    """Classify each image by its class's name. Several templates are averaged into one classifier."""
+    """Classify each image by its class's name. Several templates are averaged into one classifier.
+
+    By default they are those that came with the data, or else "a photo of a {}."
+    """
     task = zeroshot.ZeroShotTask.read(data, [template] if isinstance(template, str) else template, folders)
-    return task.evaluate(model if isinstance(model, Model) else load(model))
+    return _evaluate(task, task.records, data, model)
 
 
 def evaluate_identity(
@@ -30,4 +36,10 @@ def evaluate_identity(
 ) -> dict[str, Any]:
     """Search the gallery's pictures and captions with each query. With no gallery, search the other queries."""
     task = identity.IdentityTask.read(queries, gallery, template, folders)
+    return _evaluate(task, task.queries, queries, model)
+
+
+def _evaluate(task: Any, records: Sequence[Record], data: str | Path, model: str | Path | Model) -> dict[str, Any]:
+    for warning in overlap_warnings(model, records, str(data)):
+        warn(warning)
     return task.evaluate(model if isinstance(model, Model) else load(model))

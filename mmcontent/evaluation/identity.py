@@ -4,29 +4,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mmcontent.encoders.model import Model
 from mmcontent.errors import UserError
+from mmcontent.evaluation.bootstrap import Figure, Resampler
 from mmcontent.evaluation.inputs import FORMAT, fill, read_usable, require_slot
+from mmcontent.evaluation.ranking import SCORES_AT_ONCE, Pairs, Ranking, equal, rank
 from mmcontent.progress import warn
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.record import Record
 
 TEMPLATE = "a photo of {}."
-SCORES_AT_ONCE = 2**22
-SHOWN = 5
-
-
-class Ranking(NamedTuple):
-    """For each query: the rank of its first match, from 0, its average precision, and the first results."""
-
-    first_match: Tensor
-    average_precision: Tensor
-    top: Tensor
 
 
 @dataclass
@@ -84,16 +77,15 @@ class IdentityTask:
         return self.evaluate_with_ranking(model)[0]
 
     def evaluate_with_ranking(self, model: Model) -> tuple[dict[str, Any], Ranking]:
-        embeddings = model.embed_images([record.image for record in (*self.queries, *self.gallery)])
-        queries, gallery = embeddings.split([len(self.queries), len(self.gallery)])
+        queries, gallery = self._embed(model)
         ranking = self.rank(queries, gallery)
         metrics = {
             "recall@1": (ranking.first_match < 1).double().mean().item(),
             "recall@5": (ranking.first_match < 5).double().mean().item(),
             "map": ranking.average_precision.mean().item(),
         }
-        if (text_accuracy := self._text_accuracy(model, queries)) is not None:
-            metrics["text_acc1"] = text_accuracy
+        if not np.isnan(hits := self._text_hits(model, queries)).all():
+            metrics["text_acc1"] = float(np.nanmean(hits))
         counts = {"n": len(self.queries), "gallery": len(self.gallery)}
         return {
             "format": FORMAT,
@@ -102,36 +94,59 @@ class IdentityTask:
             "metrics": metrics | {"n": counts["n"]},
         }, ranking
 
-    def rank(self, queries: Tensor, gallery: Tensor) -> Ranking:
-        """Ties go to the earlier gallery row, so constant embeddings score as chance."""
-        codes: dict[object, int] = {}
-        query_owner, gallery_owner, query_file, gallery_file = (
-            torch.tensor([codes.setdefault(getattr(record, field), len(codes)) for record in records])
-            for field in ("instance", "image")
-            for records in (self.queries, self.gallery)
-        )
-        parts = []
-        for rows in torch.arange(len(queries)).split(max(1, SCORES_AT_ONCE // len(gallery))):
-            itself = (query_file[rows, None] == gallery_file) & self.leave_one_out
-            scores = (queries[rows] @ gallery.T).masked_fill(itself, -torch.inf)
-            order = scores.argsort(dim=1, descending=True, stable=True)
-            matches = ((query_owner[rows, None] == gallery_owner) & ~itself).gather(1, order)
-            precision = matches.cumsum(dim=1).double() / torch.arange(1, len(gallery) + 1)
-            average = (precision * matches).sum(dim=1) / matches.sum(dim=1)
-            parts.append((matches.byte().argmax(dim=1), average, order[:, :SHOWN].clone()))
-        return Ranking(*map(torch.cat, zip(*parts, strict=True)))
+    def figures(self, model: Model) -> dict[str, Figure]:
+        """Also with the gallery cut down to the query's class, and to the other domains, where those are given."""
+        queries, gallery = self._embed(model)
+        resampler, figures = Resampler([query.instance for query in self.queries]), {}
+        searches: dict[str, Pairs | None] = {"": None}
+        if self._varies("label"):
+            same_class = self._equal("label")
+            searches["within_class"] = lambda rows: ~same_class(rows)
+        if self._varies("domain"):
+            searches["across_domains"] = self._equal("domain")
+        for name, hidden in searches.items():
+            ranking = self.rank(queries, gallery, hidden)
+            precision, places = ranking.average_precision.numpy(), ranking.first_match.numpy()
+            metrics = {"recall@1": ("top-1", places < 1), "recall@5": ("top-5", places < 5), "map": ("mAP", precision)}
+            for key, (label, values) in metrics.items():
+                if not np.isnan(precision).all() and not (name and key == "recall@5"):
+                    estimate = resampler.mean(np.where(np.isnan(precision), np.nan, values))
+                    words = f"image → image {name.replace('_', ' ')}".strip()
+                    figures[f"{name}/{key}".lstrip("/")] = Figure(f"{words}, {label}", estimate)
+        if not np.isnan(hits := self._text_hits(model, queries)).all():
+            figures["text_acc1"] = Figure("image → caption, top-1", resampler.mean(hits))
+        return figures
 
-    def _text_accuracy(self, model: Model, queries: Tensor) -> float | None:
-        """Over the queries whose instance has a caption. Any caption of that instance counts."""
+    def rank(self, queries: Tensor, gallery: Tensor, hidden: Pairs | None = None) -> Ranking:
+        hides = [one for one in (hidden, self._equal("image") if self.leave_one_out else None) if one]
+
+        def unseen(rows: Tensor) -> Tensor:
+            return torch.stack([hide(rows) for hide in hides]).any(dim=0)
+
+        return rank(queries, gallery, self._equal("instance"), unseen if hides else None)
+
+    def _embed(self, model: Model) -> Sequence[Tensor]:
+        embeddings = model.embed_images([record.image for record in (*self.queries, *self.gallery)])
+        return embeddings.split([len(self.queries), len(self.gallery)])
+
+    def _equal(self, field: str) -> Pairs:
+        return equal(*([getattr(record, field) for record in records] for records in (self.queries, self.gallery)))
+
+    def _varies(self, field: str) -> bool:
+        values = {getattr(record, field) for record in (*self.queries, *self.gallery)}
+        return len(values) > 1 and None not in values
+
+    def _text_hits(self, model: Model, queries: Tensor) -> np.ndarray:
+        """Any caption of the query's instance counts. NaN where it has none."""
         if not self.captions:
-            return None
+            return np.full(len(queries), np.nan)
         texts = model.embed_texts([fill(self.template, caption) for caption in self.captions])
         size = max(1, SCORES_AT_ONCE // len(texts))
         best = torch.cat([(chunk @ texts.T).argmax(dim=1) for chunk in queries.split(size)]).tolist()
         owners = list(self.captions.values())
         described = set().union(*owners)
-        hits = [q.instance in owners[i] for q, i in zip(self.queries, best, strict=True) if q.instance in described]
-        return sum(hits) / len(hits) if hits else None
+        pairs = zip((query.instance for query in self.queries), best, strict=True)
+        return np.array([float(one in owners[at]) if one in described else np.nan for one, at in pairs])
 
 
 def _pictures(records: Sequence[Record]) -> list[Record]:

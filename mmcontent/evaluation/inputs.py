@@ -14,7 +14,11 @@ FORMAT = 1  # of results
 
 
 def read_usable(data: str | Path, folders: str | None, usual: Sequence[str]) -> list[Record]:
-    survey = Survey.of([replace(record, mask=None) for record in read_records(data, folders, usual)])
+    return usable(read_records(data, folders, usual))
+
+
+def usable(records: Sequence[Record]) -> list[Record]:
+    survey = Survey.of([replace(record, mask=None) for record in records])
     survey.require_usable(MAX_UNREADABLE)
     return survey.records
 

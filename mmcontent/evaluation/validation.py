@@ -6,9 +6,11 @@ from typing import Any
 
 from mmcontent import ranks
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.identity import IdentityTask, Ranking
+from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.evaluation.inputs import FORMAT
+from mmcontent.evaluation.ranking import Ranking
 from mmcontent.evaluation.searches import draw_searches
+from mmcontent.evaluation.testsets import TestSet
 from mmcontent.evaluation.zeroshot import ZeroShotTask
 from mmcontent.recipe.schema import Recipe
 
@@ -30,6 +32,25 @@ class Validation:
     def images(self) -> list[Path]:
         identity = [*self.identity.queries, *self.identity.gallery] if self.identity else []
         return [record.image for record in identity + (self.zeroshot.records if self.zeroshot else [])]
+
+    def test_sets(self) -> list[TestSet]:
+        sets = []
+        if self.identity:
+            name = "held-out variants" if self.synthetic else "validation.queries"
+            sets.append(TestSet(name, self.identity.queries, ["identity"], identity=self.identity))
+        if self.zeroshot:
+            sets.append(TestSet("validation.zeroshot", self.zeroshot.records, ["zeroshot"], self.zeroshot))
+        return sets
+
+    def notes(self, chose_alpha: bool) -> list[str]:
+        notes = {
+            "The queries are synthetic: variants kept out of training. Real photos will score lower.": self.synthetic
+            and self.identity,
+            "Identity went unmeasured. Set validation.queries to see what was gained.": not self.identity,
+            "Zero-shot skill went unmeasured. Set validation.zeroshot to see what was kept.": not self.zeroshot,
+            "α was chosen on these data, so the figures are a little optimistic.": chose_alpha,
+        }
+        return [note for note, applies in notes.items() if applies]
 
     def figures(self, model: Model) -> dict[str, float]:
         """The metrics under flat names, for the log."""

@@ -79,6 +79,8 @@ def _check_together(recipe: Recipe) -> None:
         raise UserError("objective.image_image, image_text and text_text are all 0. Give one of them a weight.")
     if recipe.validation.gallery and not recipe.validation.queries:
         raise UserError("validation.gallery is set but validation.queries is not. Name the photos to search with.")
+    if train.interpolate == "auto" and not recipe.validation.queries:
+        raise UserError("train.interpolate=auto has no real data to choose on. Set validation.queries.")
     generates = "diffusion" in recipe.variants.engine or any(name.startswith("words:") for name in recipe.data)
     if not generates and recipe.diffusion.generator != Diffusion().generator:
         raise UserError(

@@ -40,6 +40,11 @@ class IndexedData:
     def fingerprint(self) -> str:
         return self.survey.fingerprint()
 
+    def contents(self) -> dict[str, list[str]]:
+        """For telling later whether test data were trained on."""
+        images = {self.survey.seen[record.image].digest for record in self.survey.records}
+        return {"images": sorted(images), "instances": sorted({record.instance for record in self.survey.records})}
+
     def usual_alpha(self) -> float:
         """Several real images of an instance teach more than variants of one, and earn a longer step from the base."""
         pictures = Counter(rows[0].instance for rows in source_rows(self.survey.records))

@@ -1,0 +1,12 @@
+title: Grocery products in stores, and zero-shot skill
+sets:
+  store:
+    data: grocery/store_test.csv
+    gallery: grocery/catalog.csv
+    tasks: [identity, geometry]
+    source: github.com/marcusklasson/GroceryStoreDataset, then run `mmcontent prepare grocery`
+  pacs:
+    data: [PACS, pacs]
+    tasks: [zeroshot, prompts]
+    images: 9991
+    source: github.com/facebookresearch/DomainBed

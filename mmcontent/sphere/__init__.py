@@ -1,0 +1,1 @@
+"""Using embeddings: galleries to search, clusters, and subspaces."""
