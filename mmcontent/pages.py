@@ -12,14 +12,22 @@ from PIL import Image
 from mmcontent.files import atomic
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def render(template: str, **values: Any) -> str:
+    """In a Markdown template, users' text must have gone through `markdown_text`."""
     import jinja2
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("mmcontent"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+        loader=jinja2.PackageLoader("mmcontent"),
+        autoescape=jinja2.select_autoescape(),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
+    return environment.get_template(template).render(values)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
     with atomic(path) as draft:
-        draft.write_text(environment.get_template(template).render(values), "utf-8", errors="replace")
+        draft.write_text(render(template, **values), "utf-8", errors="replace")
 
 
 def inline(image: Image.Image, longest: int) -> str:

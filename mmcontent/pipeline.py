@@ -13,6 +13,7 @@ from mmcontent.encoders.model import Model
 from mmcontent.evaluation.sweep import COARSE, FINE, best_alpha, sweep
 from mmcontent.evaluation.validation import Validation
 from mmcontent.export import write_export
+from mmcontent.export.formats import Options
 from mmcontent.files import digest, write_json
 from mmcontent.progress import say, warn
 from mmcontent.recipe.schema import Recipe
@@ -52,7 +53,8 @@ def run_recipe(recipe: Recipe) -> dict[str, Any]:
             data.make_views(run.folder / "variants")
             if validation.identity is None:
                 validation.identity, validation.synthetic = data.held_out(run.folder / "held_out"), True
-            base = _train(recipe, data, validation, {"data": data.fingerprint(), "vocabulary": vocabulary})
+            facts = {"data": data.fingerprint(), "vocabulary": vocabulary, "counts": data.counts}
+            base = _train(recipe, data, validation, facts)
             return _report(recipe, base, validation)
 
 
@@ -64,7 +66,7 @@ def _open_data(recipe: Recipe) -> IndexedData | StreamedData:
         return IndexedData(recipe)
 
 
-def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validation, facts: dict[str, str]) -> Model:
+def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validation, facts: dict[str, Any]) -> Model:
     """Bring the run to its last step, and return the base model."""
     from mmcontent.training.loop import Trainer, make_accelerator
 
@@ -120,7 +122,8 @@ def _report(recipe: Recipe, base: Model, validation: Validation) -> dict[str, An
     ranks.on_main(lambda: write_json(run.folder / "results.json", results))
     ranks.on_main(lambda: write_report(run.folder, comparison))
     if recipe.export:
-        ranks.on_main(lambda: write_export(after.encoder, run.folder / "export"))
+        encoder = after.encoder.cpu()
+        ranks.on_main(lambda: write_export(encoder, recipe.output, run.folder / "export", Options(encoder.library)))
     return results
 
 

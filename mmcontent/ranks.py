@@ -33,6 +33,17 @@ def joined() -> Iterator[None]:
         _distributed = outer
 
 
+@contextmanager
+def alone() -> Iterator[None]:
+    """Within this block, this process does all its work by itself."""
+    global _distributed
+    outer, _distributed = _distributed, None
+    try:
+        yield
+    finally:
+        _distributed = outer
+
+
 def on_cpu() -> bool:
     import torch
 

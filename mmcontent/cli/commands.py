@@ -35,6 +35,13 @@ class Engine(StrEnum):
 class Format(StrEnum):
     transformers = "transformers"
     open_clip = "open_clip"
+    onnx = "onnx"
+    peft = "peft"
+
+
+class Tower(StrEnum):
+    image = "image"
+    text = "text"
 
 
 @app.command()
@@ -131,14 +138,26 @@ def train(
 
 @app.command()
 def export(
-    run: Annotated[str, Argument(help="A finished run.", show_default=False)],
+    run: Annotated[str, Argument(help="A finished run, or any model.", show_default=False)],
     out: Out,
     format_: Annotated[Format | None, Option("--format", help="By default, that of the base model.")] = None,
+    tower: Annotated[Tower | None, Option(help="Only this tower.")] = None,
+    half: Annotated[bool, Option("--half", help="Store the weights in half precision.")] = False,
+    results: Annotated[Path | None, Option(help="The folder of a suite's report, for the model card.")] = None,
+    push: Annotated[str | None, Option(metavar="REPO", help="Then upload it to the hub as OWNER/NAME.")] = None,
+    public: Annotated[bool, Option("--public", help="Let everyone see that repository.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what the push would upload, and stop.")] = False,
 ) -> None:
-    """Write a run as an ordinary model folder."""
+    """Write an ordinary model folder with a model card, and check it with the stock library."""
     from mmcontent.export import export_model
 
-    print(f"Exported to {export_model(run, out, format=format_)}")
+    hub: dict[str, Any] = {"push": push, "public": public, "dry_run": dry_run}
+    folder = export_model(run, out, format=format_, tower=tower, half=half, results=results, **hub)
+    print(f"Exported to {folder}")
+    if dry_run:
+        print(f"A push would put these in the {'public' if public else 'private'} repository {push}:")
+        for path in sorted(folder.iterdir()):
+            print(f"  {path.name}  {path.stat().st_size:,} bytes")
 
 
 @prepare.command()

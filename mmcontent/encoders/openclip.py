@@ -24,7 +24,7 @@ from mmcontent.files import write_json
 from mmcontent.progress import warn
 from mmcontent.records.images import DECODING
 
-CONFIG = "open_clip_config.json"
+CONFIG, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 
 
 class Processor(NamedTuple):
@@ -44,7 +44,11 @@ class OpenClip(Encoder):
 
     def save_stock(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        save_model(self.stock, str(folder / "open_clip_model.safetensors"))
+        save_model(self.stock, str(folder / WEIGHTS))
+        self.save_settings(folder)
+
+    def save_settings(self, folder: Path) -> None:
+        """The architecture, the preprocessing and the tokenizer."""
         preprocessing = open_clip.get_model_preprocess_cfg(self.stock)
         write_json(folder / CONFIG, {"model_cfg": self.processor.config, "preprocess_cfg": preprocessing})
         if hasattr(self.processor.tokenizer, "save_pretrained"):

@@ -1,38 +1,102 @@
-"""Export: an ordinary model folder that needs nothing of ours to load."""
+"""Export: an ordinary model folder that needs nothing of ours to load, checked before it appears."""
 
 import json
 from pathlib import Path
 
+import torch
+
+from mmcontent import ranks
+from mmcontent.encoders.conversion import convert
 from mmcontent.encoders.encoder import Encoder
+from mmcontent.encoders.hf import quiet
 from mmcontent.encoders.loading import load_encoder, merge_any_adapters
-from mmcontent.errors import UserError
+from mmcontent.errors import UserError, optional
+from mmcontent.export import card, formats, hub
+from mmcontent.export.formats import Options, Output
+from mmcontent.export.verification import TEXTS, Reference
 from mmcontent.files import atomic, remove, write_json
+from mmcontent.progress import say
+from mmcontent.runs import Run
 
 FORMAT = 1
+FORMATS = ("transformers", "open_clip", "onnx", "peft")
 LISTING = "mmcontent_export.json"  # the files we wrote, which are the only ones a later export may replace
 
 
-def export_model(run: str | Path, out: str | Path, *, format: str | None = None) -> Path:
-    """Write a finished run, with its interpolation applied, as a stock model folder.
+def export_model(
+    run: str | Path,
+    out: str | Path,
+    *,
+    format: str | None = None,
+    tower: str | None = None,
+    half: bool = False,
+    results: str | Path | None = None,
+    push: str | None = None,
+    public: bool = False,
+    dry_run: bool = False,
+) -> Path:
+    """Write a finished run, with its interpolation applied, or any other model, and return the folder.
 
-    `format` is the library that will load it: by default, and for now only, the one its base model came from.
+    `format` is by default the library that the model came from. `results` is the folder of a suite's report, for
+    the model card. `push` names a repository on the hub; with `dry_run`, nothing is sent there.
     """
     folder = Path(out).expanduser()
     _require_replaceable(folder)
+    if format not in (None, *FORMATS) or tower not in (None, "image", "text"):
+        raise UserError(f"The formats are {', '.join(FORMATS)}, and the towers image and text. Choose from those.")
+    if push:
+        hub.require_repo_id(push)
+    elif public or dry_run:
+        raise UserError("--public and --dry-run belong to a push. Add --push OWNER/NAME.")
     encoder = load_encoder(run)
-    if format not in (None, encoder.library):
-        raise UserError(f"{run} is a model for {encoder.library}, and cannot be converted. Leave out the format.")
-    write_export(encoder, folder)
+    options = Options(str(format or encoder.library), tower and str(tower), half, push)
+    write_export(encoder, str(run), folder, options, Path(results).expanduser() if results else None)
+    if push and not dry_run:
+        say(f"Pushed: {hub.push(folder, push, public)}")
     return folder
 
 
-def write_export(encoder: Encoder, folder: Path) -> None:
+def write_export(encoder: Encoder, source: str, folder: Path, options: Options, results: Path | None = None) -> None:
+    """`source` names the run or model that `encoder` is."""
     _require_replaceable(folder)
-    with atomic(folder.resolve()) as draft:
+    if options.tower and options.format in ("open_clip", "peft"):
+        raise UserError(f"{options.format} has no form for one tower. Use the format transformers or onnx.")
+    if options.format == "peft" and not (encoder.has_adapters() and encoder.library == "transformers"):
+        raise UserError(f"{source} is not a tune=lora run of a transformers model. Export it whole, in another format.")
+    with ranks.alone():
+        reference, fingerprints = Reference(encoder), [encoder.fingerprint()]
+    if options.format != "peft" and encoder.has_adapters():
         merge_any_adapters(encoder)
-        encoder.save_stock(draft)
+        fingerprints.append(encoder.fingerprint())
+    scores = card.read_scores(Run(Path(source).expanduser()), results, fingerprints)
+    if options.format in ("transformers", "open_clip"):
+        encoder = convert(encoder, options.format, source)
+    with atomic(folder.resolve()) as draft, quiet(), torch.no_grad():
+        draft.mkdir()
+        reference.require_same(
+            _write_and_read(encoder, source, draft, options, reference), options.format, options.half
+        )
+        family = encoder.stock.config.model_type if encoder.library == "transformers" else ""
+        tower_class = formats.TOWER_CLASSES.get((family, options.tower or ""))
+        card.write_card(draft, source, encoder.library, options, scores, tower_class=tower_class)
         write_json(draft / LISTING, {"format": FORMAT, "files": sorted(path.name for path in draft.iterdir())})
         remove(folder.resolve())
+
+
+def _write_and_read(encoder: Encoder, source: str, folder: Path, options: Options, reference: Reference) -> Output:
+    inputs = folder, reference.pictures, TEXTS
+    if options.format == "onnx":
+        onnx = optional("mmcontent.export.onnx", "onnx")
+        onnx.write_onnx(encoder, folder, options)
+        return onnx.read_onnx(*inputs, options.towers)
+    if options.format == "peft":
+        adapter, recipe = optional("mmcontent.export.adapter", "lora"), Run(Path(source).expanduser()).recipe()
+        adapter.write_adapter(encoder, recipe, card.hub_id(recipe.model), folder, options)
+        return adapter.read_adapter(*inputs, recipe.model)
+    formats.write_stock(encoder, folder, options)
+    if options.format == "open_clip":
+        return formats.read_open_clip(*inputs)
+    return formats.read_transformers(*inputs, options.tower)
 
 
 def _require_replaceable(folder: Path) -> None:

@@ -28,11 +28,13 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     sweeps: list[dict[str, Any]] = field(default_factory=list)
     log: list[dict[str, Any]] = field(default_factory=list)  # of a run's training
+    fingerprints: list[str] = field(default_factory=list)  # of the models' weights
     scores: dict[str, list[Scores]] = field(default_factory=dict)  # by model, then by set
 
     def add(self, name: str, model: Model, origin: object = None) -> None:
         """Score one more model, which need not be kept. `origin` is its folder, if it may be a run."""
         self.scores[name] = []
+        self.fingerprints.append(model.encoder.fingerprint())
         for one in self.sets:
             kept = model.remembering()
             guesses = one.zeroshot.guesses(kept) if one.zeroshot and "zeroshot" in one.tasks else []
@@ -51,6 +53,7 @@ class Comparison:
             "format": FORMAT,
             "title": self.title,
             "models": list(self.scores),
+            "fingerprints": self.fingerprints,
             "coverage": COVERAGE,
             "notes": self.notes,
             "sets": {one.name: self._of_set(one, self.on(index)) for index, one in enumerate(self.sets)},

@@ -36,6 +36,7 @@ class IndexedData:
         self._require_trainable()
         self.generator = generator_of(recipe)
         self.units: list[Unit] = []
+        self.counts: dict[str, Any] = {}
 
     def fingerprint(self) -> str:
         return self.survey.fingerprint()
@@ -60,6 +61,11 @@ class IndexedData:
         if twins:
             warn(f"{len(twins)} groups of instances share a picture, such as {' and '.join(twins[0][:2])}.")
         instances = len({record.instance for record in records})
+        engines = {record.image: record.engine if record.source else None for record in records}
+        made = Counter(
+            engine if engine in ("compose", "diffusion") else "other" for engine in engines.values() if engine
+        )
+        self.counts = {"images": len(engines) - made.total(), "instances": instances, "variants": dict(made)}
         say(f"Training on {len(self.images())} images and {len(self.texts())} texts of {instances} instances.")
 
     def held_out(self, folder: Path) -> IdentityTask | None:

@@ -36,6 +36,7 @@ class StreamedData:
 
     def __init__(self, recipe: Recipe, sources: Sequence[Shards]) -> None:
         self.recipe, self.name = recipe, ", ".join(recipe.data)
+        self.counts: dict[str, Any] = {}
         self.originals = self.sources = sources
         if recipe.train.steps is None:
             raise UserError(f"{self.name} is streamed, so its length is unknown. Set train.steps, or stream=false.")
