@@ -1,6 +1,6 @@
-"""Memory at scale: a large loss, a long stream and a large search; and the gain on many instances.
+"""Memory at scale: a large loss, a long stream, a large search and a long manifest; and the gain on many instances.
 
-    python evaluation/scale.py loss|stream|instances|search OUT
+    python evaluation/scale.py loss|stream|instances|search|check OUT
 
 Peak memory is that of a whole fresh process, libraries included. It needs Linux.
 """
@@ -79,6 +79,22 @@ def instances(out: Path) -> dict[str, object]:
     return {"map": figures["identity/map"], **cost}
 
 
+def check(out: Path) -> dict[str, object]:
+    """Manifests of distinct files, which are empty."""
+    figures: dict[str, object] = {}
+    for count in (10**5, 10**6):
+        with (out / "manifest.csv").open("w") as manifest:
+            manifest.write("image,caption,instance,class\n")
+            for row in range(count):
+                image = out / f"images/{row // 1000}/{row}.jpg"
+                if not image.exists():
+                    image.parent.mkdir(parents=True, exist_ok=True)
+                    image.hardlink_to(image.with_name(f"{row // 1000 * 1000}.jpg")) if row % 1000 else image.touch()
+                manifest.write(f"{image.relative_to(out)},a photo of item {row},item-{row // 2},class-{row // 2000}\n")
+        figures[f"{count} rows"] = measured("-m", "mmcontent", "check", out / "manifest.csv", "--no-decode")
+    return figures
+
+
 def search(out: Path) -> dict[str, object]:
     return {"100000 queries, 100000 in the gallery": measured("-c", SEARCH)}
 
@@ -95,7 +111,7 @@ def _write_shard(path: Path, rng: np.random.Generator) -> None:
 
 
 def main() -> None:
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (loss, stream, instances, search)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (loss, stream, instances, search, check)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("out", type=Path)

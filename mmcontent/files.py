@@ -1,13 +1,17 @@
 """Where files live, how they are identified, and how they are written without ever being half there."""
 
+import codecs
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +29,18 @@ def own_or_shipped(path: Path) -> Path:
     return asset(str(path)) if is_shipped and not path.exists() else path
 
 
+def split_columns(data: str) -> tuple[str, dict[str, str]]:
+    """`shop.csv#image=Photo#caption=Name` as the file, and its column for each of ours."""
+    columns: dict[str, str] = {}
+    while match := re.fullmatch(r"(.+)#([a-z]+(?:\.[^=#]+)?)=([^#]+)", data):
+        data, columns[match[2]] = match[1], match[3]
+    return data, columns
+
+
 def cache_home() -> Path:
     """The folder for everything that can be computed again."""
-    if chosen := os.environ.get("MMCONTENT_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mmcontent"
+    parent = os.environ.get("MMCONTENT_CACHE") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(parent).expanduser().absolute() / "mmcontent"  # always a folder of our own, since we delete from it
 
 
 def digest(*parts: Any) -> str:
@@ -84,19 +95,31 @@ def write_json(path: Path, value: Any) -> None:
         path.write_text(text, encoding="utf-8")
         return
     with atomic(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def decode_text(data: bytes) -> str:
     """Text as editors and spreadsheets save it: UTF-8 or UTF-16, marked or not, else Windows-1252."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return data.decode("utf-16")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
+    return data.decode(_encoding(data, [data]))
+
+
+def encoding_of(path: Path) -> str:
+    """What `decode_text` would choose, without holding the file in memory."""
+    with path.open("rb") as file:
+        start = file.read(2)
+        return _encoding(start, chain([start], iter(lambda: file.read(2**20), b"")))
+
+
+def _encoding(start: bytes, chunks: Iterable[bytes]) -> str:
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "utf-16"
+    if b"\0" in start[:2]:
+        return "utf-16-be" if start[0] == 0 else "utf-16-le"
     try:
-        return data.decode("utf-8-sig")
+        deque(codecs.iterdecode(chunks, "utf-8"), maxlen=0)
     except UnicodeDecodeError:
-        return data.decode("cp1252")
+        return "cp1252"
+    return "utf-8-sig"
 
 
 def model_stamp(name: str) -> str:

@@ -12,8 +12,6 @@ from mmcontent.encoders.loading import load_base, trained_weights
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.sweep import COARSE, FINE, best_alpha, sweep
 from mmcontent.evaluation.validation import Validation
-from mmcontent.export import write_export
-from mmcontent.export.formats import Options
 from mmcontent.files import digest, write_json
 from mmcontent.progress import say, warn
 from mmcontent.recipe.schema import Recipe
@@ -122,6 +120,8 @@ def _report(recipe: Recipe, base: Model, validation: Validation) -> dict[str, An
     ranks.on_main(lambda: write_json(run.folder / "results.json", results))
     ranks.on_main(lambda: write_report(run.folder, comparison))
     if recipe.export:
+        from mmcontent.export import Options, write_export
+
         encoder = after.encoder.cpu()
         ranks.on_main(lambda: write_export(encoder, recipe.output, run.folder / "export", Options(encoder.library)))
     return results

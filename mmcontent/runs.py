@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from mmcontent import ranks
 from mmcontent.errors import UserError
-from mmcontent.files import atomic, remove, write_json
+from mmcontent.files import atomic, remove, split_columns, write_json
 from mmcontent.recipe.documents import check_format
 from mmcontent.recipe.schema import Recipe
 from mmcontent.recipe.settings import build_recipe, check_keys, merge, read_settings
@@ -174,6 +174,8 @@ def _anchored(recipe: Recipe) -> Recipe:
     """With absolute paths, so that the stored recipe means the same from any working directory."""
 
     def anchor(name: str) -> str:
+        if (file := split_columns(name)[0]) != name:
+            return anchor(file) + name.removeprefix(file)
         if "::" in name:
             return "::".join(map(anchor, name.split("::")))
         for prefix in (LOCAL_OPEN_CLIP, "words:"):

@@ -155,7 +155,13 @@ def test_the_adapter_alone_gives_the_merged_models_logits(quick, tmp_path, kind)
         ("tokenizer_config.json", {"do_lower_case": False}, "token ids"),
         (
             "processor_config.json",
-            {"image_processor": {"image_processor_type": "SiglipImageProcessor", "size": 32, "do_normalize": False}},
+            {
+                "image_processor": {
+                    "image_processor_type": "SiglipImageProcessor",
+                    "size": {"height": 32, "width": 32},
+                    "do_normalize": False,
+                }
+            },
             "image embeddings",
         ),
         (None, None, "scale or bias"),

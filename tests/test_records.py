@@ -1,3 +1,4 @@
+import csv
 import io
 import json
 import random
@@ -30,6 +31,11 @@ SAVED_AS = {
         '{"image": "a.png", "caption": "crème, brûlée", "instance": "007", "class": "NA"}\n\n'
         '{"image": "b.png", "caption": "null", "instance": 1e3, "class": "x", "mask": null}'
     ).encode(),
+    "quoted newline": CLEAN.replace("crème, ", "crème,\r\n").encode(),
+    "utf-16 unmarked": CLEAN.replace(",", "\t").replace("e\t b", "e, b").encode("utf-16-le"),
+    "hugging face": CLEAN.replace("image,caption", "File Name,text").encode(),
+    "json array": json.dumps(list(csv.DictReader(CLEAN.splitlines())), indent=1).encode(),
+    "json array on one line": json.dumps(list(csv.DictReader(CLEAN.splitlines()))).encode(),
 }
 
 
@@ -53,7 +59,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, form):
         ("image,caption\na.png,x\n,y\n", "line 3: no 'image'"),
         ("image,class,Class\na.png,x,y\n", "'class' appears twice"),
         ('{"image": "a.png"}\n{"image": \n', "line 2: not a JSON object"),
-        ('{"image": "a.png", "caption": ["x", "y"]}', "'caption' holds several values"),
+        ('{"image": "a.png", "caption": {"x": "y"}}', "'caption' holds several values"),
         ("PK\3\4\0\0", "not a text file"),
     ],
 )
@@ -87,8 +93,6 @@ def test_written_text_comes_back_unchanged_and_never_starts_a_formula(tmp_path):
     records = [Record(tmp_path / f"{i}.png", text, text, style={"light": text}) for i, text in enumerate(texts)]
     write_manifest(tmp_path / "m.csv", records)
     assert read_manifest(tmp_path / "m.csv") == records
-    import csv
-
     cells = [cell for row in csv.reader((tmp_path / "m.csv").read_text().splitlines()) for cell in row]
     assert not any(cell.startswith(("=", "+", "-", "@")) for cell in cells)
 

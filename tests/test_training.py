@@ -135,7 +135,9 @@ def test_a_cache_that_would_not_fit_is_left_off(quick, tmp_path, monkeypatch, ca
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 1000))
     mmcontent.train(quick)
     assert "would not fit" in capsys.readouterr().err
-    assert len(list((tmp_path / "cache/activations").rglob("*.safetensors"))) == 2  # one to measure, for each tower
+    assert (
+        len(list((tmp_path / "cache/mmcontent/activations").rglob("*.safetensors"))) == 2
+    )  # one to measure, for each tower
 
 
 def interrupted(settings, monkeypatch, at):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import sys
 from typing import NoReturn
 
@@ -19,6 +20,10 @@ def main() -> None:
         if error.strerror is None:
             raise
         _fail(f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space.")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        _fail("Out of memory. Lower train.micro_batch or set train.checkpoint_activations=true; the run then resumes.")
     finally:
         distributed = sys.modules.get("torch.distributed")
         if distributed and distributed.is_available() and distributed.is_initialized():

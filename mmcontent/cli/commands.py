@@ -50,10 +50,13 @@ def check(
     dump: Annotated[bool, Option("--dump", help="Print each record as read, one JSON line each.")] = False,
     json_file: JsonFile = None,
     folders: Folders = None,
+    validation: Annotated[str | None, Option(help="Validation data, to see what the two share.")] = None,
+    model: Annotated[str | None, Option(help="Measure captions with this model's tokenizer.")] = None,
+    decode: Annotated[bool, Option(help="Decode every image, or only look for its file.")] = True,
 ) -> None:
-    """Read a data set and say what it holds and what is wrong with it."""
+    """Read a data set and say what it holds, what is wrong with it, and what a run on it will need."""
+    from mmcontent.checking import check as report_on
     from mmcontent.cli.tables import print_check
-    from mmcontent.records.check import check as report_on
     from mmcontent.records.reading import read_records
     from mmcontent.records.survey import Survey
 
@@ -61,8 +64,8 @@ def check(
     if dump:
         for record in records:
             print(json.dumps(record.columns(), default=str))
-    survey = Survey.of(records)
-    report = report_on(survey)
+    survey = Survey.of(records, decode)
+    report = report_on(survey, validation, model)
     print_check(report, to_stderr=dump)
     if json_file:
         write_json(json_file, report)
@@ -158,6 +161,18 @@ def export(
         print(f"A push would put these in the {'public' if public else 'private'} repository {push}:")
         for path in sorted(folder.iterdir()):
             print(f"  {path.name}  {path.stat().st_size:,} bytes")
+
+
+@app.command()
+def cache(clear: Annotated[bool, Option("--clear", help="Delete it all. Do so between jobs.")] = False) -> None:
+    """Show what the cache holds. All of it can be computed again."""
+    from mmcontent import storage
+    from mmcontent.cli.tables import print_cache
+
+    print_cache(storage.usage())
+    if clear:
+        storage.clear()
+        print("Cleared.")
 
 
 @prepare.command()

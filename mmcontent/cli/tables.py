@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mmcontent import storage
+from mmcontent.files import cache_home
 from mmcontent.recipe.schema import Recipe
 
 NAMES = {
@@ -35,6 +37,20 @@ def print_check(report: Mapping[str, Any], to_stderr: bool) -> None:
             console.print(line, style="yellow", soft_wrap=True)
         if len(group) > MOST_LISTED:
             console.print(f"... and {len(group) - MOST_LISTED} more, which --json lists.")
+    needs = report["estimate"]
+    console.print(
+        f"A default run adds {needs['variants']:,} variants. It needs about {needs['disk_gb']:,.1f} GB of disk and, "
+        f"on this CPU, roughly {max(1, needs['cpu_minutes']):,.0f} minutes, not counting automatic masks.",
+        soft_wrap=True,
+    )
+
+
+def print_cache(usage: Mapping[str, tuple[int, int]]) -> None:
+    console = _console()
+    console.print(f"{cache_home()}, capped at {storage.cap() / 1e9:g} GB by {storage.CAP_VARIABLE}", soft_wrap=True)
+    console.print(
+        _table(["", "files", "MB"], [[name, f"{n:,}", f"{size / 1e6:,.1f}"] for name, (n, size) in usage.items()])
+    )
 
 
 def print_result(result: Mapping[str, Any]) -> None:

@@ -15,10 +15,12 @@ PATCHES, CELLS = 8, 4  # along each side: what the model sees, and what is kept 
 def load_backbone(name: str, cache: bool) -> Activations:
     """Its rows are the mean features of each cell of a grid over the image."""
     with loading("gate.model", name, "or turn the gate off with --no-gate or gate.enabled=false"):
-        if not transformers.AutoConfig.from_pretrained(name).model_type.startswith(("dinov2", "dinov3_vit")):
+        if not transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type.startswith(
+            ("dinov2", "dinov3_vit")
+        ):
             raise ValueError("it is not a DINOv2 or DINOv3 ViT")
         model = pretrained(transformers.AutoModel, name)
-        processor = transformers.AutoImageProcessor.from_pretrained(name)
+        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     side = PATCHES * model.config.patch_size
 
     def prepare(image: Image.Image) -> Tensor:

@@ -1,9 +1,11 @@
 """The activation cache: what a tower's frozen stages give for each image or text, computed once."""
 
 import hashlib
+import os
 import shutil
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from mmcontent import ranks
+from mmcontent import ranks, storage
 from mmcontent.encoders.tower import Features, Tower
 from mmcontent.errors import first_line
 from mmcontent.files import atomic, cache_home, digest, file_digest
@@ -39,6 +41,7 @@ class Activations:
         self._keys: dict[Path | str, tuple[object, str]] = {}
         self._memory: dict[str, Tensor] = {}
         self._memory_bytes = 0
+        self._until_trim = 0  # bytes
 
     def features(self, items: Sequence[Item]) -> Features:
         return Features.collate(self.rows(items), self.tower.device)
@@ -72,7 +75,7 @@ class Activations:
         if not (missing := self._missing(items)):
             return True
         needed = len(missing) * max(self.rows(missing[:1])[0].nbytes, 4096)
-        return self.folder is not None and needed < DISK_SHARE * shutil.disk_usage(self.folder).free
+        return self.folder is not None and needed < min(storage.cap(), DISK_SHARE * shutil.disk_usage(self.folder).free)
 
     @property
     def batch_size(self) -> int:
@@ -114,6 +117,8 @@ class Activations:
                 return None
             if not intact:
                 return None
+            with suppress(OSError):
+                os.utime(self._path(key))  # the cap evicts what was used longest ago
             self._remember(key, row)
             return row
         return self._memory.get(key)
@@ -128,6 +133,10 @@ class Activations:
             warn(f"Going on without the cache: {first_line(error)}. Set MMCONTENT_CACHE to a folder with room.")
             self.folder = None
         self._remember(key, row)
+        self._until_trim -= row.nbytes
+        if self._until_trim < 0:
+            storage.trim()
+            self._until_trim = storage.cap() // 20
 
     def _remember(self, key: str, row: Tensor) -> None:
         if self._memory_bytes + row.nbytes <= MEMORY_BYTES:

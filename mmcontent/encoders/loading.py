@@ -1,7 +1,10 @@
 """From the name that a user gives for a model to an encoder."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 from safetensors import SafetensorError
@@ -14,9 +17,35 @@ from mmcontent.errors import UserError, optional
 from mmcontent.recipe.schema import Recipe
 from mmcontent.runs import Run
 
+PICKLE_VARIABLE = "MMCONTENT_ALLOW_PICKLE"
+
 
 def load_encoder(model: str | Path) -> Encoder:
     """A hub id, a model folder, a finished run with its interpolation applied, `open_clip:` or `tiny:`. On the CPU."""
+    with _no_pickles(model):
+        return _load(model)
+
+
+@contextmanager
+def _no_pickles(model: str | Path) -> Iterator[None]:
+    """The libraries fall back to pickles by several routes, and all of them end in these two functions."""
+
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise UserError(
+            f"{model} has only pickled weights, which can run code as they load. "
+            f"If you trust them, set {PICKLE_VARIABLE}=1; `mmcontent export` then makes a safe copy."
+        )
+
+    loaders = torch.load, torch.jit.load
+    if os.environ.get(PICKLE_VARIABLE) != "1":
+        torch.load = torch.jit.load = refuse
+    try:
+        yield
+    finally:
+        torch.load, torch.jit.load = loaders
+
+
+def _load(model: str | Path) -> Encoder:
     name, path = str(model), Path(model).expanduser()
     if (path / "open_clip_config.json").is_file() and not (path / "config.json").is_file():
         name = f"open_clip:local-dir:{path}"

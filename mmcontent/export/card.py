@@ -67,11 +67,8 @@ def write_card(
         pipeline_tag=None if options.tower else "zero-shot-image-classification",
         tags=["mmcontent"],
         model_name=name if scores else None,
-        eval_results=[
-            EvalResult("image-retrieval" if key.startswith("identity") else "zero-shot-image-classification", test, test, key, round(100 * value, 2), metric_name=label)
-            for test, key, label, value, _ in scores
-        ] or None,
-    )  # fmt: skip
+        eval_results=list(map(_eval_result, scores)) or None,
+    )
     rows = [
         [test, label, "" if old is None else f"{100 * old:.1f}", f"{100 * new:.1f}"]
         for test, _, label, new, old in scores
@@ -95,6 +92,12 @@ def write_card(
     )
     with atomic(folder / "README.md") as draft:
         draft.write_text(f"---\n{data.to_yaml()}\n---\n\n{text}\n", "utf-8")
+
+
+def _eval_result(score: Score) -> EvalResult:
+    test, key, label, value, _ = score
+    task = "zero-shot-image-classification" if key.startswith("zeroshot") else "image-retrieval"
+    return EvalResult(task, test, test, key, round(100 * value, 2), metric_name=label)
 
 
 def _scores(folder: Path, fingerprints: Sequence[str], is_own: bool) -> list[Score] | None:

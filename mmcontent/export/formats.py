@@ -24,6 +24,19 @@ TOWER_CLASSES = {
     ("siglip", "text"): "SiglipTextModel",
 }
 
+# Without these, sentence-transformers pads SigLIP's text to the longest in the batch, and embeds it wrongly.
+SENTENCE_TRANSFORMERS = {
+    "modules.json": [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}],
+    "sentence_bert_config.json": {
+        "modality_config": {
+            tower: {"method": f"get_{tower}_features", "method_output_name": "pooler_output"}
+            for tower in ("text", "image")
+        },
+        "module_output_name": "sentence_embedding",
+        "processing_kwargs": {"text": {"padding": "max_length"}},
+    },
+}
+
 
 @dataclass(frozen=True)
 class Options:
@@ -56,6 +69,9 @@ def write_stock(encoder: Encoder, folder: Path, options: Options) -> None:
     if options.half:
         encoder = type(encoder)(copy.deepcopy(encoder.stock).half(), encoder.processor)
     encoder.save_stock(folder)
+    if encoder.library == "transformers" and not encoder.text.causal:
+        for name, settings in SENTENCE_TRANSFORMERS.items():
+            write_json(folder / name, settings)
     if encoder.library == "open_clip" and options.repo:  # from the hub, it looks for a tokenizer under this name
         path = folder / "open_clip_config.json"
         config = json.loads(path.read_bytes())

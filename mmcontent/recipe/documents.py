@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from mmcontent import limits
 from mmcontent.errors import UserError, first_line
 from mmcontent.files import decode_text
 from mmcontent.recipe.schema import FORMAT
@@ -20,10 +21,11 @@ class _Loader(yaml.SafeLoader):
     """Safe YAML that leaves numbers and dates as text for the schema to read, and refuses a repeated key."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in names[:index]:
+        names = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in names:
                 raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            names.add(key.value)
         return super().construct_mapping(node, deep)
 
 
@@ -35,6 +37,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     """The mapping in a YAML file whose `format` this version understands."""
     if not path.is_file():
         raise UserError(f"{path} is not a file. Check the path.")
+    if path.stat().st_size > limits.YAML:
+        raise UserError(f"{path} is too large for settings. To train on a data file, write data={path}.")
     try:
         values = yaml.load(decode_text(path.read_bytes()), _Loader) or {}
     except yaml.MarkedYAMLError as error:
@@ -44,8 +48,20 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not YAML: {first_line(error)}. Save it as plain text.") from None
     if not isinstance(values, dict):
         raise UserError(f"{path} does not hold 'key: value' lines. To train on a data file, write data={path}.")
+    _require_modest(values, path)
     check_format(values.get("format", FORMAT), FORMAT, path)
     return values
+
+
+def _require_modest(values: object, path: Path) -> None:
+    """Aliases let a few lines stand for billions of values, or for themselves."""
+    waiting, count = [(values, 0)], 0
+    while waiting:
+        value, depth = waiting.pop()
+        if (count := count + 1) > limits.YAML or depth > limits.NESTING:
+            raise UserError(f"{path} is nested too deeply, or its aliases repeat too much. Write the values out.")
+        if isinstance(value, dict | list):
+            waiting += [(inner, depth + 1) for inner in (value.values() if isinstance(value, dict) else value)]
 
 
 def check_format(found: object, newest: int, path: Path) -> None:

@@ -3,9 +3,12 @@
 import os
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from mmcontent import limits
 from mmcontent.errors import UserError
+from mmcontent.files import decode_text
 from mmcontent.records.record import Record
 
 SUFFIXES = {
@@ -20,6 +23,7 @@ SUFFIXES = {
     ".tiff",
     ".avif",
     ".heic",
+    ".heif",
     ".ppm",
 }
 LEVELS = ("domain", "class", "instance")
@@ -48,7 +52,8 @@ def read_folder(root: Path, layout: str | None, usual: Sequence[str]) -> list[Re
         raise UserError(f"Unknown folder layout '{layout}'. Join any of {', '.join(LEVELS)} with '/'.")
     if _depth(shallowest) < len(levels):
         raise UserError(f"{root / shallowest} does not lie in {layout} folders. Move it into one.")
-    return [_record(root.resolve(), path, levels) for path in paths]
+    records = [_record(root.resolve(), path, levels) for path in paths]
+    return [replace(record, caption=caption) for record in records for caption in _captions(record.image) or [None]]  # type: ignore[list-item]
 
 
 def _record(root: Path, path: Path, levels: list[str]) -> Record:
@@ -57,6 +62,20 @@ def _record(root: Path, path: Path, levels: list[str]) -> Record:
     if "instance" in names:  # dogs/01 and cats/01 are two instances
         instance = "/".join(names[level] for level in ("class", "instance") if level in names)
     return Record(root / path, instance, label=names.get("class"), domain=names.get("domain"), origin=str(root))
+
+
+def _captions(image: Path) -> list[str]:
+    """Each line of the text file beside an image: `a.txt`, or else `a.jpg.txt`."""
+    names = [f"{stem}.{ending}" for stem in (image.stem, image.name) for ending in ("txt", "TXT")]
+    if (path := next((one for one in map(image.with_name, names) if one.is_file()), None)) is None:
+        return []
+    try:
+        lines = decode_text(path.read_bytes()).splitlines() if path.stat().st_size <= limits.ROW else None
+    except UnicodeError:
+        raise UserError(f"{path} is not text. Save it as UTF-8.") from None
+    if lines is None or any(len(line) > limits.CAPTION for line in lines):
+        raise UserError(f"{path} holds a caption longer than {limits.CAPTION:,} characters. Shorten it.")
+    return [unicodedata.normalize("NFC", " ".join(line.split())) for line in lines if line.strip()]
 
 
 def _images(root: Path) -> Iterator[Path]:

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import pi_heif
 from PIL import Image, UnidentifiedImageError
 
+from mmcontent import limits
 from mmcontent.errors import UserError, first_line
 
 DECODING = 1  # part of every cache key: raise it when the same bytes would decode to other pixels
@@ -23,6 +25,9 @@ UPRIGHT = {
 }
 
 warnings.filterwarnings("ignore", message="(Possibly c|C)orrupt EXIF")
+pi_heif.register_heif_opener()
+if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit would refuse the largest phone photos
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.PIXELS)
 
 ImageSource = Path | BinaryIO | Image.Image
 
@@ -78,6 +83,8 @@ def _decode(source: ImageSource, at_least: int | None, name: str | None = None) 
         if isinstance(source, Image.Image):
             return _upright(source)
         with Image.open(source) as image:
+            if image.width * image.height > limits.PIXELS:
+                raise Image.DecompressionBombError
             if at_least:
                 image.draft(None, (at_least, at_least))
             return _upright(image)
@@ -85,7 +92,9 @@ def _decode(source: ImageSource, at_least: int | None, name: str | None = None) 
         raise UnreadableImage(f"{name or source} does not exist") from None
     except UnidentifiedImageError:
         raise UnreadableImage(f"{name or source} is not an image that Pillow can read") from None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"{name or source} has more than {limits.PIXELS:,} pixels") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise UnreadableImage(f"{name or source} cannot be decoded: {first_line(error)}") from None
 
 

@@ -4,22 +4,31 @@ import difflib
 import os
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
+from mmcontent import limits
 from mmcontent.errors import UserError
 from mmcontent.progress import warn
 from mmcontent.records.record import Record
-from mmcontent.records.tables import Row, read_rows, write_csv
+from mmcontent.records.rows import Row
+from mmcontent.records.tables import read_rows, write_csv
 
 COLUMNS = ("image", "caption", "instance", "class", "mask", "domain", "source", "engine", "seed", "mode")
 
 
-def read_manifest(path: Path) -> list[Record]:
-    rows = list(read_rows(path))
-    _warn_of_near_misses(path, {name for _, row in rows for name in row})
-    folder = path.parent.resolve()
-    return [as_record(row, folder, f"{path}, line {line}") for line, row in rows]
+def read_manifest(path: Path, columns: Mapping[str, str] | None = None) -> list[Record]:
+    """`columns` says which of the file's columns holds each of ours."""
+    renamed = {theirs.strip().lower(): ours for ours, theirs in (columns or {}).items()}
+    folder, name, records = path.parent.resolve(), str(path), []
+    found: set[str] = set()
+    for place, row in read_rows(path, renamed):
+        found.update(row)
+        records.append(as_record(row, folder, f"{name}, {place}"))
+    for ours, theirs in (columns or {}).items():
+        if records and ours not in found:
+            raise UserError(f"{path} has nothing under '{theirs}'. Its columns are: {', '.join(sorted(found))}.")
+    _warn_of_near_misses(path, found)
+    return records
 
 
 def write_manifest(path: Path, records: Iterable[Record]) -> None:
@@ -38,26 +47,34 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, str | Path | None]]) -> N
 
 def as_record(row: Row, folder: Path, origin: str) -> Record:
     if "image" not in row:
-        raise UserError(f"{origin}: no 'image' among {', '.join(row)}. Give the file's path or delete the row.")
+        raise UserError(
+            f"{origin}: no 'image' among {', '.join(row)}. Give the file's path, or map a column with #image=COLUMN."
+        )
     image = _locate(row["image"], folder)
-    return replace(
-        words_as_record({"instance": Path(os.path.relpath(image, folder)).as_posix()} | row, image, origin),
-        mask=_locate(row["mask"], folder) if "mask" in row else None,
-        source=_locate(row["source"], folder) if "source" in row and "engine" in row else None,
-    )
+    if "instance" not in row:
+        inside = f"{folder}{os.sep}"
+        own = image.removeprefix(inside) if image.startswith(inside) else os.path.relpath(image, folder)
+        row = row | {"instance": own.replace(os.sep, "/")}
+    mask = Path(_locate(row["mask"], folder)) if "mask" in row else None
+    source = Path(_locate(row["source"], folder)) if "source" in row and "engine" in row else None
+    return words_as_record(row, Path(image), origin, mask, source)
 
 
-def words_as_record(row: Row, image: Path, origin: str) -> Record:
+def words_as_record(row: Row, image: Path, origin: str, mask: Path | None = None, source: Path | None = None) -> Record:
     """A record from the columns that are not paths. The row must name its instance."""
+    if len(row.get("caption", "")) > limits.CAPTION:
+        raise UserError(f"{origin}: the caption is longer than {limits.CAPTION:,} characters. Shorten it.")
     words = {name: unicodedata.normalize("NFC", " ".join(cell.split())) for name, cell in row.items()}
     return Record(
         image=image,
         instance=words["instance"],
         caption=words.get("caption"),
         label=words.get("class"),
+        mask=mask,
         domain=words.get("domain"),
         content=_properties(words, "content."),
         style=_properties(words, "style."),
+        source=source,
         engine=words.get("engine"),
         seed=words.get("seed"),
         mode=words.get("mode") if "engine" in words else None,
@@ -69,21 +86,15 @@ def _properties(row: Row, prefix: str) -> dict[str, str]:
     return {name.removeprefix(prefix): cell for name, cell in row.items() if name.startswith(prefix)}
 
 
-def _locate(written: str, folder: Path) -> Path:
+def _locate(written: str, folder: Path) -> str:
     """The file that a cell means: beside the manifest or else in the working directory, however it is spelt."""
     slashed = written.replace("\\", "/")
-    spellings = [
-        written,
-        slashed,
-        unicodedata.normalize("NFC", slashed),
-        unicodedata.normalize("NFD", slashed),
-    ]
-    for base in (folder, Path.cwd()):
-        for spelling in dict.fromkeys(spellings):
-            candidate = os.path.normpath(base / spelling)
-            if os.path.exists(candidate):  # noqa: PTH110 - Path.exists raises on a name that is too long
-                return Path(candidate)
-    return Path(os.path.normpath(folder / slashed))
+    spellings = dict.fromkeys([written, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))])
+    for base in (folder, ""):  # in strings, since `Path` would triple the time of a large manifest
+        for spelling in spellings:
+            if os.path.exists(candidate := os.path.abspath(os.path.join(base, spelling))):  # noqa: PTH100, PTH110, PTH118
+                return candidate
+    return os.path.normpath(folder / slashed)
 
 
 def _warn_of_near_misses(path: Path, names: set[str]) -> None:

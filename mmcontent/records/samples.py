@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mmcontent import limits
 from mmcontent.errors import UserError
 from mmcontent.files import decode_text
 from mmcontent.records.folders import SUFFIXES
-from mmcontent.records.tables import Row, as_row, column_names
+from mmcontent.records.rows import Row, as_row, column_names
 
 IMAGE_COLUMNS = ("image", "img", "images", *(suffix[1:] for suffix in sorted(SUFFIXES)))
 OTHER_NAMES = {"txt": "caption", "captions": "caption", "label": "class", "cls": "class"}
@@ -47,7 +48,7 @@ class Sample(NamedTuple):
             first = _described(views[""])
             shared = {"instance": self.name} | {k: v for k, v in first.items() if k.startswith(LABELS[:4])}
             pictures = [one for _, view in sorted(views.items()) for one in self._of(shared | _described(view))]
-        except (ValueError, TypeError, OSError) as error:
+        except (ValueError, TypeError, OSError, RecursionError) as error:
             raise MalformedSample(f"{self.name} is malformed: {error}") from None
         if not pictures:
             raise MalformedSample(f"{self.name} has no 'image'; it has: {', '.join(self.fields)}")
@@ -59,6 +60,8 @@ class Sample(NamedTuple):
         labels = as_row({name: value for name, value in view.items() if name.startswith(LABELS)}, self.name)
         if isinstance(made := view.get("variant"), dict):
             labels |= as_row({name: made.get(name) for name in MAKING}, self.name)
+        if any(len(str(caption)) > limits.CAPTION for caption in captions):
+            raise ValueError(f"its caption is longer than {limits.CAPTION:,} characters")
         pictures = []
         for index, image in enumerate(images):
             mine = [captions[index]] if len(captions) == len(images) else captions

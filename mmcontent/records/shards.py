@@ -12,14 +12,14 @@ from typing import Any, Protocol
 
 from braceexpand import braceexpand
 
+from mmcontent import limits
 from mmcontent.errors import UserError, first_line
-from mmcontent.files import digest, glance
+from mmcontent.files import digest, glance, split_columns
 from mmcontent.records.samples import MalformedSample, Sample
 
 ARCHIVES = (".tar", ".tar.gz", ".tgz")
 HUB_ID = re.compile(r"(?:hf:(?P<marked>[^:@]+)|(?P<bare>\w[\w.-]*/[\w.-]+))(?::(?P<config>[^@]+))?(?:@(?P<split>.+))?")
 FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".jpg", ".png", ".yaml")
-LARGEST_MEMBER = 2**28
 STREAM_ABOVE = 2**31  # bytes
 
 
@@ -47,7 +47,7 @@ def streamed(names: Sequence[str], stream: bool | str) -> list[Shards] | None:
 
 def open_shards(name: str) -> list[Shards] | None:
     """The sources that `name` means, or None if it is a manifest or a folder of images."""
-    if name.startswith(("words:", "world:")):
+    if name.startswith(("words:", "world:")) or split_columns(name)[1]:
         return None
     if "::" in name:
         parts = [open_shards(part) for part in name.split("::")]
@@ -199,5 +199,5 @@ def _key(member: tarfile.TarInfo) -> str:
 
 
 def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes | None:
-    file = archive.extractfile(member) if member.size <= LARGEST_MEMBER else None
+    file = archive.extractfile(member) if member.size <= limits.DOCUMENT else None
     return file.read() if file else None

@@ -1,5 +1,6 @@
 """Looking at every file of a data set once: what cannot be read, and which pictures are the same."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ NEARLY_EQUAL = 12  # the most that any value of two thumbnails may differ, out o
 
 class Seen(NamedTuple):
     digest: str
-    thumbnail: np.ndarray
+    thumbnail: np.ndarray | None
 
 
 class Skipped(NamedTuple):
@@ -37,12 +38,16 @@ class Survey:
     records: list[Record]
     skipped: list[Skipped]
     seen: dict[Path, Seen]
+    is_decoded: bool = True
 
     @classmethod
-    def of(cls, records: Sequence[Record]) -> "Survey":
+    def of(cls, records: Sequence[Record], decode: bool = True) -> "Survey":
+        """Without `decode`, files are only looked for, and their paths stand in for their digests."""
         paths = list(dict.fromkeys(path for record in records for path in _files(record)))
-        outcomes = dict(zip(paths, spread("Reading images", _look, paths), strict=True))
-        survey = cls([], [], {path: seen for path, seen in outcomes.items() if isinstance(seen, Seen)})
+        outcomes = dict(
+            zip(paths, spread("Reading images", _look, paths) if decode else map(_find, paths), strict=True)
+        )
+        survey = cls([], [], {path: seen for path, seen in outcomes.items() if isinstance(seen, Seen)}, decode)
         for record in records:
             if bad := next((path for path in _files(record) if path not in survey.seen), None):
                 reason = str(outcomes[bad])
@@ -88,8 +93,8 @@ class Survey:
             if record.source is None:
                 owners[record.image].append(record.instance)
         paths = list(owners)
-        links = list(owners.values())
-        thumbnails = [self.seen[path].thumbnail for path in paths]
+        links = [names for names in owners.values() if names[1:]]
+        thumbnails = [one for path in paths if (one := self.seen[path].thumbnail) is not None]
         links += [owners[paths[a]] + owners[paths[b]] for a, b in _nearly_equal(thumbnails)]
         groups: dict[str, frozenset[str]] = {}
         for link in links:
@@ -103,6 +108,10 @@ def _files(record: Record) -> list[Path]:
     return [record.image, record.mask] if record.mask else [record.image]
 
 
+def _find(path: Path) -> Seen | str:
+    return Seen(str(path), None) if os.path.isfile(path) else f"{path} does not exist"  # noqa: PTH113 - never raises
+
+
 def _look(path: Path) -> Seen | str:
     try:
         image = load_image(path, at_least=8 * THUMBNAIL)
@@ -113,10 +122,10 @@ def _look(path: Path) -> Seen | str:
 
 def _nearly_equal(thumbnails: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
     """Index pairs. A k-d tree over the mean colours of nine regions finds the candidates."""
-    from scipy.spatial import KDTree
-
     if not thumbnails:
         return
+    from scipy.spatial import KDTree
+
     regions = np.stack([t[1:-1, 1:-1].reshape(3, 10, 3, 10, 3).mean(axis=(1, 3)).ravel() for t in thumbnails])
     tree = KDTree(regions)
     for index, region in enumerate(regions):

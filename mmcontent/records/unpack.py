@@ -9,9 +9,10 @@ from mmcontent.errors import UserError
 from mmcontent.files import cache_home, digest, shared_folder
 from mmcontent.progress import bar, warn
 from mmcontent.recipe.schema import MAX_UNREADABLE
+from mmcontent.records.rows import Row
 from mmcontent.records.samples import MalformedSample, Picture
 from mmcontent.records.shards import Shards
-from mmcontent.records.tables import Row, write_csv
+from mmcontent.records.tables import write_csv
 
 VERSION = 1
 

@@ -56,7 +56,7 @@ class Captioner:
     def _loaded(self) -> tuple[Any, Any]:
         with loading("captions.captioner", self.name, "or leave it unset"):
             model = pretrained(transformers.AutoModelForImageTextToText, self.name)
-            return model, transformers.AutoProcessor.from_pretrained(self.name)
+            return model, transformers.AutoProcessor.from_pretrained(self.name, trust_remote_code=False)
 
 
 class Writer:
@@ -119,6 +119,8 @@ class Writer:
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
         with loading("captions.model", self.name, "or leave it unset"):
-            is_seq2seq = transformers.AutoConfig.from_pretrained(self.name).is_encoder_decoder
+            is_seq2seq = transformers.AutoConfig.from_pretrained(self.name, trust_remote_code=False).is_encoder_decoder
             kind = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
-            return pretrained(kind, self.name), transformers.AutoTokenizer.from_pretrained(self.name)
+            return pretrained(kind, self.name), transformers.AutoTokenizer.from_pretrained(
+                self.name, trust_remote_code=False
+            )

@@ -117,16 +117,16 @@ class Segmenter:
     def _detector(self) -> tuple[Any, Any]:
         name = self.settings.detector
         with loading("masks.detector", name, OTHERWISE):
-            if not transformers.AutoConfig.from_pretrained(name).model_type.startswith("owl"):
+            if not transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type.startswith("owl"):
                 raise ValueError("it is not an OWL-ViT or OWLv2 model")
             model = pretrained(transformers.AutoModelForZeroShotObjectDetection, name)
-            return model, transformers.AutoProcessor.from_pretrained(name)
+            return model, transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
 
     @cached_property
     def _segmenter(self) -> tuple[Any, Any]:
         name = self.settings.segmenter
         with loading("masks.segmenter", name, OTHERWISE):
-            if not transformers.AutoConfig.from_pretrained(name).model_type.startswith("sam2"):
+            if not transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type.startswith("sam2"):
                 raise ValueError("it is not a SAM 2 model")
             config = transformers.Sam2Config.from_pretrained(name)
             config.prompt_encoder_config.image_size = SIDE

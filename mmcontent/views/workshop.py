@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mmcontent import ranks
+from mmcontent import ranks, storage
 from mmcontent.files import cache_home, digest, number, recall, remember
 from mmcontent.progress import Advance, bar, threaded
 from mmcontent.records.record import Record
@@ -48,6 +48,8 @@ class Workshop:
                 orders = rejected
                 self.rejected += len(rejected)
             tally.require_any()
+            if self.cached and ranks.is_main():
+                storage.trim()
         finally:
             if ranks.is_main():
                 write_verdicts(self.folder, tally.judged if self.gate or set(self.engines) != {"compose"} else [])
