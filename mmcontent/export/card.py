@@ -128,7 +128,7 @@ def _scores(folder: Path, fingerprints: Sequence[str], is_own: bool) -> list[Sco
 def _shown(recipe: Recipe, alpha: float) -> Iterator[tuple[str, Any]]:
     unused = ["output", "log.", "lora." if recipe.tune != "lora" else "-"]
     unused += ["diffusion."] * ("diffusion" not in recipe.variants.engine)
-    for key, value in (recipe.flat() | {"train.interpolate": alpha}).items():
+    for key, value in recipe.changed("train", interpolate=alpha).flat().items():
         if value is not None and not key.startswith(tuple(unused)):
             if key == "data":
                 yield key, [public_name(name) or LOCAL for name in value]

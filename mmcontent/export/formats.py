@@ -82,7 +82,7 @@ def write_stock(encoder: Encoder, folder: Path, options: Options) -> None:
 
 def write_preprocessing(encoder: Encoder, folder: Path, options: Options) -> None:
     if encoder.library == "open_clip":
-        encoder.save_settings(folder)  # type: ignore[attr-defined]
+        encoder.save_settings(folder)  # type: ignore[operator]
         return
     with quiet():
         if "image" in options.towers:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
-from torch.utils.checkpoint import checkpoint
 
 from mmcontent.errors import UserError
+from mmcontent.objectives.chunks import SumOverChunks
 from mmcontent.objectives.gather import Views, gather, process, processes, summed
 from mmcontent.objectives.relations import Identities, plain_identities, relate
 from mmcontent.recipe.documents import validate
@@ -37,12 +37,15 @@ class Contrast(nn.Module):
 
     def forward(self, rows: Views, columns: Views) -> Tensor:
         size = max(1, PAIRS_AT_ONCE // max(1, len(columns.embeddings)))
-        sums = []
-        for start in range(0, len(rows.embeddings) or 1, size):  # with no rows, the graph must still be whole
-            chunk = (rows.embeddings[start : start + size], rows.identities[start : start + size], *columns)
-            fits = size >= len(rows.embeddings)
-            sums.append(self._score(*chunk) if fits else checkpoint(self._score, *chunk, use_reentrant=False))
-        loss, anchors = torch.stack(sums).sum(dim=0)
+
+        def score(part: slice, some: Tensor, everyone: Tensor) -> Tensor:
+            return self._score(some, rows.identities[part], everyone, columns.identities)
+
+        if size >= len(rows.embeddings):
+            loss, anchors = score(slice(None), rows.embeddings, columns.embeddings)
+        else:
+            learned = [parameter for parameter in self.parameters() if parameter.requires_grad]
+            loss, anchors = SumOverChunks.apply(score, size, rows.embeddings, columns.embeddings, *learned)
         return loss / summed(anchors).clamp(min=1)
 
     def _score(self, rows: Tensor, row_ids: Identities, columns: Tensor, column_ids: Identities) -> Tensor:

@@ -49,8 +49,8 @@ def _coco(path: Path, document: Mapping[str, Any]) -> Iterator[tuple[str, Mappin
         files = {image["id"]: str(image["file_name"]) for image in document["images"]}
         for annotation in document["annotations"]:
             captions[annotation["image_id"]].append(annotation["caption"])
-    except (KeyError, TypeError) as key:
-        raise UserError(f"{path} is not COCO captions: an entry lacks {key}. Use a captions_*.json file.") from None
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{path} is not COCO captions: an entry lacks {error}. Use a captions_*.json file.") from None
     if strays := captions.keys() - files.keys():
         raise UserError(f"{path}: a caption names the image {min(map(str, strays))}, which is not listed. Add it.")
     split = path.stem.rpartition("_")[2]  # annotations/captions_val2017.json goes with val2017/

@@ -15,7 +15,7 @@ STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=["#8c959f", "#0969da", "#d4762c", "#1a7f37", "#8250df", "#cf222e"]),
+    "axes.prop_cycle": "cycler(color=['#8c959f', '#0969da', '#d4762c', '#1a7f37', '#8250df', '#cf222e'])",
     "legend.frameon": False,
 }
 CURVES = {
@@ -40,7 +40,7 @@ def domain_bars(models: Sequence[str], figures: Sequence[Mapping[str, Any]]) -> 
     axes.set_yticks(range(len(figures)), [_short(one["domain"]) for one in figures])
     axes.set(xlim=(0, 100), xlabel="zero-shot top-1, %")
     axes.invert_yaxis()
-    figure.legend(bars, list(map(_short, models)), loc="outside upper center", ncols=2)
+    figure.legend([one[0] for one in bars], list(map(_short, models)), loc="outside upper center", ncols=2)
     return _address(figure)
 
 

@@ -115,7 +115,8 @@ class Gallery:
         if (image is None) == (text is None) or not self.rows:
             raise UserError("A search needs a gallery with images in it, and either an image or a text.")
         query = self.embed(texts=[text]) if text is not None else self.embed(images=[image] if image else [])
-        scores, found = self.embeddings @ query[0], {}
+        scores = self.embeddings @ query[0]
+        found: dict[str, Match] = {}
         for index in scores.argsort(descending=True, stable=True).tolist():
             row, score = self.rows[index], scores[index].item()
             if score <= threshold or len(found) == top:

@@ -40,7 +40,8 @@ def to_open_clip(state: Mapping[str, Tensor], table: list[Link]) -> dict[str, Te
 
 def to_transformers(state: Mapping[str, Tensor], table: list[Link]) -> dict[str, Tensor]:
     """Raises `KeyError` with the name of a weight that is missing, or that has no place in the table."""
-    left, converted = dict(state), {}
+    left = dict(state)
+    converted: dict[str, Tensor] = {}
     for kind in ("weight", "bias") if f"{POOL}q.weight" in left else ():
         left[f"pool.{kind}"] = torch.cat([left.pop(f"{POOL}q.{kind}"), left.pop(f"{POOL}kv.{kind}")])
     for name, parts, form in table:
