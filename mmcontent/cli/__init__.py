@@ -1,6 +1,7 @@
 """The command line: parse, call, print."""
 
 import ctypes
+import io
 import os
 import re
 import sys
@@ -12,6 +13,8 @@ from mmcontent.errors import UserError
 
 def main() -> None:
     _reuse_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows, or an ASCII locale, lacks most letters
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="mmcontent")
     except UserError as error:

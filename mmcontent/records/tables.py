@@ -55,6 +55,8 @@ def _text_rows(path: Path, renamed: Renamed) -> Rows:
             objects = json_objects(path)
         elif start.startswith("{") or (start and path.suffix.lower() in (".jsonl", ".ndjson")):
             objects = _json_lines(path, file)
+        elif start and path.suffix.lower() == ".json" and re.search(r"^\s*[\[{]", start, re.MULTILINE):
+            objects = json_objects(path)  # for its account of what stands before the JSON
         else:
             yield from _csv_rows(path, head, file, renamed) if start else ()
             return
