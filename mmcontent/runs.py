@@ -157,7 +157,7 @@ def resolve_recipe(named: Mapping[str, Any]) -> Recipe:
     stored = run.recipe().flat()
     recipe = _anchored(build_recipe(merge(stored, named)))
     changes = [
-        f"{key} was {stored[key]} and is now {value}"
+        f"{key} was {stored[key]} and is now {value}".replace(" None", " null")
         for key, value in recipe.flat().items()
         if value != stored[key] and not key.startswith(MAY_CHANGE)
     ]

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pytest
-from helpers import write_tar
+from helpers import words, write_tar
 from PIL import Image
 
 import mmcontent
@@ -265,7 +265,20 @@ def test_check_says_what_will_hurt(cli, catalog, tmp_path, decode):
         f"1 instances are also in {tmp_path / 'val.csv'}, such as {g.instance}",
         f"are trained on, such as {h.image}",
     ]
-    for words, warning in zip(expected, report["warnings"], strict=True):
-        assert words in warning
+    for part, warning in zip(expected, report["warnings"], strict=True):
+        assert part in warning
     assert report["estimate"]["variants"] == 7 * 17 - 8 and report["estimate"]["cpu_minutes"] > 0
     assert "1 captions are too long for tiny:siglip" in cli("check", catalog, "--model", "tiny:siglip").out
+
+
+def test_files_of_one_name_in_two_folders_are_two_instances(cli, quick, catalog, tmp_path):
+    for index, record in enumerate(read_records(catalog)[:4]):
+        (tmp_path / "ab"[index // 2]).mkdir(exist_ok=True)
+        record.image.rename(tmp_path / "ab"[index // 2] / f"IMG_{index % 2}.png")
+    cli("variants", tmp_path / "b", "--out", tmp_path / "v", "--per-image", 1, "--no-gate")
+    data = f"data=[{tmp_path / 'a'},{tmp_path / 'b'},{tmp_path / 'v'}]"
+    assert "6 images and 0 texts of 4 instances" in cli("train", *words(quick), data, "variants.per_image=0").err
+    gallery = mmcontent.Gallery(mmcontent.load("tiny:clip"))
+    for folder in "abab":
+        gallery.add(tmp_path / folder)
+    assert len({row["instance"] for row in gallery.rows}) == len(gallery.rows) == 4

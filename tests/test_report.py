@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from dataclasses import replace
 
@@ -74,5 +75,7 @@ def test_training_data_among_the_test_data_is_pointed_out(cli, quick, catalog, t
     result = cli("eval", "suite", tmp_path / "test.csv", *options)
     assert result.code == 0 and "3 of the 7 images" in result.out and "3 of the 7 instances" in result.out
     assert len(json.loads((tmp_path / "out/report.json").read_text())["sweeps"][0]["points"]) == 6
+    card = mmcontent.export_model(tmp_path / "run", tmp_path / "model", results=tmp_path / "out") / "README.md"
+    assert re.search(r"test \(overlaps the training data\) \| zero-shot, top-1 \| [\d.]+ \|", card.read_text())
     assert "3 of the 7 images" in cli("eval", "zeroshot", tmp_path / "test.csv", "--model", tmp_path / "run/export").err
     assert "trained on" not in cli("eval", "zeroshot", "world:gallery:4", "--model", tmp_path / "run").err

@@ -101,3 +101,9 @@ def test_queries_follow_their_gallery_into_a_projection(cli, catalog, tmp_path):
     assert cli("project", catalog, *MODEL, "--words", "light", "--out", tmp_path / "b.parquet").code == 0
     assert "onto" in cli("project", catalog, *MODEL, "--labels", "class", "--onto", "--out", tmp_path / "c.parquet").out
     assert "It has: image" in cli("project", catalog, *MODEL, "--labels", "size", "--out", tmp_path / "d.parquet").err
+
+
+def test_a_gallery_of_one_instance_cannot_calibrate_itself():
+    rows = [{"image": str(row), "instance": "one", "caption": None} for row in range(9)]
+    with pytest.raises(UserError, match="--calibrate"):
+        Gallery(None, rows, normalize(noise(9, 8))).threshold(0.4)

@@ -25,6 +25,8 @@ def embed(data: Data, model: ModelName, out: OutFile, folders: Folders = None) -
     from mmcontent.encoders.model import load
     from mmcontent.sphere.gallery import Gallery
 
+    if out.is_dir():
+        raise UserError(f"{out} is a folder. Give --out a file, such as {out / 'embeddings.parquet'}.")
     with ranks.joined():
         gallery = Gallery.open(out, load(model)) if out.exists() else Gallery(load(model))
         new = gallery.add(data, folders)
@@ -48,17 +50,20 @@ def search(
     folders: Folders = None,
 ) -> None:
     """Find the instances nearest to a photo or to words."""
-    if not (image or text):
+    if missing := [path for path in image or () if not path.is_file()]:
+        raise UserError(f"{missing[0]} is not a file. Correct --image.")
+    if not (image or text) or not all(map(str.strip, text or ())):
         raise UserError("There is nothing to search with. Add --image or --text.")
     if calibrate and false_accept is None:
         raise UserError("--calibrate has no rate to set. Add one, such as --false-accept 0.05.")
+    if add and not _holds_embeddings(gallery):
+        raise UserError(f"--add extends a file of embeddings, which {gallery} is not. Make one with `mmcontent embed`.")
     from mmcontent.cli.tables import print_matches
 
     known, answers = _gallery(gallery, model, folders), []
     if add:
         known.add(add, folders)
-        if _holds_embeddings(gallery):
-            known.save(gallery)
+        known.save(gallery)
     for kind, queries in (("image", image), ("text", text)):
         least = -2.0
         if queries and false_accept is not None:
@@ -84,13 +89,15 @@ def cluster(
     """Group unlabelled photos into instances, and write a manifest to check and train on."""
     from mmcontent.records.manifest import write_rows
     from mmcontent.sphere.clusters import cluster as group
+    from mmcontent.sphere.gallery import PATHS
 
     if out.exists():
         raise UserError(f"{out} exists, and may hold your corrections. Delete it, or choose another --out.")
     gallery = _gallery(data, model, folders)
     groups = group(gallery.embeddings, degrees)
     rows = [
-        {"image": Path(row["image"]), "instance": f"group-{number + 1}", "caption": row["caption"]}
+        {key: Path(value) if key in PATHS else value for key, value in row.items() if value and key != "digest"}
+        | {"instance": f"group-{number + 1}"}
         for number, row in sorted(zip(groups, gallery.rows, strict=True), key=lambda pair: pair[0])
     ]
     write_rows(out, rows)

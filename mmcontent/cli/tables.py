@@ -39,8 +39,8 @@ def print_check(report: Mapping[str, Any], to_stderr: bool) -> None:
             console.print(f"... and {len(group) - MOST_LISTED} more, which --json lists.")
     needs = report["estimate"]
     console.print(
-        f"A default run adds {needs['variants']:,} variants. It needs about {needs['disk_gb']:,.1f} GB of disk and, "
-        f"on this CPU, roughly {max(1, needs['cpu_minutes']):,.0f} minutes, not counting automatic masks.",
+        f"A default run adds {needs['variants']:,} variants. It needs about {max(0.1, needs['disk_gb']):,.1f} GB of disk and, "
+        f"on this CPU, roughly {max(1, needs['cpu_minutes']):,.0f} min, not counting automatic masks.",
         soft_wrap=True,
     )
 

@@ -57,6 +57,8 @@ def _load(model: str | Path) -> Encoder:
         raise UserError(f"{path} has neither config.json nor run.json. Give a model folder or a run folder.")
     if not path.is_dir() and (path.exists() or name.count("/") > 1 or name.startswith((".", "/", "~"))):
         raise UserError(f"{name} is not a folder or a hub id. Give a model folder, a run folder or OWNER/NAME.")
+    if not path.exists() and not set(name) & set("/:"):
+        raise UserError(f"There is no folder {name}. Give a model folder, a run folder or a hub id, OWNER/NAME.")
     if not path.exists() and len(path.parts) == 2 and Path(path.parts[0]).is_dir() and _holds_runs(path.parent):
         raise UserError(f"There is no run {name}. Check the name against the folders in {path.parent}.")
 

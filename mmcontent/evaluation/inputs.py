@@ -18,9 +18,10 @@ def read_usable(data: str | Path, folders: str | None, usual: Sequence[str]) -> 
 
 
 def usable(records: Sequence[Record]) -> list[Record]:
+    """Those whose image can be read. Masks play no part in scoring, so they are not looked at."""
     survey = Survey.of([replace(record, mask=None) for record in records])
     survey.require_usable(MAX_UNREADABLE)
-    return survey.records
+    return [record for record in records if record.image in survey.seen]
 
 
 def require_slot(template: str) -> None:

@@ -39,11 +39,13 @@ def hub_id(name: str) -> str | None:
 
 def read_scores(run: Run, results: Path | None, fingerprints: Sequence[str]) -> list[Score]:
     """From the run's own report on real validation data, and from a suite's report if it is of these weights."""
-    scores = []
+    scores, base = [], run.facts().get("model") if run.exists() else None
     if (run.folder / "report.json").is_file() and run.exists():
-        scores += [one for one in _scores(run.folder, fingerprints, is_own=True) or () if one[0] != "held-out variants"]
+        scores += [
+            one for one in _scores(run.folder, fingerprints, base, is_own=True) or () if one[0] != "held-out variants"
+        ]
     if results:
-        if (found := _scores(results, fingerprints, is_own=False)) is None:
+        if (found := _scores(results, fingerprints, base, is_own=False)) is None:
             raise UserError(f"{results} holds no results of these very weights. Run the suite on this model again.")
         scores += found
     return scores
@@ -100,24 +102,25 @@ def _eval_result(score: Score) -> EvalResult:
     return EvalResult(task, test, test, key, round(100 * value, 2), metric_name=label)
 
 
-def _scores(folder: Path, fingerprints: Sequence[str], is_own: bool) -> list[Score] | None:
+def _scores(folder: Path, fingerprints: Sequence[str], base: str | None, is_own: bool) -> list[Score] | None:
     try:
         report = json.loads((folder / "report.json").read_bytes())
         check_format(report["format"], 1, folder / "report.json")
-        columns = [column for column, one in enumerate(report["fingerprints"]) if one in fingerprints]
+        columns = {fingerprint: column for column, fingerprint in enumerate(report["fingerprints"])}
     except (OSError, ValueError, KeyError, TypeError):
         if is_own:
             return None
         raise UserError(f"{folder} has no readable report.json. Name the --out folder of `eval suite`.") from None
-    if not columns:
+    if (ours := next((columns[one] for one in fingerprints if one in columns), None)) is None:
         return None
+    theirs = 0 if is_own else columns.get(base)
     return [
         (
-            name,
+            name + " (overlaps the training data)" * test["overlaps"][ours],
             key,
             figure["label"],
-            figure["values"][columns[-1]]["value"],
-            figure["values"][0]["value"] if is_own else None,
+            figure["values"][ours]["value"],
+            None if theirs is None else figure["values"][theirs]["value"],
         )
         for name, test in report["sets"].items()
         for key, figure in test["figures"].items()

@@ -1,8 +1,10 @@
 """The one type that every input format becomes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unicodedata import normalize
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,3 +44,17 @@ class Record:
         }
         usual = {"image": self.image, "caption": self.caption, "instance": self.instance, "class": self.label}
         return usual | {name: value for name, value in rarer.items() if value is not None}
+
+
+def without_namesakes(records: Iterable[Record]) -> list[Record]:
+    """An image with no id is named by its path within its data. Where two sets of data share one, number it."""
+    files: dict[str, dict[Path, int]] = defaultdict(dict)
+    parted = []
+    for record in records:
+        number = 1
+        if "." in record.instance and normalize("NFC", record.original.as_posix()).endswith(
+            "/" + normalize("NFC", record.instance).lstrip("./")
+        ):
+            number = files[record.instance].setdefault(record.original, len(files[record.instance]) + 1)
+        parted.append(record if number == 1 else replace(record, instance=f"{record.instance} ({number})"))
+    return parted

@@ -84,6 +84,7 @@ class Comparison:
         return {
             "n": len(test.pictures),
             "notes": test.notes + [warning for one in scores for warning in one.warnings],
+            "overlaps": [bool(one.warnings) for one in scores],  # with each model's training data
             "figures": figures,
             "published": published,
             "confusions": test.zeroshot.confusions(guesses) if test.zeroshot and guesses[0] else [],

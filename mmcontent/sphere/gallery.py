@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,12 +22,15 @@ from mmcontent.evaluation.identity import TEMPLATE
 from mmcontent.evaluation.inputs import fill, read_usable
 from mmcontent.evaluation.ranking import SCORES_AT_ONCE, equal
 from mmcontent.files import atomic, file_digest
+from mmcontent.progress import warn
 from mmcontent.recipe.documents import check_format
 from mmcontent.records.folders import BY_INSTANCE
+from mmcontent.records.record import Record, without_namesakes
 from mmcontent.sphere.subspaces import Subspace
 
 FORMAT = 1
 MOST_CALIBRATING = 5000
+PATHS = ("image", "mask", "source")
 
 
 class Match(NamedTuple):
@@ -59,13 +63,16 @@ class Gallery:
         vectors = table["embedding"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
         rows, folder = table.drop_columns("embedding").to_pylist(), Path(path).resolve().parent
         projections = [(Subspace(torch.tensor(basis)), onto) for basis, onto in facts["projections"]]
-        located = [row | {"image": os.path.normpath(folder / row["image"])} for row in rows]
+        located = [row | {key: os.path.normpath(folder / row[key]) for key in PATHS if row.get(key)} for row in rows]
         return cls(model, located, torch.tensor(vectors), projections)
 
     def save(self, path: str | Path) -> None:
         """Image paths are stored relative to the file, so the two can move together."""
         folder = Path(path).resolve().parent
-        rows = [row | {"image": Path(os.path.relpath(row["image"], folder)).as_posix()} for row in self.rows]
+        rows = [
+            row | {key: Path(os.path.relpath(row[key], folder)).as_posix() for key in PATHS if row.get(key)}
+            for row in self.rows
+        ]
         names = dict.fromkeys(name for row in rows for name in row)
         columns = {name: pa.array([row.get(name) for row in rows], pa.string()) for name in names}
         columns["embedding"] = pa.FixedSizeListArray.from_arrays(
@@ -79,7 +86,9 @@ class Gallery:
     def add(self, data: str | Path, folders: str | None = None) -> int:
         """Add or update the images of `data`. Returns how many had to be embedded: those with new bytes."""
         fresh: dict[tuple[str, str], dict[str, Any]] = {}
-        for record in read_usable(data, folders, BY_INSTANCE):
+        records = read_usable(data, folders, BY_INSTANCE)
+        earlier = [Record(Path(row["image"]), re.sub(r" \(\d+\)$", "", row["instance"])) for row in self.rows]
+        for record in without_namesakes(earlier + records)[len(earlier) :]:
             columns = {name: None if value is None else str(value) for name, value in record.columns().items()}
             fresh.setdefault((str(record.image), record.instance), columns | {"digest": file_digest(record.image)})
         known = dict(zip((row["digest"] for row in self.rows), self.embeddings, strict=True))
@@ -100,6 +109,8 @@ class Gallery:
         return points
 
     def projected(self, subspace: Subspace, *, onto: bool = False) -> "Gallery":
+        if onto and len(subspace.basis) == 1:
+            warn("The property spans one direction, so only which side of it each image lies on is left.")
         points = subspace.onto(self.embeddings) if onto else subspace.away(self.embeddings)
         return replace(self, embeddings=points, projections=[*self.projections, (subspace, onto)])
 
@@ -134,7 +145,9 @@ class Gallery:
         """
         rows = self.rows
         if examples is not None:
-            rows = [one.columns() for one in read_usable(examples, None, BY_INSTANCE)]
+            rows = [one.columns() | {"image": str(one.image)} for one in read_usable(examples, None, BY_INSTANCE)]
+            if not {row["instance"] for row in rows} & {row["instance"] for row in self.rows}:
+                warn(f"No instance id of {examples} is in the gallery, so all its images are taken for absent objects.")
         key = "caption" if text else "image"
         rows = list({row[key]: row for row in rows if row[key]}.values())
         rows = rows[:: 1 + len(rows) // MOST_CALIBRATING]
@@ -149,12 +162,14 @@ class Gallery:
         else:
             index = {row["image"]: at for at, row in enumerate(self.rows)}
             points = self.embeddings[[index[row["image"]] for row in rows]]
-        return float(np.sort(self._best_strangers(rows, points, key))[place - 1])
+        if not np.isfinite(scores := self._best_strangers(rows, points, key)).all():
+            raise UserError("The gallery has no other instance to compare with. Pass other objects with --calibrate.")
+        return float(np.sort(scores)[place - 1])
 
     def _best_strangers(self, rows: Sequence[dict[str, Any]], points: Tensor, key: str) -> np.ndarray:
         own, same = (equal([row[name] for row in rows], [row[name] for row in self.rows]) for name in ("instance", key))
         parts = [
-            (points[some] @ self.embeddings.T).masked_fill(own(some) | same(some), -1).amax(dim=1)
+            (points[some] @ self.embeddings.T).masked_fill(own(some) | same(some), -math.inf).amax(dim=1)
             for some in torch.arange(len(rows)).split(max(1, SCORES_AT_ONCE // len(self.rows)))
         ]
         return torch.cat(parts).numpy()

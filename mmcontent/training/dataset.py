@@ -66,7 +66,7 @@ class IndexedData:
             engine if engine in ("compose", "diffusion") else "other" for engine in engines.values() if engine
         )
         self.counts = {"images": len(engines) - made.total(), "instances": instances, "variants": dict(made)}
-        say(f"Training on {len(self.images())} images and {len(self.texts())} texts of {instances} instances.")
+        say(f"The data has {len(self.images())} images and {len(self.texts())} texts of {instances} instances.")
 
     def held_out(self, folder: Path) -> IdentityTask | None:
         variants = self.maker.held_out(folder)

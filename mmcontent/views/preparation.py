@@ -13,7 +13,7 @@ from mmcontent.recipe.schema import Recipe
 from mmcontent.records.manifest import read_manifest
 from mmcontent.records.pack import shard_file, write_shard
 from mmcontent.records.reading import read_records
-from mmcontent.records.record import Record
+from mmcontent.records.record import Record, without_namesakes
 from mmcontent.records.shards import Shards, streamed
 from mmcontent.records.survey import Survey
 from mmcontent.records.unpack import unpack
@@ -52,7 +52,7 @@ def source_records(recipe: Recipe, folder: Path) -> list[Record]:
             words = optional("mmcontent.views.diffusion.words", "diffusion")
             name = str(words.imagine(name, recipe, folder / f"objects{f'-{index}' if index else ''}"))
         records += read_records(name, recipe.folders)
-    return records
+    return without_namesakes(records) if recipe.data[1:] else records
 
 
 def worded(survey: Survey, recipe: Recipe) -> Survey:

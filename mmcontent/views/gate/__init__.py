@@ -9,7 +9,7 @@ import numpy as np
 from mmcontent import ranks
 from mmcontent.encoders.backbone import load_backbone
 from mmcontent.files import digest, model_stamp, number
-from mmcontent.progress import bar, threaded
+from mmcontent.progress import bar, threaded, warn
 from mmcontent.recipe.schema import Recipe
 from mmcontent.views.compose.effects import compose, paintable
 from mmcontent.views.edits import draw_edit, load_vocabulary
@@ -127,7 +127,11 @@ class Gate:
                 true.append(self._score(source, seen))
             else:
                 false.append(self._score(source, seen, without=[self.sources.records[shown].instance]))
-        return threshold(np.array(true), np.array(false), self.recipe.gate.keep)
+        found = threshold(np.array(true), np.array(false), self.recipe.gate.keep)
+        if false and np.median(false) >= found:
+            kind = "other media" if changes_medium else "photos"
+            warn(f"In {kind}, the gate passes most swapped objects of its own trials. Check gate.html by eye.")
+        return found
 
     def _protected(self, source: int) -> set[str]:
         return set(self.sources.protected[self.sources.records[source].instance])
