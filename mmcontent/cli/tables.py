@@ -38,9 +38,10 @@ def print_check(report: Mapping[str, Any], to_stderr: bool) -> None:
         if len(group) > MOST_LISTED:
             console.print(f"... and {len(group) - MOST_LISTED} more, which --json lists.")
     needs = report["estimate"]
+    disk, minutes = max(0.1, needs["disk_gb"]), max(1, needs["cpu_minutes"])
     console.print(
-        f"A default run adds {needs['variants']:,} variants. It needs about {max(0.1, needs['disk_gb']):,.1f} GB of disk and, "
-        f"on this CPU, roughly {max(1, needs['cpu_minutes']):,.0f} min, not counting automatic masks.",
+        f"A default run adds {needs['variants']:,} variants. It needs about {disk:,.1f} GB of disk and, "
+        f"on this CPU, roughly {minutes:,.0f} min, not counting automatic masks.",
         soft_wrap=True,
     )
 
