@@ -7,7 +7,7 @@ setup: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev,diffusion,lora,onnx,open_clip,tensorboard,trackio,wandb]"
+	$(BIN)/pip install --editable ".[dev,diffusion,lora,onnx,openclip,tensorboard,trackio,wandb]"
 	$(BIN)/pip install --no-deps clip_benchmark==1.6.2 # a peer for tests; its metrics need none of its dependencies
 	touch $@
 

@@ -50,7 +50,7 @@ def _load(model: str | Path) -> Encoder:
     if (path / "open_clip_config.json").is_file() and not (path / "config.json").is_file():
         name = f"open_clip:local-dir:{path}"
     if name.startswith("open_clip:"):
-        return optional("mmcontent.encoders.openclip", "open_clip").load_open_clip(name.removeprefix("open_clip:"))
+        return optional("mmcontent.encoders.openclip", "openclip").load_open_clip(name.removeprefix("open_clip:"))
     if Run(path).exists():
         return _load_run(Run(path))
     if path.is_dir() and not (path / "config.json").is_file():

@@ -46,7 +46,7 @@ def read_labelled(
 
 
 def imagenet_templates() -> list[str]:
-    return [template("{}") for template in optional("open_clip", "open_clip").OPENAI_IMAGENET_TEMPLATES]
+    return [template("{}") for template in optional("open_clip", "openclip").OPENAI_IMAGENET_TEMPLATES]
 
 
 def _imagenet(records: Sequence[Record], scheme: Scheme) -> Labelled:
@@ -68,7 +68,7 @@ def _imagenet(records: Sequence[Record], scheme: Scheme) -> Labelled:
                 "Name class folders by WordNet id, such as n01440764, or by index."
             )
         mapped.append(replace(record, label=ids[label]))
-    names = dict(zip(everything, optional("open_clip", "open_clip").IMAGENET_CLASSNAMES, strict=True))
+    names = dict(zip(everything, optional("open_clip", "openclip").IMAGENET_CLASSNAMES, strict=True))
     scored = sorted({str(record.label) for record in mapped}) if scheme == "names" else classes
     return Labelled(mapped, {synset: names[synset] for synset in scored})
 
@@ -114,4 +114,4 @@ def _download(name: str) -> str:
 
 @cache
 def _timm_lines(name: str) -> list[str]:
-    return (resources.files(optional("timm.data", "open_clip")) / "_info" / name).read_text("utf-8").splitlines()
+    return (resources.files(optional("timm.data", "openclip")) / "_info" / name).read_text("utf-8").splitlines()

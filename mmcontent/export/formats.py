@@ -96,7 +96,7 @@ def read_inputs(
 ) -> tuple[Any, Any]:
     """Pixels and token ids, by the preprocessing that an export carries."""
     if (folder / "open_clip_config.json").exists():
-        open_clip = optional("open_clip", "open_clip")
+        open_clip = optional("open_clip", "openclip")
         settings = json.loads((folder / "open_clip_config.json").read_bytes())["preprocess_cfg"]
         transform = open_clip.transform.image_transform_v2(open_clip.transform.PreprocessCfg(**settings), False)
         return torch.stack(list(map(transform, images))), open_clip.get_tokenizer(f"local-dir:{folder}")(list(texts))
@@ -131,7 +131,7 @@ def run_transformers(
 
 
 def read_open_clip(folder: Path, images: Sequence[Image.Image], texts: Sequence[str]) -> Output:
-    open_clip = optional("open_clip", "open_clip")
+    open_clip = optional("open_clip", "openclip")
     model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}", require_pretrained=True)
     ids = open_clip.get_tokenizer(f"local-dir:{folder}")(list(texts))
     pictures, words, scale, *bias = model.eval()(torch.stack(list(map(transform, images))), ids)

@@ -13,7 +13,7 @@ def convert(encoder: Encoder, library: str, name: str) -> Encoder:
     if encoder.library == library:
         return encoder
     try:
-        return optional(f"mmcontent.encoders.conversion.to_{library}", "open_clip").convert(encoder)
+        return optional(f"mmcontent.encoders.conversion.to_{library}", "openclip").convert(encoder)
     except NoEquivalent as part:
         raise UserError(
             f"{name} has {part}, which {library} cannot express. Export it for {encoder.library}."
