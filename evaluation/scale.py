@@ -75,8 +75,22 @@ def instances(out: Path) -> dict[str, object]:
     validation = ("validation.queries=world:queries:240", "validation.gallery=world:gallery:240")
     variants = ("variants.size=64", "variants.per_image=3", "gate.enabled=false")  # sized for a CPU
     cost = train(out / "many", f"model={out}/base/export", "data=world:train:5000", *variants, *validation)
-    figures = json.loads((out / "many/report.json").read_text())["sets"]["validation.queries"]["figures"]
-    return {"map": figures["identity/map"], **cost}
+    return {**_unseen(out), **cost}
+
+
+def _unseen(out: Path) -> dict[str, object]:
+    """mAP on 240 other instances: in composed settings of another seed, and in the world's own busy ones."""
+    flags = ("--per-image", 4, "--size", 64, "--seed", 1, "--no-gate")
+    measured("-m", "mmcontent", "variants", "world:gallery:240", "--out", out / "composed", *flags)
+    places = {"composed": str(out / "composed"), "busy": "world:queries:240"}
+    sets = {
+        name: {"data": place, "gallery": "world:gallery:240", "tasks": "identity"} for name, place in places.items()
+    }
+    (out / "suite.yaml").write_text(json.dumps({"title": "Unseen instances", "sets": sets}))
+    models = ("--model", out / "base/export", "--model", out / "many")
+    measured("-m", "mmcontent", "eval", "suite", out / "suite.yaml", *models, "--out", out / "report")
+    report = json.loads((out / "report/report.json").read_text())
+    return {name: test["figures"]["identity/map"] for name, test in report["sets"].items()}
 
 
 def check(out: Path) -> dict[str, object]:
