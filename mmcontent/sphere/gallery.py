@@ -87,7 +87,8 @@ class Gallery:
         """Add or update the images of `data`. Returns how many had to be embedded: those with new bytes."""
         fresh: dict[tuple[str, str], dict[str, Any]] = {}
         records = read_usable(data, folders, BY_INSTANCE)
-        earlier = [Record(Path(row["image"]), re.sub(r" \(\d+\)$", "", row["instance"])) for row in self.rows]
+        numbered = sorted(self.rows, key=lambda row: (len(row["instance"]), row["instance"]))  # in the order given
+        earlier = [Record(Path(row["image"]), re.sub(r" \(\d+\)$", "", row["instance"])) for row in numbered]
         for record in without_namesakes(earlier + records)[len(earlier) :]:
             columns = {name: None if value is None else str(value) for name, value in record.columns().items()}
             fresh.setdefault((str(record.image), record.instance), columns | {"digest": file_digest(record.image)})
