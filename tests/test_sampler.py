@@ -37,11 +37,18 @@ def test_a_batch_has_distinct_views_of_each_instance_and_a_text_for_each_caption
 
 
 def test_one_view_of_each_instance_is_a_real_image():
-    records = [Record(f"{i}-{v}", str(i), source=f"{i}-0" if v else None) for i in range(4) for v in range(9)]
+    records = [Record(f"{i}-{v}", str(i), engine="compose" if v else None) for i in range(4) for v in range(9)]
     one = InstanceSampler(build_units(records, "instance", [], None, 0, 0), Train(), 0, None)
     batches = [one.batch(step).images for step in range(60)]
     assert all(sum(image.endswith("-0") for image in images) == 4 for images in batches)
     assert len({image for images in batches for image in images}) == 36
+
+
+def test_further_views_are_real_at_the_share_asked_for():
+    records = [Record(f"{i}-{v}", str(i), engine="compose" if v > 1 else None) for i in range(4) for v in range(9)]
+    one = InstanceSampler(build_units(records, "instance", [], None, 0, 0), Train(real_share=0.6), 0, None)
+    real = [image.endswith(("-0", "-1")) for step in range(200) for image in one.batch(step).images[1::2]]
+    assert abs(np.mean(real) - 0.6) < 0.06
 
 
 def test_a_round_reaches_every_instance():

@@ -15,6 +15,7 @@ from mmcontent.encoders.tower import Tower
 from mmcontent.recipe.settings import build_recipe
 from mmcontent.records.reading import read_records
 from mmcontent.runs import Run
+from mmcontent.training import loop
 from mmcontent.training.gradients import Gradients
 from mmcontent.training.loop import Trainer
 from mmcontent.training.optimizers import parameter_groups
@@ -74,15 +75,16 @@ def test_a_manifest_of_variants_trains_like_its_source(cli, quick, tmp_path):
     assert first["image_image"] == second["image_image"]
 
 
-def test_logits_keep_their_range_when_the_spread_of_cosines_changes(quick):
+def test_logits_keep_their_range_when_the_spread_of_cosines_changes(quick, monkeypatch):
+    batches, calibrate = [], loop.calibrated_logits
+    monkeypatch.setattr(loop, "calibrated_logits", lambda *given: batches.append(given[-1]) or calibrate(*given))
     mmcontent.train(quick | {"train.steps": 30, "train.lr": 3e-3, "train.interpolate": 1, "objective.keep": 0})
-    records = read_records(f"{quick['output']}/variants")
-    spreads = []
+    cosines, logits = [], []
     for model in map(mmcontent.load, ("tiny:siglip", quick["output"])):
-        cosines = model.embed_images([r.image for r in records]) @ model.embed_texts([r.caption for r in records]).T
-        spreads.append((cosines.std().item(), (cosines * model.encoder.stock.logit_scale.exp()).std().item()))
-    assert spreads[1][0] != pytest.approx(spreads[0][0], rel=0.4)
-    assert spreads[1][1] == pytest.approx(spreads[0][1], rel=0.35)
+        cosines.append(model.embed_images(batches[0].images) @ model.embed_texts(batches[0].texts).T)
+        logits.append(cosines[-1] * model.encoder.stock.logit_scale.exp() + model.encoder.stock.logit_bias)
+    assert cosines[1].std().item() != pytest.approx(cosines[0].std().item(), rel=0.2)
+    torch.testing.assert_close(torch.std_mean(logits[1]), torch.std_mean(logits[0]), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("temperature", ["model", 0.05])
