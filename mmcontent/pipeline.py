@@ -71,7 +71,7 @@ def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validat
     run, accelerator = Run.of(recipe), make_accelerator(recipe)
     say(f"Loading {recipe.model}")
     encoder, fingerprint = load_base(recipe, run)
-    base = Model.of(encoder.to(accelerator.device), cache=recipe.cache is not False)
+    base = Model.of(encoder.to(accelerator.device), recipe.cache is not False, recipe.train.precision)
     is_finished = run.weights_file.exists()
     ranks.on_main(lambda: run.record(recipe, model=fingerprint, **facts))
     if is_finished:

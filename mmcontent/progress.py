@@ -1,9 +1,7 @@
 """Messages and progress bars. They go to standard error, from the main process only."""
 
-import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
@@ -11,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from mmcontent import ranks
+from mmcontent.threads import threaded
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -78,10 +77,3 @@ def spread(title: str, work: Callable[[T], R], items: Iterable[T], one_by_one: b
         return results
 
     return [result for part in ranks.together(do_mine) for result in part]
-
-
-def threaded(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """`map` on this process's threads, a little ahead of its reader."""
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for start in range(0, len(items), 256):
-            yield from pool.map(work, items[start : start + 256])

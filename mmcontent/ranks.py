@@ -3,12 +3,15 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 from mmcontent.errors import UserError
 
 T = TypeVar("T")
 
+HOST_PATIENCE = timedelta(hours=2)  # processes may finish their shares of variants far apart
 
 _distributed: Any = None  # `torch.distributed`, while inside `joined`
 
@@ -50,6 +53,20 @@ def on_cpu() -> bool:
     return os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true") or not torch.accelerator.is_available()
 
 
+def host_group() -> Any:
+    """The group for messages between hosts. Through NCCL they would wait for all work queued on the GPUs."""
+    import torch.distributed as dist
+
+    return None if dist.get_backend() == "gloo" else _gloo_beside(dist.group.WORLD)
+
+
+@cache
+def _gloo_beside(world: object) -> Any:
+    import torch.distributed as dist
+
+    return dist.new_group(backend="gloo", timeout=HOST_PATIENCE)
+
+
 def rank() -> int:
     return _distributed.get_rank() if _distributed else 0
 
@@ -77,7 +94,7 @@ def together(work: Callable[[], T]) -> list[T]:
     except UserError as error:
         outcome = error
     outcomes: list[Any] = [None] * world_size()
-    _distributed.all_gather_object(outcomes, outcome)
+    _distributed.all_gather_object(outcomes, outcome, host_group())
     for outcome in outcomes:
         if isinstance(outcome, UserError):
             raise outcome

@@ -25,7 +25,8 @@ LOCAL_OPEN_CLIP = "open_clip:local-dir:"
 MAY_CHANGE = (
     "output", "data", "model", "variants.vocabulary", "folders", "stream", "max_unreadable", "cache", "export",
     "train.micro_batch", "train.checkpoint_activations", "train.save_every", "train.save_minutes",
-    "train.interpolate", "validation.", "log.", "diffusion.batch_size", "diffusion.offload", "variants.shards",
+    "train.compile", "train.interpolate", "validation.", "log.", "diffusion.batch_size", "diffusion.offload",
+    "variants.shards",
 )  # fmt: skip
 PLACES = (
     "model", "variants.vocabulary", "validation.queries", "validation.gallery", "validation.zeroshot",

@@ -36,3 +36,26 @@ def test_two_gpus_follow_one(quick, tmp_path, monkeypatch, config):
     one = train_on_gpu(monkeypatch, quick | {"output": tmp_path / "one"})
     two = train_on_gpu(monkeypatch, quick, accelerate(config, "--main_process_port", free_port()))
     assert two == pytest.approx(one, rel=1e-3)
+
+
+@pytest.mark.parametrize("tune", ["head", "full"])
+def test_a_step_never_waits_for_the_gpu(quick, monkeypatch, tune):
+    watching = """
+import torch
+from mmcontent.cli import main
+from mmcontent.training.loop import Trainer
+take_step = Trainer.take_step
+def watched(trainer, feed):
+    torch.cuda.set_sync_debug_mode("error" if trainer.step else "default")
+    step = take_step(trainer, feed)
+    torch.cuda.set_sync_debug_mode("default")
+    return step
+Trainer.take_step = watched
+main()
+"""
+    assert len(train_on_gpu(monkeypatch, quick | {"tune": tune, "train.precision": "bf16"}, ("-c", watching))) == 4
+
+
+def test_a_compiled_run_follows_the_eager_one(quick, tmp_path, monkeypatch):
+    eager = train_on_gpu(monkeypatch, quick | {"tune": "full", "output": tmp_path / "eager"})
+    assert train_on_gpu(monkeypatch, quick | {"tune": "full", "train.compile": True}) == pytest.approx(eager, rel=1e-2)

@@ -143,4 +143,6 @@ def test_the_baselines_swap_what_same_means(positives, expected):
 def test_geometry_of_known_points():
     identities = Identities.of([Identity(1 + i // 2, 1 + i // 2, 1 + i // 2, i + 1, ()) for i in range(4)], False)
     pairs = geometry(Views(torch.eye(2).repeat_interleave(2, dim=0), identities))
-    assert pairs == pytest.approx({"alignment": 0, "uniformity": math.log((2 + 4 * math.exp(-4)) / 6)})
+    assert {name: value.item() for name, value in pairs.items()} == pytest.approx(
+        {"alignment": 0, "uniformity": math.log((2 + 4 * math.exp(-4)) / 6)}
+    )

@@ -106,7 +106,7 @@ def test_a_stream_is_shuffled_covers_everything_and_resumes(quick, tmp_path):
     assert Counter(drawn[:20]) == Counter(captions) and captions != drawn[:20] != drawn[20:40]
     for step, state in enumerate(states):
         resumed = StreamSampler(sources, recipe)
-        resumed.restore(json.loads(json.dumps(state)))
+        resumed.restore(json.loads(json.dumps([state])))
         assert resumed.batch(step).texts == batches[step]
 
 

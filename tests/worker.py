@@ -24,7 +24,7 @@ def gradients(settings, out):
     def save(trainer, loss):
         named = {name: checkpoints.whole(p.grad) for name, p in trainer._parameters().items() if p.grad is not None}
         if ranks.is_main():
-            torch.save({"gradients": named, "loss": loss, "processes": ranks.world_size()}, out)
+            torch.save({"gradients": named, "loss": loss.item(), "processes": ranks.world_size()}, out)
         raise Done
 
     update, Trainer._update = Trainer._update, save

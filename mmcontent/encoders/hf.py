@@ -11,9 +11,10 @@ import transformers
 from PIL import Image
 from safetensors import SafetensorError
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.tower import Stage, Tower, causal_mask, last_token
+from mmcontent.encoders.tower import Pooling, Stage, Tower, causal_mask, pooled_token
 from mmcontent.errors import UserError, first_line
 from mmcontent.records.images import DECODING
 
@@ -36,14 +37,14 @@ class TransformersEncoder(Encoder):
             self.processor.save_pretrained(folder)
             self.processor.image_processor.save_pretrained(folder)  # the file that older readers look for
 
-    def _image_tower(self, stem: Stage, pool: Stage, head: Stage) -> Tower:
+    def _image_tower(self, stem: Stage, pool: Stage, head: Stage, pooling: Pooling | None = None) -> Tower:
         def prepare(image: Image.Image) -> Tensor:
             return self.processor.image_processor(images=image, return_tensors="pt")["pixel_values"][0]
 
         preprocessing = self.processor.image_processor.to_dict()
         preprocessing.pop("processor_class", None)
         settings = (DECODING, preprocessing, _architecture(self.stock.config.vision_config))
-        return Tower([stem, *_blocks(self.stock.vision_model, causal=False), pool, head], prepare, settings)
+        return Tower([stem, *_blocks(self.stock.vision_model, pooling), pool, head], prepare, settings)
 
     def _text_tower(self, head: Stage, causal: bool) -> Tower:
         text, tokenizer = self.stock.text_model, self.processor.tokenizer
@@ -54,13 +55,10 @@ class TransformersEncoder(Encoder):
             ids = tokenizer(words, padding=padding, truncation=True, max_length=self.context)["input_ids"]
             return torch.tensor(ids[: ids.index(tokenizer.eos_token_id, 1) + 1] if causal else ids)
 
-        def pool(hidden: Tensor, lengths: Tensor) -> Tensor:
-            return text.final_layer_norm(last_token(hidden, lengths))
-
         stages = [
             Stage.of(text.embeddings),
-            *_blocks(text, causal),
-            Stage([text.final_layer_norm], pool),
+            *_blocks(text, "end" if causal else "last"),
+            Stage([text.final_layer_norm], lambda token, _: text.final_layer_norm(token[:, 0])),
             head,
         ]
         return Tower(stages, prepare, _architecture(self.stock.config.text_config), causal)
@@ -71,8 +69,9 @@ class Clip(TransformersEncoder):
         vision = self.stock.vision_model
         image = self._image_tower(
             stem=Stage.of(vision.embeddings, vision.pre_layrnorm),
-            pool=Stage([vision.post_layernorm], lambda hidden, _: vision.post_layernorm(hidden[:, 0])),
+            pool=Stage([vision.post_layernorm], lambda token, _: vision.post_layernorm(token[:, 0])),
             head=Stage.of(self.stock.visual_projection),
+            pooling="first",
         )
         return image, self._text_tower(Stage.of(self.stock.text_projection), causal=True)
 
@@ -160,11 +159,27 @@ def quiet() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _blocks(tower: Any, causal: bool) -> list[Stage]:
+def _blocks(tower: Any, pooling: Pooling | None) -> list[Stage]:
     def run(layer: Any, hidden: Tensor, _: Tensor) -> Tensor:
-        return layer(hidden, causal_mask(hidden)[None, None] if causal else None)
+        return layer(hidden, causal_mask(hidden)[None, None] if pooling == "end" else None)
 
-    return [Stage([layer], partial(run, layer)) for layer in tower.encoder.layers]
+    *layers, last = tower.encoder.layers
+    stages = [Stage([layer], partial(run, layer)) for layer in layers]
+    return [*stages, Stage([last], partial(_run_for_one_token, last, pooling) if pooling else partial(run, last))]
+
+
+def _run_for_one_token(layer: Any, pooling: Pooling, hidden: Tensor, lengths: Tensor) -> Tensor:
+    """What the layer makes of the pooled token. The others need only their keys and values."""
+    attention, normed = layer.self_attn, layer.layer_norm1(hidden)
+    token, seen = pooled_token(hidden, lengths, pooling)
+    query, keys, values = (
+        one.unflatten(2, (-1, attention.head_dim)).transpose(1, 2)
+        for one in (attention.q_proj(layer.layer_norm1(token)), attention.k_proj(normed), attention.v_proj(normed))
+    )
+    dropout = attention.dropout if attention.training else 0.0
+    mixed = scaled_dot_product_attention(query, keys, values, seen, dropout, scale=attention.scale)
+    token = token + attention.out_proj(mixed.transpose(1, 2).flatten(2))
+    return token + layer.mlp(layer.layer_norm2(token))
 
 
 def _architecture(config: Any) -> tuple[Any, ...]:

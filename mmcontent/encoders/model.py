@@ -8,10 +8,11 @@ from PIL import Image
 from torch import Tensor
 
 from mmcontent import ranks
+from mmcontent.devices import DTYPES
 from mmcontent.encoders.cache import Activations, Item
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.loading import best_device, load_encoder
-from mmcontent.encoders.tower import Tower
+from mmcontent.encoders.tower import Features, Tower
 from mmcontent.errors import UserError
 from mmcontent.progress import bar
 
@@ -23,7 +24,8 @@ class Model:
         self.encoder, self.images, self.texts = encoder, images, texts
 
     @classmethod
-    def of(cls, encoder: Encoder, cache: bool = True) -> "Model":
+    def of(cls, encoder: Encoder, cache: bool = True, precision: str = "fp32") -> "Model":
+        encoder.image.precision = encoder.text.precision = precision
         return cls(encoder, Activations(encoder.image, cache), Activations(encoder.text, cache))
 
     def embed_images(self, images: Iterable[str | Path | Image.Image]) -> Tensor:
@@ -64,9 +66,16 @@ class _Remembering(Model):
         return torch.stack([self._known[item] for item in items])
 
 
-def load(model: str | Path, *, device: str | torch.device | None = None, cache: bool = True) -> Model:
-    """Load a hub id, a model folder or a run folder. `cache=False` keeps activations off the disk."""
-    return Model.of(load_encoder(model).to(device or best_device()), cache)
+def load(
+    model: str | Path, *, device: str | torch.device | None = None, cache: bool = True, precision: str = "fp32"
+) -> Model:
+    """Load a hub id, a model folder or a run folder. `cache=False` keeps activations off the disk.
+
+    `precision` is that of the frozen layers: `fp32`, `bf16` or `fp16`.
+    """
+    if precision not in DTYPES:
+        raise UserError(f"There is no precision '{precision}'. Use {', '.join(DTYPES)}.")
+    return Model.of(load_encoder(model).to(device or best_device()), cache, precision)
 
 
 @torch.no_grad()
@@ -76,13 +85,13 @@ def _embed(items: Sequence[Item], activations: Activations, tower: Tower, title:
     # Repeats are embedded once, which also makes them tie exactly.
     keys = [id(item) if isinstance(item, Image.Image) else item for item in items]
     distinct = dict(zip(keys, items, strict=True))
-    mine, size = ranks.share(list(distinct.values())), activations.batch_size
+    mine = ranks.share(list(distinct.values()))
 
     def embed_mine() -> list[Tensor]:
         batches = []
         with bar(title, len(mine), transient=True) as advance:
-            for start in range(0, len(mine), size):
-                batches.append(tower.run_trained(activations.features(mine[start : start + size])).cpu())
+            for rows in activations.batches(mine):
+                batches.append(tower.run_trained(Features.collate(rows, tower.device)).cpu())
                 advance(len(batches[-1]))
         return batches
 

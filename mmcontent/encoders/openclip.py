@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import open_clip
 import torch
 from open_clip import factory
-from open_clip.transformer import TextTransformer, VisionTransformer
+from open_clip.transformer import ResidualAttentionBlock, TextTransformer, VisionTransformer
 from safetensors import SafetensorError
 from safetensors.torch import save_model
 from timm.models.vision_transformer import VisionTransformer as TimmViT
@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.hf import quiet
-from mmcontent.encoders.tower import Stage, Tower, causal_mask, last_token
+from mmcontent.encoders.tower import Pooling, Stage, Tower, causal_mask, pooled_token
 from mmcontent.errors import UserError, first_line
 from mmcontent.files import write_json
 from mmcontent.progress import warn
@@ -66,7 +66,7 @@ class OpenClip(Encoder):
             stem = [visual.conv1, visual.class_embedding, visual.positional_embedding, visual.ln_pre]
             stages = [
                 Stage(stem, lambda pixels, _: visual._embeds(pixels)),
-                *map(Stage.of, visual.transformer.resblocks),
+                *_blocks(visual, "first" if visual.pool_type == "tok" else None),
                 Stage([visual.ln_post], lambda hidden, _: visual._pool(hidden)[0]),
                 Stage([visual.proj], lambda pooled, _: pooled @ visual.proj),
             ]
@@ -110,9 +110,6 @@ class OpenClip(Encoder):
         def embed(ids: Tensor, _: Tensor) -> Tensor:
             return text.token_embedding(ids) + text.positional_embedding[: ids.shape[1]]
 
-        def run(block: Any, hidden: Tensor, _: Tensor) -> Tensor:
-            return block(hidden, attn_mask=causal_mask(hidden) if causal else None)
-
         def project(pooled: Tensor, _: Tensor) -> Tensor:
             projection = text.text_projection
             return projection(pooled) if isinstance(projection, nn.Module) else pooled @ projection
@@ -121,11 +118,28 @@ class OpenClip(Encoder):
             return _whole(text, self.stock.encode_text, tokenize)
         stages = [
             Stage([text.token_embedding, text.positional_embedding], embed),
-            *(Stage([block], partial(run, block)) for block in text.transformer.resblocks),
-            Stage([text.ln_final], lambda hidden, lengths: text.ln_final(last_token(hidden, lengths))),
+            *_blocks(text, "end" if causal else "last"),
+            Stage([text.ln_final], lambda token, _: text.ln_final(token[:, 0])),
             Stage([text.text_projection], project),
         ]
         return Tower(stages, prepare, (config["text_cfg"], config.get("quick_gelu")), causal)
+
+
+def _blocks(tower: Any, pooling: Pooling | None) -> list[Stage]:
+    def run(block: Any, hidden: Tensor, _: Tensor) -> Tensor:
+        return block(hidden, attn_mask=causal_mask(hidden) if pooling == "end" else None)
+
+    def run_last(hidden: Tensor, lengths: Tensor) -> Tensor:
+        if pooling is None:
+            return run(last, hidden, lengths)
+        if not isinstance(last, ResidualAttentionBlock):
+            return pooled_token(run(last, hidden, lengths), lengths, pooling)[0]
+        (token, seen), normed = pooled_token(hidden, lengths, pooling), last.ln_1(hidden)
+        token = token + last.ls_1(last.attention(last.ln_1(token), normed, normed, seen))
+        return token + last.ls_2(last.mlp(last.ln_2(token)))
+
+    *blocks, last = tower.transformer.resblocks
+    return [*(Stage([block], partial(run, block)) for block in blocks), Stage([last], run_last)]
 
 
 def _whole(module: Any, encode: Callable[[Tensor], Tensor], prepare: Callable[[Any], Tensor]) -> Tower:

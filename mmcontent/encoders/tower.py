@@ -3,13 +3,16 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from mmcontent.devices import DTYPES, to_device
 from mmcontent.files import digest
+
+Pooling = Literal["first", "last", "end"]  # the end token of a causal tower may have padding after it
 
 
 class Features(NamedTuple):
@@ -21,15 +24,18 @@ class Features(NamedTuple):
     @classmethod
     def collate(cls, rows: Sequence[Tensor], device: torch.device) -> "Features":
         lengths = [len(row) for row in rows]
-        kinds = {row.dtype for row in rows}
+        if not all(row.is_cpu for row in rows):
+            rows = [to_device(row, device) for row in rows]
+        kinds, home = {row.dtype for row in rows}, rows[0].device
         # Half precision crosses to an accelerator as it is. On the CPU one copy both pads and widens.
         kind = torch.float32 if len(kinds) > 1 or (kinds == {torch.float16} and device.type == "cpu") else kinds.pop()
-        make = torch.empty if len(set(lengths)) == 1 else torch.zeros
-        values = make((len(rows), max(lengths), *rows[0].shape[1:]), dtype=kind)
-        for target, row in zip(values, rows, strict=True):
-            target[: len(row)] = row
-        values = values.to(device)
-        return cls(values.float() if values.is_floating_point() else values, torch.tensor(lengths, device=device))
+        shape, pinned = (len(rows), max(lengths), *rows[0].shape[1:]), device.type == "cuda" and home.type == "cpu"
+        values = torch.empty(shape, dtype=kind, device=home, pin_memory=pinned)
+        if len(set(lengths)) > 1:
+            values.zero_()
+        torch._foreach_copy_([target[:length] for target, length in zip(values, lengths, strict=True)], list(rows))
+        values = to_device(values, device)
+        return cls(values.float() if values.is_floating_point() else values, to_device(torch.tensor(lengths), device))
 
 
 class Stage(NamedTuple):
@@ -50,7 +56,10 @@ class Stage(NamedTuple):
 
 @dataclass
 class Tower:
-    """The stages are a stem, the blocks, a final norm with any fixed pooling, and the head."""
+    """The stages are a stem, the blocks, a final norm with any fixed pooling, and the head.
+
+    Where a tower pools one token, its last block computes only that one.
+    """
 
     stages: list[Stage]
     prepare: Callable[[Any], Tensor]  # one image to pixels, or one text to token ids
@@ -59,6 +68,7 @@ class Tower:
     splits: bool = True  # if not, the last stage runs the whole tower, and nothing can be cached
     cut: int = -1  # stages[:cut] are frozen
     recompute: bool = False  # activation checkpointing
+    precision: str = "fp32"  # of the frozen stages
 
     @property
     def blocks(self) -> list[Stage]:
@@ -82,11 +92,11 @@ class Tower:
         if not self.frozen:
             return list(inputs)
         values, lengths = Features.collate(inputs, self.device)
-        for stage in self.frozen:
-            values = stage.run(values, lengths)
+        with torch.autocast(self.device.type, DTYPES[self.precision], enabled=self.precision != "fp32"):
+            for stage in self.frozen:
+                values = stage.run(values, lengths)
         padded = self.causal and values.ndim == 3
-        rows = zip(values.cpu(), lengths.tolist(), strict=True)
-        return [_rounded(row[:length] if padded else row) for row, length in rows]
+        return [row[: len(one)] if padded else row for row, one in zip(_rounded(values), inputs, strict=True)]
 
     def run_trained(self, features: Features) -> Tensor:
         """Unit embeddings, in fp32, from the output of `run_frozen`."""
@@ -101,15 +111,19 @@ class Tower:
 
     def frozen_fingerprint(self) -> str:
         weights = fingerprint([parameter for stage in self.frozen for parameter in stage.parameters()])
-        return digest(weights, len(self.frozen), self.settings, "fp32 stored as fp16", self.device.type)
+        return digest(weights, len(self.frozen), self.settings, f"{self.precision} stored as fp16", self.device.type)
 
 
 def causal_mask(hidden: Tensor) -> Tensor:
     return hidden.new_full((hidden.shape[1],) * 2, -torch.inf).triu(1)
 
 
-def last_token(hidden: Tensor, lengths: Tensor) -> Tensor:
-    return hidden[torch.arange(len(hidden), device=hidden.device), lengths - 1]
+def pooled_token(hidden: Tensor, lengths: Tensor, pooling: Pooling) -> tuple[Tensor, Tensor | None]:
+    """The token that is pooled, as a sequence of one, and the attention mask that says which tokens it sees."""
+    if pooling != "end":
+        return hidden[:, :1] if pooling == "first" else hidden[:, -1:], None
+    token = hidden.gather(1, (lengths - 1).view(-1, 1, 1).expand(-1, 1, hidden.shape[2]))
+    return token, torch.arange(hidden.shape[1], device=hidden.device) < lengths.view(-1, 1, 1, 1)
 
 
 def fingerprint(tensors: Sequence[Tensor]) -> str:
@@ -119,6 +133,7 @@ def fingerprint(tensors: Sequence[Tensor]) -> str:
     return hasher.hexdigest()[:32]
 
 
-def _rounded(row: Tensor) -> Tensor:
-    half = row.to(torch.float16, copy=True)
-    return half if half.isfinite().all() else row.to(torch.float32, copy=True)
+def _rounded(values: Tensor) -> Tensor:
+    """To half precision, wherever that has the range."""
+    half = values.half()
+    return torch.where(half.isfinite(), half, values.float())

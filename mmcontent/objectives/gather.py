@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mmcontent.objectives.relations import Identities
+from mmcontent.ranks import host_group
 
 
 class Views(NamedTuple):
@@ -41,7 +42,7 @@ def gather(images: Views, texts: Views) -> tuple[Views, Views]:
     if processes() == 1:
         return images, texts
     tables = [views.identities.table for views in (images, texts)]
-    shapes = torch.stack(_all_gather(torch.tensor([table.shape for table in tables], device=tables[0].device)))
+    shapes = torch.stack(_all_gather(torch.tensor([table.shape for table in tables]), host_group()))
     counts, width = shapes[:, :, 0].tolist(), int(shapes[:, :, 1].max())
     spare = max(map(sum, counts)) - sum(counts[process()])
     table = torch.cat([pad(table, (0, width - table.shape[1])) for table in tables])
@@ -68,7 +69,7 @@ class _Gather(torch.autograd.Function):
         return summed(gradient.contiguous())[process()]
 
 
-def _all_gather(values: Tensor) -> list[Tensor]:
+def _all_gather(values: Tensor, group: Any = None) -> list[Tensor]:
     parts = [torch.empty_like(values) for _ in range(processes())]
-    dist.all_gather(parts, values.contiguous())
+    dist.all_gather(parts, values.contiguous(), group)
     return parts

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mmcontent.devices import to_device
 from mmcontent.files import number
 
 NOTHING = 0  # pads `content`; `number` never gives it
@@ -42,7 +43,7 @@ class Identities:
         return Identities(self.table[rows], self.are_texts)
 
     def to(self, device: torch.device) -> "Identities":
-        return Identities(self.table.to(device), self.are_texts)
+        return Identities(to_device(self.table, device), self.are_texts)
 
 
 def relate(rows: Identities, columns: Identities) -> tuple[Tensor, Tensor]:

@@ -111,6 +111,7 @@ class Train(Section):
     shuffle_block: Count = 1000
     checkpoint_activations: bool = False
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    compile: bool = False
     save_every: Count = 500
     save_minutes: Annotated[float, Field(gt=0)] = 15
     interpolate: Fraction | Literal["auto"] | None = None  # None suits it to the data

@@ -18,6 +18,7 @@ from mmcontent.files import atomic
 from mmcontent.progress import warn
 from mmcontent.recipe.documents import check_format
 from mmcontent.runs import Run
+from mmcontent.training.sharding import unsharded
 
 FORMAT = 1
 KEPT = 2  # so that one damaged file does not lose the run
@@ -45,7 +46,7 @@ def restore(tensors: Mapping[str, Tensor], parameters: Mapping[str, nn.Parameter
         parameter.copy_(_placed_like(tensors[name], parameter))
         if f"{name}/step" in tensors:
             optimizer = owners[id(parameter)]
-            step = tensors[f"{name}/step"].to(parameter.device if optimizer.defaults["fused"] else "cpu")
+            step = tensors[f"{name}/step"].to(parameter.device, copy=True)
             moments = {key: _placed_like(tensors[f"{name}/{key}"], parameter) for key in ("exp_avg", "exp_avg_sq")}
             optimizer.state[parameter] = {"step": step, **moments}
 
@@ -87,8 +88,7 @@ def latest_checkpoint(run: Run) -> Checkpoint | None:
 
 def whole(tensor: Any) -> Tensor:
     """A copy on the CPU, put together from its shards if FSDP split it."""
-    tensor = tensor.detach()
-    return (tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor).to("cpu", copy=True).contiguous()
+    return unsharded(tensor.detach()).to("cpu", copy=True).contiguous()
 
 
 def _placed_like(tensor: Tensor, parameter: Any) -> Tensor:

@@ -16,13 +16,14 @@ from PIL import Image
 from torch import Tensor
 
 from mmcontent import ranks
+from mmcontent.devices import to_device
 from mmcontent.encoders.cache import Item
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.tower import Features
 from mmcontent.files import number
 from mmcontent.objectives.gather import Views, summed
 from mmcontent.objectives.losses import InstanceLoss
-from mmcontent.training.sampler import Batch
+from mmcontent.training.feed import Load
 
 
 class Chunk(NamedTuple):
@@ -32,9 +33,8 @@ class Chunk(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    terms: dict[str, float]  # with the weighted sum as `loss`
+    terms: dict[str, Tensor]  # with the weighted sum as `loss`
     images: Views
-    size: int  # images, over all processes
 
 
 @dataclass
@@ -56,18 +56,19 @@ class Gradients:
             if items and self.objective.settings.keep:
                 self._known |= zip(items, embed(items), strict=True)
 
-    def accumulate(self, batch: Batch, seed: int) -> Outcome:
+    def accumulate(self, load: Load, seed: int) -> Outcome:
         """Add the batch's gradient to `.grad` of the student and of the objective."""
+        batch, device = load.batch, self.accelerator.device
         distinct = {text: row for row, text in enumerate(dict.fromkeys(batch.texts))}
-        text_rows = torch.tensor([distinct[text] for text in batch.texts], dtype=torch.long)
-        chunks, count = self._chunks(batch, list(distinct), seed)
+        text_rows = to_device(torch.tensor([distinct[text] for text in batch.texts], dtype=torch.long), device)
+        chunks = self._chunks(load, list(distinct), seed)
         with torch.set_grad_enabled(len(chunks) == 1):
             outputs = [self._forward(self.student, chunk) for chunk in chunks]
         images, texts = (torch.cat(tower).detach().requires_grad_() for tower in zip(*outputs, strict=True))
         base_images, base_texts = self._base_embeddings(batch.images, list(distinct), chunks=chunks)
 
-        image_views = Views(images, batch.image_identities.to(images.device))
-        text_views = Views(texts[text_rows], batch.text_identities.to(images.device))
+        image_views = Views(images, batch.image_identities.to(device))
+        text_views = Views(texts[text_rows], batch.text_identities.to(device))
         loss = self.objective.score(
             image_views, text_views, base_images, None if base_texts is None else base_texts[text_rows]
         )
@@ -77,27 +78,16 @@ class Gradients:
                 parameter.grad = summed(parameter.grad) / ranks.world_size()
 
         self._backward(chunks, outputs, images, texts)
-        terms = {"loss": summed(loss.total) / ranks.world_size(), **loss.terms}
-        return Outcome({name: value.item() for name, value in terms.items()}, image_views, count)
+        return Outcome({"loss": summed(loss.total) / ranks.world_size(), **loss.terms}, image_views)
 
-    def _chunks(self, batch: Batch, texts: list[str], seed: int) -> tuple[list[Chunk], int]:
-        """Equally many chunks on every process, and the number of images on all."""
-        rows: list[list[Tensor]] = []
-
-        def load() -> int:
-            rows.extend([self.base.images.rows(batch.images), self.base.texts.rows(texts)])
-            return len(batch.images)
-
-        counts, size = ranks.together(load), self.micro_batch
-        chunks = [
-            Chunk(
-                rows[0][start : start + size],
-                rows[1][start : start + size],
-                number(seed, ranks.rank(), start),
-            )
-            for start in range(0, max(*counts, 1), size)
+    def _chunks(self, load: Load, texts: list[str], seed: int) -> list[Chunk]:
+        """Equally many on every process."""
+        image_rows, size = self.base.images.finish(load.images), self.micro_batch
+        text_rows = self.base.texts.finish(self.base.texts.load(texts))
+        return [
+            Chunk(image_rows[start : start + size], text_rows[start : start + size], number(seed, ranks.rank(), start))
+            for start in range(0, max(load.counts), size)
         ]
-        return chunks, sum(counts)
 
     def _forward(self, encoder: torch.nn.Module, chunk: Chunk) -> tuple[Tensor, Tensor]:
         device = self.accelerator.device
@@ -114,7 +104,7 @@ class Gradients:
         if not self.objective.settings.keep:
             return None, None
         if self._known and items[0]:
-            rows = torch.stack([self._known[item] for item in chain(*items)]).to(self.accelerator.device)
+            rows = to_device(torch.stack([self._known[item] for item in chain(*items)]), self.accelerator.device)
             return rows[: len(items[0])], rows[len(items[0]) :]
         images, texts = zip(*(self._forward(self.base.encoder, chunk) for chunk in chunks), strict=True)
         return torch.cat(images), torch.cat(texts)

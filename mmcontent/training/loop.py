@@ -6,10 +6,9 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Protocol
+from contextlib import closing, contextmanager
+from typing import Any
 
-import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from torch import Tensor, nn
@@ -18,7 +17,6 @@ from mmcontent import ranks
 from mmcontent.encoders.model import Model
 from mmcontent.errors import Stopped, UserError
 from mmcontent.files import number
-from mmcontent.objectives.gather import summed
 from mmcontent.objectives.geometry import geometry
 from mmcontent.objectives.losses import InstanceLoss
 from mmcontent.progress import bar, say, warn
@@ -26,24 +24,21 @@ from mmcontent.recipe.schema import Recipe
 from mmcontent.runs import Run
 from mmcontent.training import checkpoints, sharding
 from mmcontent.training.calibration import calibrated_logits
+from mmcontent.training.feed import Feed, Sampler
 from mmcontent.training.gradients import Gradients
 from mmcontent.training.journal import Journal
-from mmcontent.training.optimizers import objective_optimizer, parameter_groups, peak_rate, schedule, tower_optimizer
-from mmcontent.training.sampler import Batch
-
-MOST_SKIPS = 10  # non-finite steps in a row; fp16 gets twice as many, to find its loss scale
-COLLAPSED = -0.02  # uniformity above this means that all images have about the same embedding
+from mmcontent.training.memory import micro_batch
+from mmcontent.training.monitor import Monitor, Step
+from mmcontent.training.optimizers import (
+    objective_optimizer,
+    parameter_groups,
+    peak_rate,
+    schedule,
+    step_unless,
+    tower_optimizer,
+)
 
 Validate = Callable[[dict[str, Tensor]], Mapping[str, float]]
-
-
-class Sampler(Protocol):
-    def batch(self, step: int) -> Batch: ...
-
-    def state(self) -> Any:
-        """Whatever, besides the step, decides the next batches. It goes into checkpoints as JSON."""
-
-    def restore(self, state: Any) -> None: ...
 
 
 def make_accelerator(recipe: Recipe) -> Any:
@@ -73,15 +68,17 @@ class Trainer:
         self.objective = InstanceLoss(base.encoder.logit_parameters(), **recipe.objective.model_dump())
         self.objective.to(accelerator.device)
         groups = parameter_groups(self.encoder, recipe)
+        with accelerator.autocast():
+            size = micro_batch(recipe, self.encoder, base)
+        if recipe.train.compile:
+            self.encoder.compile()
         if sharding.is_requested():
             sharding.shard(self.encoder, accelerator.device)
         student = self.encoder if sharding.is_requested() else accelerator.prepare(self.encoder)
         optimizer = accelerator.prepare(tower_optimizer(self.encoder, groups))
         self.optimizers = [optimizer, objective_optimizer(self.objective, recipe)]
-        micro_batch = recipe.train.micro_batch or (256 if recipe.tune == "head" else 16)
-        self.gradients = Gradients(accelerator, student, base, self.objective, micro_batch)
-        self.step = self.skips = 0
-        self._warned_of_collapse = False
+        self.gradients = Gradients(accelerator, student, base, self.objective, size)
+        self.step = 0
 
     def train(self, sampler: Sampler, validate: Validate) -> None:
         """Take the remaining steps and write the run's weights."""
@@ -89,51 +86,53 @@ class Trainer:
         say(
             f"{self.steps} steps on {self.accelerator.device.type}, {processes}{', sharded' * sharding.is_requested()}."
         )
-        self._resume(sampler)
-        journal = Journal(self.accelerator, self.recipe, self.run, self.step)
-        if self.step == 0:
-            journal.write(0, validate({}))
-        saved_at = time.monotonic()
-        with _stop_requests() as stop, bar("Training", self.steps, self.step) as advance:
-            while self.step < self.steps:
-                figures = self.take_step(sampler)
-                advance(note=f"loss {figures['loss']:.3f}")
-                if self._is_due(self.recipe.log.every):
-                    journal.write(self.step, figures)
-                if self._is_due(self.recipe.validation.every):
-                    journal.write(self.step, validate(self.weights()))
-                overdue = time.monotonic() - saved_at > 60 * self.recipe.train.save_minutes
-                overdue, stopping = summed(torch.tensor([overdue, bool(stop)], device=self.accelerator.device).int())
-                if overdue or stopping or self._is_due(self.recipe.train.save_every):
-                    self._save(sampler)
-                    saved_at = time.monotonic()
-                if stopping and self.step < self.steps:
-                    journal.close()
-                    message = f"Stopped and saved at step {self.step}. The same command resumes."
-                    raise Stopped(message, stop[0] if stop else signal.SIGTERM)
-        journal.close()
-        weights, base = self.weights(), self.gradients.base
-        if not self.objective.model_logits():
-            weights |= calibrated_logits(base, base.tuned(weights, 1), sampler.batch(self.step))
+        skips, base = self._resume(sampler), self.gradients.base
+        with (
+            closing(Journal(self.accelerator, self.recipe, self.run, self.step)) as journal,
+            closing(Feed(sampler, base.images, self.step, ", ".join(self.recipe.data))) as feed,
+        ):
+            if self.step == 0:
+                journal.write(0, validate({}))
+            with bar("Training", self.steps, self.step) as advance:
+                self._take_steps(feed, Monitor(journal, advance, skips, bool(self.accelerator.scaler)), validate)
+            weights = self.weights()
+            if not self.objective.model_logits():
+                weights |= calibrated_logits(base, base.tuned(weights, 1), feed.take().batch)
         ranks.on_main(lambda: checkpoints.save_tensors(self.run.weights_file, weights))
 
-    def take_step(self, sampler: Sampler) -> dict[str, float]:
-        started = time.perf_counter()
+    def _take_steps(self, feed: Feed, monitor: Monitor, validate: Validate) -> None:
+        save_by = time.monotonic() + 60 * self.recipe.train.save_minutes
+        with _stop_requests() as stop:
+            while self.step < self.steps:
+                taken = self.take_step(feed)
+                monitor.add(self.step, taken, self._is_due(self.recipe.log.every))
+                if self._is_due(self.recipe.validation.every):
+                    monitor.catch_up()
+                    monitor.journal.write(self.step, validate(self.weights()))
+                    monitor.restart_clock()
+                overdue, stopping = _on_any_process(time.monotonic() > save_by, bool(stop))
+                if overdue or stopping or self._is_due(self.recipe.train.save_every):
+                    monitor.catch_up()
+                    self._save(feed, monitor.skips)
+                    save_by = time.monotonic() + 60 * self.recipe.train.save_minutes
+                    monitor.restart_clock()
+                if stopping and self.step < self.steps:
+                    message = f"Stopped and saved at step {self.step}. The same command resumes."
+                    raise Stopped(message, stop[0] if stop else signal.SIGTERM)
+
+    def take_step(self, feed: Feed) -> Step:
+        """Nothing in here reads a value back from the device."""
         share = schedule(self.step, self.steps, self.recipe.train.warmup)
         for optimizer in self.optimizers:
             optimizer.zero_grad()
             for group in optimizer.param_groups:
                 group["lr"] = share * group["peak"]
-        outcome = self.gradients.accumulate(sampler.batch(self.step), number(self.recipe.seed, self.step))
+        load = feed.take()
+        outcome = self.gradients.accumulate(load, number(self.recipe.seed, self.step))
         norm = self._update(outcome.terms["loss"])
         self.step += 1
-        shape = geometry(outcome.images)
-        if shape.get("uniformity", -1) > COLLAPSED and self.step > 1 and not self._warned_of_collapse:
-            self._warned_of_collapse = True
-            warn(f"At step {self.step} all images have nearly the same embedding. If it lasts, lower train.lr.")
-        speed = outcome.size / (time.perf_counter() - started)
-        rate = share * peak_rate(self.recipe)
-        return {**outcome.terms, **shape, "lr": rate, "grad_norm": norm, "images_per_second": speed}
+        figures = {**outcome.terms, **geometry(outcome.images), "grad_norm": norm}
+        return Step(figures, share * peak_rate(self.recipe), sum(load.counts))
 
     def weights(self) -> dict[str, Tensor]:
         """What differs from the base, under the stock model's names."""
@@ -144,27 +143,13 @@ class Trainer:
                 weights[name] = checkpoints.whole(learned[name]).reshape(original.shape)
         return weights
 
-    def _update(self, loss: float) -> float:
+    def _update(self, loss: Tensor) -> Tensor:
         """Step the optimizers, unless anything is not finite. All processes see the same figures."""
+        trained = [parameter for group in self.optimizers[0].param_groups for parameter in group["params"]]
         limit = self.recipe.train.max_grad_norm or math.inf
-        trained = list(self.encoder.trained_parameters().values())
-        norm = checkpoints.whole(self.accelerator.clip_grad_norm_(trained, limit)).item()
-        scaler = self.accelerator.scaler
-        if math.isfinite(loss) and math.isfinite(norm):
-            self.skips = 0
-            for optimizer in self.optimizers:
-                optimizer.step()
-            return norm
-        self.skips += 1
-        if scaler:
-            scaler.update()
-        if self.skips >= MOST_SKIPS * (2 if scaler else 1):
-            raise UserError(
-                f"The loss or its gradient was not finite for {self.skips} steps in a row, up to step "
-                f"{self.step + 1}. Train into a new output with a lower train.lr, or train.precision=fp32."
-            )
-        if not scaler:
-            warn(f"Step {self.step + 1} is skipped, because its loss or gradient is not finite.")
+        norm = sharding.unsharded(self.accelerator.clip_grad_norm_(trained, limit))
+        for optimizer in self.optimizers:
+            step_unless(optimizer, ~(loss + norm).isfinite())
         return norm
 
     def _is_due(self, every: int | None) -> bool:
@@ -173,25 +158,32 @@ class Trainer:
     def _parameters(self) -> dict[str, nn.Parameter]:
         return self.encoder.trained_parameters() | dict(self.objective.named_parameters("objective"))
 
-    def _save(self, sampler: Sampler) -> None:
+    def _save(self, feed: Feed, skips: int) -> None:
         scaler = self.accelerator.scaler
         state = {
             "step": self.step,
-            "skips": self.skips,
+            "skips": skips,
             "scaler": scaler and scaler.state_dict(),
-            "sampler": sampler.state(),
+            "sampler": feed.state(),
         }
         tensors = checkpoints.capture(self._parameters(), self.optimizers)
         checkpoints.save_checkpoint(self.run, checkpoints.Checkpoint(tensors, state))
 
-    def _resume(self, sampler: Sampler) -> None:
-        if checkpoint := checkpoints.latest_checkpoint(self.run):
-            sampler.restore(checkpoint.state["sampler"])
-            checkpoints.restore(checkpoint.tensors, self._parameters(), self.optimizers)
-            self.step, self.skips = checkpoint.state["step"], checkpoint.state["skips"]
-            if self.accelerator.scaler and checkpoint.state["scaler"]:
-                self.accelerator.scaler.load_state_dict(checkpoint.state["scaler"])
-            say(f"Resuming at step {self.step} of {self.steps}.")
+    def _resume(self, sampler: Sampler) -> int:
+        """Go on from the latest checkpoint, if any. Returns how many steps in a row had been skipped."""
+        if not (checkpoint := checkpoints.latest_checkpoint(self.run)):
+            return 0
+        sampler.restore(checkpoint.state["sampler"])
+        checkpoints.restore(checkpoint.tensors, self._parameters(), self.optimizers)
+        self.step = checkpoint.state["step"]
+        if self.accelerator.scaler and checkpoint.state["scaler"]:
+            self.accelerator.scaler.load_state_dict(checkpoint.state["scaler"])
+        say(f"Resuming at step {self.step} of {self.steps}.")
+        return checkpoint.state["skips"]
+
+
+def _on_any_process(*flags: bool) -> list[bool]:
+    return [any(answers) for answers in zip(*ranks.together(lambda: flags), strict=True)]
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.objectives.losses import InstanceLoss
@@ -42,7 +43,18 @@ def tower_optimizer(encoder: Encoder, groups: list[dict[str, Any]]) -> torch.opt
 def objective_optimizer(objective: InstanceLoss, recipe: Recipe) -> torch.optim.Optimizer:
     """For the scales and biases. They stay outside Accelerate, so they are never sharded or loss-scaled."""
     group = {"params": list(objective.parameters()), "peak": peak_rate(recipe)}
-    return torch.optim.AdamW([group], betas=BETAS, eps=EPSILON, weight_decay=0)
+    return torch.optim.AdamW([group], betas=BETAS, eps=EPSILON, weight_decay=0, fused=True)
+
+
+def step_unless(optimizer: Any, skip: Tensor) -> None:
+    """The fused kernels of CPUs and CUDA read `skip` themselves, so the host need not wait to learn it."""
+    if getattr(optimizer, "scaler", None):  # fp16's loss scaler finds out by itself
+        optimizer.step()
+    elif skip.is_cpu or skip.is_cuda:
+        getattr(optimizer, "optimizer", optimizer).found_inf = skip.float()
+        optimizer.step()
+    elif not skip:
+        optimizer.step()
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:

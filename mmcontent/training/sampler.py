@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from mmcontent.encoders.cache import Item
 from mmcontent.objectives.relations import Identities
 from mmcontent.recipe.schema import Train
 from mmcontent.records.images import load_image
+from mmcontent.threads import threaded
 from mmcontent.training.viewset import Unit, View
 from mmcontent.views.crops import random_crop
 
@@ -27,12 +28,11 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, views: Sequence[tuple[View, int]], augment: bool) -> "Batch":
         """From views, each with the seed that picks its text and its crop."""
-        images, texts = [], []
-        for view, seed in views:
-            rng = np.random.default_rng(seed)
-            if view.captions:
-                texts.append(view.draw_text(rng))
-            images.append(random_crop(load_image(view.image), rng) if augment else view.image)  # type: ignore[arg-type]
+        rngs = [np.random.default_rng(seed) for _, seed in views]
+        texts = [view.draw_text(rng) for (view, _), rng in zip(views, rngs, strict=True) if view.captions]
+        images: list[Any] = [view.image for view, _ in views]
+        if augment:
+            images = list(threaded(lambda at: random_crop(load_image(images[at]), rngs[at]), range(len(images))))
         # Two crops of one file are two views.
         identities = [view.identity._replace(view=seed) if augment else view.identity for view, seed in views]
         return cls(
@@ -92,7 +92,7 @@ class InstanceSampler:
     def state(self) -> None:
         return None
 
-    def restore(self, state: None) -> None:
+    def restore(self, states: None) -> None:
         pass
 
     def views(self, step: int) -> list[tuple[View, int]]:

@@ -7,9 +7,10 @@ weights, which the base model holds whole anyway, and it cannot shard on CPUs, w
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mmcontent import ranks
 from mmcontent.encoders.encoder import Encoder
@@ -31,8 +32,15 @@ def hidden_from_accelerate() -> Iterator[None]:
             os.environ[SWITCH] = value
 
 
+def unsharded(tensor: Any) -> Tensor:
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
 def shard(encoder: Encoder, device: torch.device) -> None:
-    """Each trained block is gathered for its own pass; the other trained weights are gathered together."""
+    """Each trained block is gathered for its own pass; the other trained weights are gathered together.
+
+    A last block is among the others: it may run part by part, past the hooks that would gather it.
+    """
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
@@ -42,7 +50,7 @@ def shard(encoder: Encoder, device: torch.device) -> None:
         "reshard_after_forward": os.environ.get("FSDP_RESHARD_AFTER_FORWARD", "true").lower() != "false",
     }
     for tower in (encoder.image, encoder.text):
-        for part in (part for block in tower.blocks for part in block.parts):
+        for part in (part for block in tower.blocks[:-1] for part in block.parts):
             if isinstance(part, nn.Module) and any(parameter.requires_grad for parameter in part.parameters()):
                 fully_shard(part, **options)  # type: ignore[call-overload]
     fully_shard(encoder, **options)  # type: ignore[call-overload]

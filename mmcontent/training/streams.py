@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -21,6 +22,7 @@ from mmcontent.records.images import UnreadableImage, load_image
 from mmcontent.records.manifest import words_as_record
 from mmcontent.records.samples import MalformedSample, Sample
 from mmcontent.records.shards import Shards, open_shards
+from mmcontent.threads import threaded
 from mmcontent.training.sampler import Batch, draw_views
 from mmcontent.training.viewset import Unit, View, build_units
 from mmcontent.views.captions import mark_style
@@ -29,6 +31,8 @@ from mmcontent.views.variants import generator_of, vocabulary_of
 
 GRACE = 20  # unreadable samples that are borne before the budget applies
 MOST_WARNINGS = 10
+
+Drawn = list[tuple[View, int]]
 
 
 class StreamedData:
@@ -100,47 +104,51 @@ class StreamSampler:
         self._stream = self._samples()
 
     def batch(self, step: int) -> Batch:
-        views: list[tuple[View, int]] = []
-
-        def fill() -> int:
-            views.extend(self._draw(np.random.default_rng([self.recipe.seed, 2, step, ranks.rank()])))
-            return len(views)
-
-        if not sum(ranks.together(fill)):
-            raise UserError(f"{', '.join(self.recipe.data)} has no usable sample. Look at a shard with `check`.")
+        views = self._draw(np.random.default_rng([self.recipe.seed, 2, step, ranks.rank()]))
         return Batch.of(views, self.recipe.train.augment)
 
-    def state(self) -> list[dict[str, int]]:
-        return ranks.together(lambda: asdict(self.position))
+    def state(self) -> dict[str, int]:
+        return asdict(self.position)
 
-    def restore(self, state: Any) -> None:
-        if len(state) != ranks.world_size():
+    def restore(self, states: Any) -> None:
+        if len(states) != ranks.world_size():
             raise UserError(
-                f"{self.recipe.output} streamed its data on {len(state)} processes, and this job has "
-                f"{ranks.world_size()}. Resume with {len(state)}, or choose a new output."
+                f"{self.recipe.output} streamed its data on {len(states)} processes, and this job has "
+                f"{ranks.world_size()}. Resume with {len(states)}, or choose a new output."
             )
-        self.position = Position(**state[ranks.rank()])
+        self.position = Position(**states[ranks.rank()])
         self._stream = self._samples()
 
-    def _draw(self, rng: np.random.Generator) -> list[tuple[View, int]]:
+    def _draw(self, rng: np.random.Generator) -> Drawn:
         """This process's share of `batch_size` images, or all that it has if that is fewer."""
-        wanted = len(ranks.share(range(self.recipe.train.batch_size)))
-        views: list[tuple[View, int]] = []
+        wanted, samples = len(ranks.share(range(self.recipe.train.batch_size))), self._distinct_samples()
+        views: Drawn = []
+        # As many at once as are sure to be needed, so that they can be decoded side by side.
+        while some := list(islice(samples, max(0, math.ceil((wanted - len(views)) / self.recipe.train.views)))):
+            for drawn in threaded(self._views_or_fault, list(zip(some, rng.spawn(len(some)), strict=True))):
+                self.position.read += 1
+                if isinstance(drawn, UserError):
+                    self._skip(drawn)
+                else:
+                    views += drawn
+        return views[:wanted]
+
+    def _distinct_samples(self) -> Iterator[Sample]:
         names, rounds_ended = set(), 0
-        while len(views) < wanted and rounds_ended < 2:
-            sample = next(self._stream)
-            if sample is None:
+        while rounds_ended < 2:
+            if (sample := next(self._stream)) is None:
                 rounds_ended += 1
             elif sample.name not in names:
                 names.add(sample.name)
-                self.position.read += 1
-                try:
-                    views += self._views(sample, rng)
-                except (MalformedSample, UnreadableImage) as fault:
-                    self._skip(fault)
-        return views[:wanted]
+                yield sample
 
-    def _views(self, sample: Sample, rng: np.random.Generator) -> list[tuple[View, int]]:
+    def _views_or_fault(self, job: tuple[Sample, np.random.Generator]) -> Drawn | UserError:
+        try:
+            return self._views(*job)
+        except (MalformedSample, UnreadableImage) as fault:
+            return fault
+
+    def _views(self, sample: Sample, rng: np.random.Generator) -> Drawn:
         pictures = {Path(f"{sample.name}/{index}"): picture for index, picture in enumerate(sample.pictures())}
         records = [words_as_record(row, path, sample.name) for path, one in pictures.items() for row in one.rows]
         records = [mark_style(record, self.cues) for record in records]

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from mmcontent import ranks, storage
 from mmcontent.files import cache_home, digest, number, recall, remember
-from mmcontent.progress import Advance, bar, threaded
+from mmcontent.progress import Advance, bar
 from mmcontent.records.record import Record
+from mmcontent.threads import threaded
 from mmcontent.views.orders import Engine, Order
 from mmcontent.views.paintings import Painting, Spoilt, Store
 from mmcontent.views.sources import Sources

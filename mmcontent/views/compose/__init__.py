@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from mmcontent.files import digest, file_digest
-from mmcontent.progress import threaded
+from mmcontent.threads import threaded
 from mmcontent.views.compose.backgrounds import background_photos
 from mmcontent.views.compose.effects import compose, paintable
 from mmcontent.views.orders import Order

@@ -9,8 +9,9 @@ import numpy as np
 from mmcontent import ranks
 from mmcontent.encoders.backbone import load_backbone
 from mmcontent.files import digest, model_stamp, number
-from mmcontent.progress import bar, threaded, warn
+from mmcontent.progress import bar, warn
 from mmcontent.recipe.schema import Recipe
+from mmcontent.threads import threaded
 from mmcontent.views.compose.effects import compose, paintable
 from mmcontent.views.edits import draw_edit, load_vocabulary
 from mmcontent.views.gate.descriptors import as_painting, describe, flattened, outline, through

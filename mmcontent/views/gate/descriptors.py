@@ -47,7 +47,7 @@ def describe(views: Sequence[np.ndarray], backbone: Activations) -> np.ndarray:
     rows = backbone.rows([Image.fromarray((one.clip(0, 1) * 255).round().astype(np.uint8)) for one in on_grey])
     vectors = []
     for view, row in zip(views, rows, strict=True):
-        parts = _unit(row.float().numpy()), _unit(_pattern(view), 0.3), _unit(view[..., :3].sum(axis=(0, 1)))
+        parts = _unit(row.float().cpu().numpy()), _unit(_pattern(view), 0.3), _unit(view[..., :3].sum(axis=(0, 1)))
         vectors.append(_unit(np.concatenate([weight**0.5 * part for weight, part in zip(WEIGHTS, parts, strict=True)])))
     return np.array(vectors, np.float32)
 
