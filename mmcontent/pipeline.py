@@ -105,7 +105,7 @@ def _report(recipe: Recipe, base: Model, validation: Validation) -> dict[str, An
     run = Run.of(recipe)
     weights, alpha, points = trained_weights(run), _alpha(recipe), []
     is_auto = recipe.train.interpolate == "auto"
-    if is_auto or (recipe.tune == "head" and base.images.folder):  # where it costs next to nothing
+    if is_auto or (recipe.trains_no_block and base.images.folder):  # where it costs next to nothing
         tasks: Any = [[task] if task else [] for task in (validation.identity, validation.zeroshot)]
         points = sweep(partial(base.tuned, weights), FINE if is_auto else [*COARSE, alpha], *tasks)
     if is_auto:

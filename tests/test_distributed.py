@@ -82,6 +82,7 @@ def cases(quick, catalog, models):
     return {
         "softmax": common | {"model": "tiny:clip"},
         "sigmoid": common | {"objective.form": "sigmoid"},
+        "uniformity": common | {"objective.form": "align_uniform", "objective.image_text_temperature": 1},
         "lora": common | {"model": models("vit"), "tune": "lora"},
         "batch norm": common | {"model": models("resnet")},
         "a rank with nothing": common | {"data": catalog.with_name("two.csv"), "variants.per_image": 0},
@@ -102,7 +103,8 @@ def whole_batch(settings, folder):
 def test_gradients_do_not_depend_on_micro_batch_or_activation_checkpointing(cases, tmp_path):
     for settings in [*cases.values(), cases["sigmoid"] | {"tune": "last:1"}]:
         expected = whole_batch(settings, tmp_path)
-        assert "objective.image_text.logit_scale" in expected["gradients"]
+        is_learned = settings["objective.image_text_temperature"] == "model"
+        assert ("objective.image_text.logit_scale" in expected["gradients"]) == is_learned
         for more in ({"train.micro_batch": 1}, {"train.micro_batch": 4, "train.checkpoint_activations": True}):
             job = gradient_job(settings, tmp_path, **more)
             worker.gradients(**job)

@@ -9,9 +9,9 @@ import typer
 from typer import Argument, Option
 
 from mmcontent import ranks
-from mmcontent.cli import evaluate, sphere
+from mmcontent.cli import evaluate, sphere, study
 from mmcontent.cli.options import Data, Folders, JsonFile, Out
-from mmcontent.errors import Stopped, UserError
+from mmcontent.errors import UserError
 from mmcontent.files import write_json
 
 app = typer.Typer(
@@ -24,12 +24,14 @@ app = typer.Typer(
 prepare = typer.Typer(help="Write manifests for a public data set.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(evaluate.app, name="eval")
 app.add_typer(sphere.app)
+app.add_typer(study.app, name="study")
 app.add_typer(prepare, name="prepare")
 
 
 class Engine(StrEnum):
     compose = "compose"
     diffusion = "diffusion"
+    crops = "crops"
 
 
 class Format(StrEnum):
@@ -130,11 +132,7 @@ def train(
     from mmcontent.pipeline import run_recipe
 
     with ranks.joined():
-        try:
-            results = run_recipe(recipe)
-        except Stopped as stopped:
-            typer.echo(str(stopped), err=True)
-            raise typer.Exit(128 + stopped.signal) from None
+        results = run_recipe(recipe)
         if ranks.is_main():
             print_comparison(results, recipe)
 

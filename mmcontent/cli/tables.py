@@ -123,6 +123,29 @@ def _figures(result: Mapping[str, Any]) -> Iterator[tuple[str, float, int]]:
         yield f"  {domain}, top-1", metrics["acc1"], metrics["n"]
 
 
+def print_simulations(rows: Sequence[Mapping[str, Any]]) -> None:
+    keys = [f"{name}_r2" for name in ("content", "style", "style_from_content", "class", "identity", "private")]
+    keys = [key for key in keys if any(row.get(key) is not None for row in rows)]
+
+    def cell(row: Mapping[str, Any], key: str) -> str:
+        published = f" ({row[f'published_{key}']:.2f})" if f"published_{key}" in row else ""
+        return "" if row.get(key) is None else f"{row[key]:z.2f}{published}"
+
+    print_table(
+        ["R² (published)", *(key.removesuffix("_r2").replace("_", " ") for key in keys)],
+        [[f"{row['study']}: {row['setting']}", *(cell(row, key) for key in keys)] for row in rows],
+    )
+
+
+def print_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """At its full width, since a cut figure is a wrong one."""
+    console = _console()
+    console.width = max(
+        console.width, sum(3 + max(map(len, column)) for column in zip(columns, *rows, strict=True)) + 2
+    )
+    console.print(_table(columns, rows))
+
+
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
     table = Table(*columns, box=box.SIMPLE_HEAD)
     for column in table.columns[1:]:

@@ -23,6 +23,7 @@ class Encoder(nn.Module, ABC):
         self.stock = stock.eval()
         self.processor = processor
         self.image, self.text = self.build_towers()
+        self.image.adapter = self.text.adapter = getattr(stock, "clap", None)
 
     @abstractmethod
     def build_towers(self) -> tuple[Tower, Tower]:
@@ -88,7 +89,8 @@ class Encoder(nn.Module, ABC):
         parameters = dict(self.stock.named_parameters())
         for name, target in tuned.items():
             # An adapter's change is the product of its two matrices, so one of them carries all of `alpha`.
-            parameters[name].lerp_(target.to(parameters[name]), 1.0 if ".lora_A." in name else alpha)
+            is_first = ".lora_A." in name or name.startswith("clap.down.")
+            parameters[name].lerp_(target.to(parameters[name]), 1.0 if is_first else alpha)
 
     def has_adapters(self) -> bool:
         return hasattr(self.stock, "peft_config")

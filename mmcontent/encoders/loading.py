@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from mmcontent import ranks
+from mmcontent.encoders.clap import add_clap
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.errors import UserError, optional
 from mmcontent.recipe.schema import Recipe
@@ -80,6 +81,8 @@ def load_base(recipe: Recipe, run: Run) -> tuple[Encoder, str]:
     run.require_same("model", fingerprint, recipe.model)
     if recipe.tune == "lora":
         optional("mmcontent.encoders.lora", "lora").add_adapters(encoder, recipe.lora, recipe.seed)
+    elif recipe.tune == "clap":
+        add_clap(encoder, recipe.seed)
     else:
         encoder.tune(recipe.tune)
     return encoder, fingerprint

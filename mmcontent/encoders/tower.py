@@ -68,6 +68,7 @@ class Tower:
     splits: bool = True  # if not, the last stage runs the whole tower, and nothing can be cached
     cut: int = -1  # stages[:cut] are frozen
     recompute: bool = False  # activation checkpointing
+    adapter: nn.Module | None = None  # of `tune=clap`, after the head
     precision: str = "fp32"  # of the frozen stages
 
     @property
@@ -107,7 +108,7 @@ class Tower:
                 values = checkpoint(stage.run, values, lengths, use_reentrant=False)
             else:
                 values = stage.run(values, lengths)
-        return nn.functional.normalize(values.float(), dim=-1)
+        return nn.functional.normalize((self.adapter(values) if self.adapter else values).float(), dim=-1)
 
     def frozen_fingerprint(self) -> str:
         weights = fingerprint([parameter for stage in self.frozen for parameter in stage.parameters()])

@@ -1,6 +1,6 @@
 """What each degree of interpolation gains in identity and keeps of zero-shot skill."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 from mmcontent.encoders.model import Model
@@ -24,11 +24,15 @@ def sweep(
     for alpha in sorted(set(alphas)):
         model, point = at(alpha).remembering(), {"alpha": alpha}
         if found := [task.evaluate(model)["metrics"] for task in identity]:
-            point["identity"] = fmean(fmean([one["map"], one.get("text_acc1", one["map"])]) for one in found)
+            point["identity"] = fmean(map(identity_score, found))
         if zeroshot:
             point["zeroshot"] = fmean(task.evaluate(model)["metrics"]["acc1"] for task in zeroshot)
         points.append(point)
     return points
+
+
+def identity_score(metrics: Mapping[str, float]) -> float:
+    return fmean([metrics["map"], metrics.get("text_acc1", metrics["map"])])
 
 
 def best_alpha(points: Sequence[Point]) -> float:

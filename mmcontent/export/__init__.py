@@ -59,6 +59,8 @@ def export_model(
 def write_export(encoder: Encoder, source: str, folder: Path, options: Options, results: Path | None = None) -> None:
     """`source` names the run or model that `encoder` is."""
     _require_replaceable(folder)
+    if encoder.text.adapter:
+        raise UserError(f"No stock model has a place for the CLAP adapter of {source}. Use the run as it is.")
     if options.tower and options.format in ("open_clip", "peft"):
         raise UserError(f"{options.format} has no form for one tower. Use the format transformers or onnx.")
     if options.format == "peft" and not (encoder.has_adapters() and encoder.library == "transformers"):

@@ -36,17 +36,19 @@ class Contrast(nn.Module):
         self.logit_bias = nn.Parameter(torch.tensor(bias), requires_grad=learned and form == "sigmoid")
 
     def forward(self, rows: Views, columns: Views) -> Tensor:
+        loss, anchors = self._sums(rows, columns)
+        return loss / summed(anchors).clamp(min=1)
+
+    def _sums(self, rows: Views, columns: Views) -> Tensor:
         size = max(1, PAIRS_AT_ONCE // max(1, len(columns.embeddings)))
 
         def score(part: slice, some: Tensor, everyone: Tensor) -> Tensor:
             return self._score(some, rows.identities[part], everyone, columns.identities)
 
         if size >= len(rows.embeddings):
-            loss, anchors = score(slice(None), rows.embeddings, columns.embeddings)
-        else:
-            learned = [parameter for parameter in self.parameters() if parameter.requires_grad]
-            loss, anchors = SumOverChunks.apply(score, size, rows.embeddings, columns.embeddings, *learned)
-        return loss / summed(anchors).clamp(min=1)
+            return score(slice(None), rows.embeddings, columns.embeddings)
+        learned = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return SumOverChunks.apply(score, size, rows.embeddings, columns.embeddings, *learned)
 
     def _score(self, rows: Tensor, row_ids: Identities, columns: Tensor, column_ids: Identities) -> Tensor:
         """The summed loss of the rows that have a positive, and their number."""
@@ -63,6 +65,24 @@ class Contrast(nn.Module):
         return torch.stack([losses.masked_fill(positives == 0, 0).sum(), positives.count_nonzero().to(losses)])
 
 
+class AlignUniform(Contrast):
+    """Wang and Isola (2020): the mean of d² over positives, plus the log of the mean of exp(-2 d²) over negatives."""
+
+    def forward(self, rows: Views, columns: Views) -> Tensor:
+        sums = self._sums(rows, columns)
+        _, positives, crowding, negatives = summed(sums)
+        # A logarithm does not split into a sum over processes, but this has its value and its gradient.
+        crowding = torch.where(negatives > 0, crowding, 1)
+        uniformity = (sums[2] - sums[2].detach()) / crowding + (crowding / negatives.clamp(min=1)).log() / processes()
+        return sums[0] / positives.clamp(min=1) + uniformity
+
+    def _score(self, rows: Tensor, row_ids: Identities, columns: Tensor, column_ids: Identities) -> Tensor:
+        positive, ignored = relate(row_ids, column_ids)
+        negative, distances = ~(positive | ignored), 2 - 2 * rows @ columns.T
+        parts = distances * positive, positive, (-2 * distances).exp() * negative, negative
+        return torch.stack([part.sum().to(distances) for part in parts])
+
+
 class InstanceLoss(nn.Module):
     """The objective as a module, for one process or many. Takes any of the recipe's `objective.*` keys.
 
@@ -76,6 +96,8 @@ class InstanceLoss(nn.Module):
         self.image_image, self.text_text = (self._contrast(chosen.temperature) for _ in range(2))
         if chosen.image_text_temperature != "model":
             self.image_text = self._contrast(chosen.image_text_temperature)
+        elif chosen.form == "align_uniform":
+            raise UserError("The form align_uniform has no temperature to learn. Unset image_text_temperature.")
         elif model_logits:
             log_scale = model_logits["logit_scale"].item()
             # CLIP has no bias. Its matching pairs lie at cosines above about 0.25.
@@ -152,4 +174,5 @@ class InstanceLoss(nn.Module):
 
     def _contrast(self, temperature: float) -> Contrast:
         form = self.settings.form
-        return Contrast(form, -math.log(temperature), -SIGMOID_THRESHOLD / temperature, form == "sigmoid")
+        kind = AlignUniform if form == "align_uniform" else Contrast
+        return kind(form, -math.log(temperature), -SIGMOID_THRESHOLD / temperature, form == "sigmoid")

@@ -25,7 +25,9 @@ class Section(BaseModel):
 
 
 class Variants(Section):
-    engine: Annotated[list[Literal["compose", "diffusion"]], AsList, Field(min_length=1)] = Field(default=["compose"])
+    engine: Annotated[list[Literal["compose", "diffusion", "crops"]], AsList, Field(min_length=1)] = Field(
+        default=["compose"]
+    )
     per_image: Annotated[int, Field(ge=0)] | None = None  # None tops each instance up to `enough_views`
     enough_views: Count = 17
     fraction: Fraction = 1.0
@@ -33,6 +35,7 @@ class Variants(Section):
     size: Annotated[int, Field(ge=32, le=2048)] = 256
     vocabulary: Text | None = None
     prompts: Annotated[int, Field(ge=0)] = 4  # augmented prompts for each caption of an instance
+    describe: bool = True
     shards: bool = False
 
 
@@ -77,7 +80,7 @@ class Captions(Section):
 
 class Objective(Section):
     positives: Positives = "instance"
-    form: Literal["softmax", "sigmoid"] = "softmax"
+    form: Literal["softmax", "sigmoid", "align_uniform"] = "softmax"
     image_image: Rate = 1.0
     image_text: Rate = 1.0
     text_text: Rate = 0.1
@@ -158,9 +161,13 @@ class Recipe(Section):
     @field_validator("tune")
     @classmethod
     def _is_a_mode(cls, mode: str) -> str:
-        if not re.fullmatch(r"head|full|lora|last:[1-9]\d*", mode):
-            raise ValueError("use head, lora, full, or last:N with N blocks")
+        if not re.fullmatch(r"head|full|lora|clap|last:[1-9]\d*", mode):
+            raise ValueError("use head, lora, full, clap, or last:N with N blocks")
         return mode
+
+    @property
+    def trains_no_block(self) -> bool:
+        return self.tune in ("head", "clap")
 
     def changed(self, section: str, **values: Any) -> "Recipe":
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})

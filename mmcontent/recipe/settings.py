@@ -86,5 +86,9 @@ def _check_together(recipe: Recipe) -> None:
         raise UserError(
             "A generator is named, but the engine is compose. Add --engine diffusion or variants.engine=diffusion."
         )
+    if "crops" in recipe.variants.engine and len(set(recipe.variants.engine)) > 1:
+        raise UserError("The crops engine does not take turns with others. For crops of variants, set train.augment.")
+    if recipe.export and recipe.tune == "clap":
+        raise UserError("No stock model has a place for the adapter of tune=clap. Set export=false.")
     if recipe.cache is True and (train.augment or recipe.tune == "full"):
         raise UserError("cache=true has nothing to store with tune=full or train.augment=true. Use cache=auto.")

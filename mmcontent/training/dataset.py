@@ -63,7 +63,7 @@ class IndexedData:
         instances = len({record.instance for record in records})
         engines = {record.image: record.engine if record.source else None for record in records}
         made = Counter(
-            engine if engine in ("compose", "diffusion") else "other" for engine in engines.values() if engine
+            engine if engine in ("compose", "diffusion", "crops") else "other" for engine in engines.values() if engine
         )
         self.counts = {"images": len(engines) - made.total(), "instances": instances, "variants": dict(made)}
         say(f"The data has {len(self.images())} images and {len(self.texts())} texts of {instances} instances.")

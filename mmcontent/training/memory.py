@@ -21,7 +21,7 @@ def micro_batch(recipe: Recipe, student: Encoder, base: Model) -> int:
     """The same on every process. A CPU gains nothing from a larger one."""
     device = student.image.device
     if recipe.train.micro_batch or device.type != "cuda":
-        return recipe.train.micro_batch or (256 if recipe.tune == "head" else 16)
+        return recipe.train.micro_batch or (256 if recipe.trains_no_block else 16)
     torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info(device)[0] - base.images.device_room() - base.texts.device_room()
     return min(ranks.together(lambda: fitting(student, base, free)))

@@ -11,7 +11,7 @@ from mmcontent.objectives.losses import InstanceLoss
 from mmcontent.recipe.schema import Recipe
 
 BETAS, EPSILON = (0.9, 0.98), 1e-6
-USUAL_RATE = {"head": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
+USUAL_RATE = {"head": 5e-4, "clap": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
 
 
 def peak_rate(recipe: Recipe) -> float:
@@ -23,10 +23,11 @@ def parameter_groups(encoder: Encoder, recipe: Recipe) -> list[dict[str, Any]]:
 
     Groups hold names, because sharding replaces the parameters themselves.
     """
-    groups = []
-    for tower, rate in ((encoder.image, recipe.train.image_lr), (encoder.text, recipe.train.text_lr)):
-        own = set(map(id, tower.parameters()))
-        trained = {name: one for name, one in encoder.trained_parameters().items() if id(one) in own}
+    groups, of_images = [], set(map(id, encoder.image.parameters()))
+    for is_image, rate in ((True, recipe.train.image_lr), (False, recipe.train.text_lr)):
+        trained = {
+            name: one for name, one in encoder.trained_parameters().items() if (id(one) in of_images) == is_image
+        }
         for decays in (True, False):
             if names := [name for name, one in trained.items() if (one.squeeze().ndim >= 2) == decays]:
                 peak = peak_rate(recipe) if rate is None else rate

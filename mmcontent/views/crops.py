@@ -1,7 +1,16 @@
-"""Fresh augmentation for `train.augment`. It keeps hue and handedness, which may be identity."""
+"""Crops, fresh for `train.augment` or fixed for the baselines. They keep hue and handedness, which may be identity."""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image, ImageEnhance
+
+from mmcontent.files import digest
+from mmcontent.records.images import load_image
+from mmcontent.threads import threaded
+from mmcontent.views.orders import Order
+from mmcontent.views.paintings import Painting
+from mmcontent.views.sources import Sources
 
 
 def random_crop(image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -14,3 +23,26 @@ def random_crop(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
         image = enhancer(image).enhance(rng.uniform(0.75, 1.25))
     return image
+
+
+class Cropper:
+    """The crops engine: such crops as fixed files, which the cache can hold. Captions stay as they are."""
+
+    def __init__(self, sources: Sources, size: int) -> None:
+        self.sources, self.size = sources, size
+
+    def order(self, source: int, position: int, series: int, mode: str) -> Order:
+        rows = self.sources.rows[source]
+        return Order.drawn(rows[position % len(rows)], source, position, series, mode, {})
+
+    def file_name(self, order: Order) -> str:
+        return f"{digest('crops', order.series, order.seed, self.size)[:20]}.jpg"
+
+    def paint(self, orders: Sequence[Order]) -> Iterator[tuple[Order, Painting]]:
+        return zip(orders, threaded(self._crop, orders), strict=True)
+
+    def _crop(self, order: Order) -> Painting:
+        source = load_image(self.sources.records[order.source].image, at_least=2 * self.size)
+        crop = random_crop(source, np.random.default_rng(order.seed))
+        crop.thumbnail((self.size, self.size), Image.Resampling.LANCZOS)
+        return Painting(np.asarray(crop), np.array([[crop.width, 0, 0], [0, crop.height, 0]], dtype=float))

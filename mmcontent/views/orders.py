@@ -17,7 +17,7 @@ class Order(NamedTuple):
     source: int
     position: int  # among the variants of that source
     series: int  # the seed of their edits
-    mode: str  # `compose`, or a mode of the diffusion engine
+    mode: str  # `compose`, `crops`, or a mode of the diffusion engine
     edit: Edit
     seed: int
     prompt: Prompt  # what the result will show; its subject is empty if the source has no words
@@ -38,7 +38,7 @@ class Order(NamedTuple):
         return cls(source, position, series, mode, edit, number(series, position) % 2**31, prompt)
 
     def record(self, sources: Sources, image: Path) -> Record:
-        rows, is_composed = sources.rows[self.source], self.mode == "compose"
+        rows, is_generated = sources.rows[self.source], self.mode not in ("compose", "crops")
         record = replace(
             rows[self.position % len(rows)],
             image=image,
@@ -46,9 +46,9 @@ class Order(NamedTuple):
             style=self.prompt.style,
             mask=None,
             source=rows[0].image,
-            engine="compose" if is_composed else "diffusion",
+            engine="diffusion" if is_generated else self.mode,
             seed=str(self.seed),
-            mode=None if is_composed else self.mode,
+            mode=self.mode if is_generated else None,
         )
         if self.mode == "lookalike":  # nothing says which of the source's words are true of it
             return replace(record, instance=f"{record.instance} look-alike {self.seed}", caption=None, content={})

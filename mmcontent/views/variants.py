@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from mmcontent.records.record import Record
 from mmcontent.records.survey import Survey
 from mmcontent.views.compose import Composer
 from mmcontent.views.compose.effects import check_vocabulary
+from mmcontent.views.crops import Cropper
 from mmcontent.views.edits import Vocabulary, load_vocabulary
 from mmcontent.views.orders import Engine, Order
 from mmcontent.views.sheet import write_contact_sheet
@@ -47,7 +49,9 @@ class VariantMaker:
     def __init__(self, survey: Survey, recipe: Recipe, generator: "Generator | None" = None) -> None:
         self.survey, self.recipe, self.settings, self.generator = survey, recipe, recipe.variants, generator
         self.counts = _counts(survey, recipe.variants)
-        self.sources = Sources(survey, vocabulary_of(recipe.variants), recipe.masks, self.counts)
+        self.is_cropping = "crops" in self.settings.engine  # which needs no mask and no gate
+        cut_out = () if self.is_cropping else self.counts
+        self.sources = Sources(survey, vocabulary_of(recipe.variants), recipe.masks, cut_out)
         self.is_cached = recipe.cache is not False
         self.composer = Composer(self.sources, self.settings.size)
 
@@ -69,8 +73,10 @@ class VariantMaker:
 
     def _make_gated(self, folder: Path) -> list[Record]:
         modes = self.recipe.diffusion.modes
-        turns = ["compose" if engine == "compose" else mode for mode in modes for engine in self.settings.engine]
+        turns = [mode if engine == "diffusion" else engine for mode in modes for engine in self.settings.engine]
         engines: dict[str, Engine] = {"compose": self.composer}
+        if self.is_cropping:
+            engines["crops"] = Cropper(self.sources, self.settings.size)
         if self.generator:
             from mmcontent.views.diffusion import PLANS, Diffuser
 
@@ -80,7 +86,7 @@ class VariantMaker:
         workshop = Workshop(self.sources, engines, None, folder, self.is_cached)
         if self.generator:
             diffuser.expect([one for one in orders if one.mode != "compose" and not workshop.is_painted(one)])
-        if self.recipe.gate.enabled:
+        if self.recipe.gate.enabled and not self.is_cropping:
             from mmcontent.views.gate import Gate
 
             workshop.gate = Gate(self.sources, list(self.counts), self.recipe)
@@ -100,6 +106,9 @@ class VariantMaker:
     def _make(self, workshop: Workshop, orders: Sequence[Order], purpose: str) -> list[Record]:
         folder, varied = workshop.folder, {order.source for order in orders}
         variants = workshop.make(orders, self.recipe.gate.retries, f"Making {purpose} variants")
+        if not self.settings.describe:
+            rows = {(row.image, row.instance): row for row in self.sources.records}
+            variants = [_worded_as(rows.get((variant.original, variant.instance)), variant) for variant in variants]
 
         def write() -> None:
             write_manifest(folder / "manifest.csv", variants)
@@ -108,13 +117,21 @@ class VariantMaker:
 
         ranks.on_main(write)
         whole = sum(not self.sources.looks[source].is_cut_out for source in varied)
-        note = f" {whole} could not be cut out and got whole-image edits." if whole else ""
+        note = (
+            f" {whole} could not be cut out and got whole-image edits."
+            if whole and "crops" not in workshop.engines
+            else ""
+        )
         say(f"{len(variants)} {purpose} variants of {len(varied)} images: see {folder / 'contact_sheet.png'}.{note}")
         if workshop.rejected:
             say(f"{workshop.rejected} others were rejected: see {folder / 'gate.html'}.")
         if bare := len({self.sources.records[source].image for source in varied} - {one.source for one in variants}):
             warn(f"{bare} images were left with no variant. Look at their masks, or raise gate.retries.")
         return variants
+
+
+def _worded_as(source: Record | None, variant: Record) -> Record:
+    return replace(variant, caption=source.caption, style=source.style) if source else variant
 
 
 def _counts(survey: Survey, settings: Variants) -> dict[int, int]:

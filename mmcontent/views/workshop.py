@@ -53,7 +53,9 @@ class Workshop:
                 storage.trim()
         finally:
             if ranks.is_main():
-                write_verdicts(self.folder, tally.judged if self.gate or set(self.engines) != {"compose"} else [])
+                write_verdicts(
+                    self.folder, tally.judged if self.gate or set(self.engines) - {"compose", "crops"} else []
+                )
         return [kept[key] for key in sorted(kept)]
 
     @property

@@ -1,0 +1,1 @@
+"""Studies: simulators with known latents, and comparisons of methods."""

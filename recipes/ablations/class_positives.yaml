@@ -1,0 +1,2 @@
+# The default settings, with all views of a class as positives.
+objective: {positives: class}

@@ -1,0 +1,2 @@
+# Prompts with style words, and crops in place of variants.
+variants: {engine: crops}

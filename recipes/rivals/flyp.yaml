@@ -1,0 +1,3 @@
+# FLYP (Goyal et al., 2023): an image and its caption, as in pretraining.
+variants: {engine: crops, prompts: 0}
+objective: {positives: caption, image_image: 0, text_text: 0, keep: 0, image_text_temperature: model}
