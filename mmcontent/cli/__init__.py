@@ -8,7 +8,7 @@ import sys
 from typing import NoReturn
 
 from mmcontent.cli.commands import app
-from mmcontent.errors import Stopped, UserError
+from mmcontent.errors import UserError
 
 
 def main() -> None:
@@ -17,9 +17,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="mmcontent")
-    except Stopped as stopped:
-        print(stopped, file=sys.stderr)
-        sys.exit(128 + stopped.signal)
     except UserError as error:
         _fail(str(error))
     except OSError as error:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from mmcontent import ranks
 from mmcontent.cli import evaluate, sphere, study
-from mmcontent.cli.options import Data, Folders, JsonFile, Out
+from mmcontent.cli.options import Data, Folders, JsonFile, Out, stoppable
 from mmcontent.errors import UserError
 from mmcontent.files import write_json
 
@@ -131,7 +131,7 @@ def train(
     from mmcontent.cli.tables import print_comparison
     from mmcontent.pipeline import run_recipe
 
-    with ranks.joined():
+    with stoppable(), ranks.joined():
         results = run_recipe(recipe)
         if ranks.is_main():
             print_comparison(results, recipe)

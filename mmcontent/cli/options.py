@@ -1,9 +1,13 @@
 """What several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option, echo
+
+from mmcontent.errors import Stopped
 
 Data = Annotated[str, Argument(help="A manifest, a folder of images, shards or a hub id.", show_default=False)]
 ModelName = Annotated[
@@ -13,3 +17,13 @@ JsonFile = Annotated[Path | None, Option("--json", help="Also write the result t
 Out = Annotated[Path, Option(help="The folder to write.", show_default=False)]
 OutFile = Annotated[Path, Option("--out", help="The file to write.", show_default=False)]
 Folders = Annotated[str | None, Option(help="What a folder's levels mean, such as class/instance.")]
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """Say where training stopped. Typer would take it for any Ctrl-C, and drop the message."""
+    try:
+        yield
+    except Stopped as stopped:
+        echo(str(stopped), err=True)
+        raise Exit(128 + stopped.signal) from None

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from mmcontent import ranks
-from mmcontent.cli.options import JsonFile, Out
+from mmcontent.cli.options import JsonFile, Out, stoppable
 from mmcontent.errors import UserError
 from mmcontent.files import write_json
 
@@ -78,7 +78,7 @@ def compare(
     from mmcontent.study.compare import compare as run_all
     from mmcontent.study.summary import table
 
-    with ranks.joined():
+    with stoppable(), ranks.joined():
         summary = run_all(list(map(Path, recipes)), shared, grid, suite, data, seeds, out)
         if ranks.is_main():
             print_table(*table(summary))
