@@ -8,7 +8,7 @@ from open_clip.loss import ClipLoss, SigLipLoss
 from torch.nn.functional import normalize
 
 from mmcontent import InstanceLoss, UserError
-from mmcontent.objectives import losses
+from mmcontent.objectives import contrast
 from mmcontent.objectives.gather import Views
 from mmcontent.objectives.geometry import geometry
 from mmcontent.objectives.relations import Identities, Identity, relate
@@ -57,7 +57,7 @@ def naive_term(form, scale, bias, rows, columns):
 @pytest.mark.parametrize("form", ["softmax", "sigmoid"])
 @pytest.mark.parametrize("seed", range(12))
 def test_loss_and_gradients_equal_a_naive_version(form, seed, monkeypatch):
-    monkeypatch.setattr(losses, "PAIRS_AT_ONCE", [2**20, 20][seed % 2])
+    monkeypatch.setattr(contrast, "PAIRS_AT_ONCE", [2**20, 20][seed % 2])
     rng = random.Random(seed)
     images, texts = (*random_views(rng, rng.randint(1, 12), False), False), (*random_views(rng, seed, True), True)
     bases = [random_views(rng, len(views[0]), False)[1] for views in (images, texts)]
@@ -115,7 +115,7 @@ RECORDS = [
 def first_row(positives, row_is_text, columns_are_texts):
     """How the first record's image or text relates to each: + positive, . ignored, - negative."""
     units = build_units(RECORDS, positives, [["boxed", "gala"]], lambda _: {}, 0, 0)
-    views = {view.captions[0].text: view for unit in units for view in unit.views}
+    views = {view.captions[0].own.text: view for unit in units for view in unit.views}
     views = [views[record.caption.rstrip(".")] for record in RECORDS]
     rng = np.random.default_rng(0)
     rows, columns = (

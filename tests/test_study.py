@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 import mmcontent
 from mmcontent import InstanceLoss, UserError
-from mmcontent.objectives import losses
+from mmcontent.objectives import contrast
 from mmcontent.recipe.settings import build_recipe, read_settings
 from mmcontent.records.reading import read_records
 from mmcontent.study import latents, simulator
@@ -83,7 +83,7 @@ def test_every_simulation_runs_and_writes_its_row(cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("pairs_at_once", [2**20, 20])
 def test_alignment_plus_uniformity_equals_its_formula(monkeypatch, pairs_at_once):
-    monkeypatch.setattr(losses, "PAIRS_AT_ONCE", pairs_at_once)
+    monkeypatch.setattr(contrast, "PAIRS_AT_ONCE", pairs_at_once)
     raw = torch.tensor(rng().standard_normal((8, 5)), dtype=torch.float32, requires_grad=True)
     ours = InstanceLoss(form="align_uniform")(raw, [0, 1, 2, 3] * 2).total
     points = normalize(raw)

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from mmcontent import ranks
-from mmcontent.cli.options import Data, Folders, JsonFile, ModelName, Out
+from mmcontent.cli.options import Data, Folders, JsonFile, ModelName, Out, Space
 from mmcontent.errors import UserError
 from mmcontent.files import write_json
 
@@ -57,6 +57,7 @@ def suite(
     data: Annotated[Path | None, Option(help="The folder that holds the sets.  [default: datasets]")] = None,
     place: Annotated[list[str] | None, Option("--set", metavar="NAME=DATA", help="Where one set is.")] = None,
     sweep: Annotated[bool, Option("--sweep", help="Also score each run at other degrees of interpolation.")] = False,
+    space: Space = "content",
 ) -> None:
     """Score models on several data sets, with intervals, and write a report."""
     if bad := [one for one in place or () if "=" not in one]:
@@ -66,7 +67,7 @@ def suite(
 
     with ranks.joined():
         sets = dict(one.split("=", 1) for one in place or ())
-        summary = evaluate_suite(suite, model, out, data=data, sets=sets, sweep=sweep)
+        summary = evaluate_suite(suite, model, out, data=data, sets=sets, sweep=sweep, space=space)
         if ranks.is_main():
             print_suite(summary, out)
 

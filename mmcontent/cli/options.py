@@ -17,6 +17,7 @@ JsonFile = Annotated[Path | None, Option("--json", help="Also write the result t
 Out = Annotated[Path, Option(help="The folder to write.", show_default=False)]
 OutFile = Annotated[Path, Option("--out", help="The file to write.", show_default=False)]
 Folders = Annotated[str | None, Option(help="What a folder's levels mean, such as class/instance.")]
+Space = Annotated[str, Option(help="For a model with style heads: the property to embed, such as background.")]
 
 
 @contextmanager

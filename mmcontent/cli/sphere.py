@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from mmcontent import ranks
-from mmcontent.cli.options import Data, Folders, JsonFile, ModelName, OutFile
+from mmcontent.cli.options import Data, Folders, JsonFile, ModelName, OutFile, Space
 from mmcontent.errors import UserError
 from mmcontent.files import write_json
 
@@ -20,7 +20,7 @@ Embedded = Annotated[str, Argument(help="A file that `embed` wrote, or any data.
 
 
 @app.command()
-def embed(data: Data, model: ModelName, out: OutFile, folders: Folders = None) -> None:
+def embed(data: Data, model: ModelName, out: OutFile, folders: Folders = None, space: Space = "content") -> None:
     """Write embeddings to Parquet. An existing file is extended, and only new images are embedded."""
     from mmcontent.encoders.model import load
     from mmcontent.sphere.gallery import Gallery
@@ -28,7 +28,8 @@ def embed(data: Data, model: ModelName, out: OutFile, folders: Folders = None) -
     if out.is_dir():
         raise UserError(f"{out} is a folder. Give --out a file, such as {out / 'embeddings.parquet'}.")
     with ranks.joined():
-        gallery = Gallery.open(out, load(model)) if out.exists() else Gallery(load(model))
+        loaded = load(model, space=space)
+        gallery = Gallery.open(out, loaded) if out.exists() else Gallery(loaded)
         new = gallery.add(data, folders)
         ranks.on_main(lambda: gallery.save(out))
         ranks.on_main(lambda: print(f"{out}: {len(gallery.rows)} images, {new} newly embedded"))
@@ -48,6 +49,7 @@ def search(
     calibrate: Annotated[str | None, Option(help="Labelled data like your queries, to set that rate on.")] = None,
     json_file: JsonFile = None,
     folders: Folders = None,
+    space: Space = "content",
 ) -> None:
     """Find the instances nearest to a photo or to words."""
     if missing := [path for path in image or () if not path.is_file()]:
@@ -60,7 +62,7 @@ def search(
         raise UserError(f"--add extends a file of embeddings, which {gallery} is not. Make one with `mmcontent embed`.")
     from mmcontent.cli.tables import print_matches
 
-    known, answers = _gallery(gallery, model, folders), []
+    known, answers = _gallery(gallery, model, folders, space), []
     if add:
         known.add(add, folders)
         known.save(gallery)
@@ -85,6 +87,7 @@ def cluster(
         float | None, Option(min=0, max=180, help="The widest mean angle in a group. By default, the clearest.")
     ] = None,
     folders: Folders = None,
+    space: Space = "content",
 ) -> None:
     """Group unlabelled photos into instances, and write a manifest to check and train on."""
     from mmcontent.records.manifest import write_rows
@@ -93,7 +96,7 @@ def cluster(
 
     if out.exists():
         raise UserError(f"{out} exists, and may hold your corrections. Delete it, or choose another --out.")
-    gallery = _gallery(data, model, folders)
+    gallery = _gallery(data, model, folders, space)
     groups = group(gallery.embeddings, degrees)
     rows = [
         {key: Path(value) if key in PATHS else value for key, value in row.items() if value and key != "digest"}
@@ -116,6 +119,7 @@ def project(
     labels: Annotated[str | None, Option(help="A column such as style.viewpoint or domain.")] = None,
     onto: Annotated[bool, Option("--onto/--away", help="Keep only the property, or take it away.")] = False,
     folders: Folders = None,
+    space: Space = "content",
 ) -> None:
     """Project embeddings onto or away from a property, and back onto the unit sphere."""
     if bool(words) == bool(labels):
@@ -130,7 +134,7 @@ def project(
         if words[0] not in properties:
             raise UserError(f"Give two or more --words, or one of: {', '.join(properties)}.")
         words = [phrase for choice in properties[words[0]] for phrase in choice.words]
-    known = _gallery(gallery, model, folders)
+    known = _gallery(gallery, model, folders, space)
     if words:
         subspace = Subspace.from_words(known.model, words)
     elif labels and any(row.get(labels) for row in known.rows):
@@ -141,13 +145,13 @@ def project(
     print(f"{out}: projected {'onto' if onto else 'away from'} {len(subspace.basis)} directions")
 
 
-def _gallery(name: str, model: str, folders: str | None) -> "Gallery":
+def _gallery(name: str, model: str, folders: str | None, space: str) -> "Gallery":
     from mmcontent.encoders.model import load
     from mmcontent.sphere.gallery import Gallery
 
     if _holds_embeddings(name):
-        return Gallery.open(name, load(model))
-    gallery = Gallery(load(model))
+        return Gallery.open(name, load(model, space=space))
+    gallery = Gallery(load(model, space=space))
     gallery.add(name, folders)
     return gallery
 

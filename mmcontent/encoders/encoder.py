@@ -11,6 +11,9 @@ from torch import Tensor, nn
 
 from mmcontent.encoders.tower import Features, Tower, fingerprint
 from mmcontent.errors import UserError
+from mmcontent.files import digest
+
+STYLE_HEADS = "style_heads"  # their place in the stock model, and so the start of their weights' names
 
 
 class Encoder(nn.Module, ABC):
@@ -24,6 +27,7 @@ class Encoder(nn.Module, ABC):
         self.processor = processor
         self.image, self.text = self.build_towers()
         self.image.adapter = self.text.adapter = getattr(stock, "clap", None)
+        self.set_style_heads(self.style_heads)
 
     @abstractmethod
     def build_towers(self) -> tuple[Tower, Tower]:
@@ -38,7 +42,16 @@ class Encoder(nn.Module, ABC):
         """Write a folder that the model's own library loads."""
 
     def forward(self, images: Features, texts: Features) -> tuple[Tensor, Tensor]:
-        return self.image.run_trained(images), self.text.run_trained(texts)
+        """Each row holds all spaces, side by side."""
+        return torch.cat(self.image.run_spaces(images), dim=1), torch.cat(self.text.run_spaces(texts), dim=1)
+
+    @property
+    def style_heads(self) -> Any:
+        return getattr(self.stock, STYLE_HEADS, None)
+
+    def set_style_heads(self, heads: Any) -> None:
+        setattr(self.stock, STYLE_HEADS, heads)
+        self.image.styles, self.text.styles = (heads.image, heads.text) if heads else (None, None)
 
     def logit_parameters(self) -> dict[str, nn.Parameter]:
         """`logit_scale`, which is a logarithm, and `logit_bias` if the model has one."""
@@ -89,11 +102,15 @@ class Encoder(nn.Module, ABC):
         parameters = dict(self.stock.named_parameters())
         for name, target in tuned.items():
             # An adapter's change is the product of its two matrices, so one of them carries all of `alpha`.
-            is_first = ".lora_A." in name or name.startswith("clap.down.")
-            parameters[name].lerp_(target.to(parameters[name]), 1.0 if is_first else alpha)
+            # Style heads start from noise, so there is nothing to go back to.
+            is_whole = ".lora_A." in name or name.startswith(("clap.down.", STYLE_HEADS))
+            parameters[name].lerp_(target.to(parameters[name]), 1.0 if is_whole else alpha)
 
     def has_adapters(self) -> bool:
         return hasattr(self.stock, "peft_config")
 
     def fingerprint(self) -> str:
-        return fingerprint([parameter for _, parameter in sorted(self.stock.named_parameters())])
+        """Of all that shapes the embeddings. Style heads count only in a style space."""
+        space, named = self.image.space, sorted(self.stock.named_parameters())
+        weights = fingerprint([one for name, one in named if space or not name.startswith(STYLE_HEADS)])
+        return digest(weights, space) if space else weights

@@ -14,6 +14,7 @@ from torch import Tensor
 from mmcontent import ranks
 from mmcontent.encoders.clap import add_clap
 from mmcontent.encoders.encoder import Encoder
+from mmcontent.encoders.styles import add_heads
 from mmcontent.errors import UserError, optional
 from mmcontent.recipe.schema import Recipe
 from mmcontent.runs import Run
@@ -77,6 +78,7 @@ def load_base(recipe: Recipe, run: Run) -> tuple[Encoder, str]:
         raise UserError(f"model and output are both {run.folder}. Choose a new output.")
     encoder = load_encoder(recipe.model)
     merge_any_adapters(encoder)
+    encoder.set_style_heads(None)
     fingerprint = encoder.fingerprint()
     run.require_same("model", fingerprint, recipe.model)
     if recipe.tune == "lora":
@@ -85,6 +87,8 @@ def load_base(recipe: Recipe, run: Run) -> tuple[Encoder, str]:
         add_clap(encoder, recipe.seed)
     else:
         encoder.tune(recipe.tune)
+    if recipe.style.properties:
+        add_heads(encoder, recipe.style, recipe.seed)
     return encoder, fingerprint
 
 

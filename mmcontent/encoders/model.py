@@ -12,9 +12,11 @@ from mmcontent.devices import DTYPES
 from mmcontent.encoders.cache import Activations, Item
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.loading import best_device, load_encoder
+from mmcontent.encoders.styles import choose_space
 from mmcontent.encoders.tower import Features, Tower
 from mmcontent.errors import UserError
 from mmcontent.progress import bar
+from mmcontent.recipe.schema import CONTENT
 
 
 class Model:
@@ -67,15 +69,24 @@ class _Remembering(Model):
 
 
 def load(
-    model: str | Path, *, device: str | torch.device | None = None, cache: bool = True, precision: str = "fp32"
+    model: str | Path,
+    *,
+    device: str | torch.device | None = None,
+    cache: bool = True,
+    precision: str = "fp32",
+    space: str = CONTENT,
 ) -> Model:
     """Load a hub id, a model folder or a run folder. `cache=False` keeps activations off the disk.
 
-    `precision` is that of the frozen layers: `fp32`, `bf16` or `fp16`.
+    `precision` is that of the frozen layers: `fp32`, `bf16` or `fp16`. `space` names a style property to embed,
+    for a model with style heads.
     """
     if precision not in DTYPES:
         raise UserError(f"There is no precision '{precision}'. Use {', '.join(DTYPES)}.")
-    return Model.of(load_encoder(model).to(device or best_device()), cache, precision)
+    encoder = load_encoder(model)
+    if space != CONTENT:
+        choose_space(encoder, model, space)
+    return Model.of(encoder.to(device or best_device()), cache, precision)
 
 
 @torch.no_grad()

@@ -69,6 +69,8 @@ class Tower:
     cut: int = -1  # stages[:cut] are frozen
     recompute: bool = False  # activation checkpointing
     adapter: nn.Module | None = None  # of `tune=clap`, after the head
+    styles: nn.ModuleList | None = None  # a head for each style property
+    space: int = 0  # the one that embeds: the content space, or a style's counting from 1
     precision: str = "fp32"  # of the frozen stages
 
     @property
@@ -101,14 +103,23 @@ class Tower:
 
     def run_trained(self, features: Features) -> Tensor:
         """Unit embeddings, in fp32, from the output of `run_frozen`."""
+        return self.run_spaces(features)[self.space]
+
+    def run_spaces(self, features: Features) -> list[Tensor]:
+        """The same in every space. Style heads read what the content head reads, since that learns to drop style."""
         values, lengths = features
         for stage in self.stages[self.cut :]:
+            read = values
             if self.recompute and torch.is_grad_enabled():
                 # The re-entrant form would drop the gradients, since the frozen input needs none.
                 values = checkpoint(stage.run, values, lengths, use_reentrant=False)
             else:
                 values = stage.run(values, lengths)
-        return nn.functional.normalize((self.adapter(values) if self.adapter else values).float(), dim=-1)
+        spaces = [self.adapter(values) if self.adapter else values]
+        if self.styles:
+            read = values if not self.splits else read.mean(dim=1) if read.ndim == 3 else read
+            spaces += [head(read) for head in self.styles]
+        return [nn.functional.normalize(space.float(), dim=-1) for space in spaces]
 
     def frozen_fingerprint(self) -> str:
         weights = fingerprint([parameter for stage in self.frozen for parameter in stage.parameters()])

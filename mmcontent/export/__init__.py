@@ -10,16 +10,18 @@ from mmcontent.encoders.conversion import convert
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.hf import quiet
 from mmcontent.encoders.loading import load_encoder, merge_any_adapters
+from mmcontent.encoders.styles import heads_beside
 from mmcontent.errors import UserError, optional
 from mmcontent.export import card, formats, hub
 from mmcontent.export.formats import Options, Output
 from mmcontent.export.verification import TEXTS, Reference
 from mmcontent.files import atomic, remove, write_json
-from mmcontent.progress import say
+from mmcontent.progress import say, warn
 from mmcontent.runs import Run
 
 FORMAT = 1
-FORMATS = ("transformers", "open_clip", "onnx", "peft")
+STOCK = ("transformers", "open_clip")
+FORMATS = (*STOCK, "onnx", "peft")
 LISTING = "mmcontent_export.json"  # the files we wrote, which are the only ones a later export may replace
 
 
@@ -65,19 +67,27 @@ def write_export(encoder: Encoder, source: str, folder: Path, options: Options, 
         raise UserError(f"{options.format} has no form for one tower. Use the format transformers or onnx.")
     if options.format == "peft" and not (encoder.has_adapters() and encoder.library == "transformers"):
         raise UserError(f"{source} is not a tune=lora run of a transformers model. Export it whole, in another format.")
+    heads = encoder.style_heads or heads_beside(source)
+    if heads and (options.tower or options.format not in STOCK):
+        warn("Style heads are left out. They go only with a whole model for transformers or open_clip.")
+        heads = None
+    encoder.set_style_heads(None)
     with ranks.alone():
-        reference, fingerprints = Reference(encoder), [encoder.fingerprint()]
+        reference, fingerprints = Reference(encoder, heads), [encoder.fingerprint()]
     if options.format != "peft" and encoder.has_adapters():
         merge_any_adapters(encoder)
         fingerprints.append(encoder.fingerprint())
     scores = card.read_scores(Run(Path(source).expanduser()), results, fingerprints)
-    if options.format in ("transformers", "open_clip"):
+    if options.format in STOCK:
         encoder = convert(encoder, options.format, source)
     with atomic(folder.resolve()) as draft, quiet(), torch.no_grad():
         draft.mkdir()
         reference.require_same(
             _write_and_read(encoder, source, draft, options, reference), options.format, options.half
         )
+        if heads:
+            heads.save(draft)
+            reference.require_same_styles(encoder, heads_beside(draft))
         family = encoder.stock.config.model_type if encoder.library == "transformers" else ""
         tower_class = formats.TOWER_CLASSES.get((family, options.tower or ""))
         card.write_card(draft, source, encoder.library, options, scores, tower_class=tower_class)

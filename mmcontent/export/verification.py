@@ -1,5 +1,6 @@
 """Checking that the stock library makes of an export what we make of the model."""
 
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -10,6 +11,8 @@ from torch.nn.functional import normalize
 
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.model import Model
+from mmcontent.encoders.styles import StyleHeads
+from mmcontent.encoders.tower import Features
 from mmcontent.errors import UserError
 from mmcontent.export.formats import Output
 
@@ -20,11 +23,12 @@ LEAST_COSINE, LEAST_IN_HALF = 0.9999, 0.999
 class Reference:
     """What a model makes of some awkward inputs, taken before it is merged or converted."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, heads: StyleHeads | None = None) -> None:
         side = encoder.image.prepare(Image.new("RGB", (64, 64))).shape[-1]
         self.pictures = [_picture(side, stretch) for stretch in (1.4, 0.6, 1.9)]
         model = Model.of(encoder, cache=False)
         self.images, self.texts = model.embed_images(self.pictures), model.embed_texts(TEXTS)
+        self.styles = self._styles(encoder, heads) if heads else None
         self.ids = [encoder.text.prepare(text) for text in TEXTS]
         logits = {name: value.item() for name, value in encoder.logit_parameters().items()}
         self.scale, self.bias = float(np.exp(logits["logit_scale"])), logits.get("logit_bias", 0.0)
@@ -35,6 +39,21 @@ class Reference:
                 f"The export failed its check, and nothing was written: in {library}, {fault}. "
                 f"{'Export in full precision' if half else 'Try another format'}."
             )
+
+    def require_same_styles(self, encoder: Encoder, heads: StyleHeads | None) -> None:
+        if not (self._styles(encoder, heads) * self.styles).sum(dim=-1).min() >= LEAST_COSINE:
+            raise UserError(
+                f"The export failed its check, and nothing was written: in {encoder.library}, the style heads give "
+                "other embeddings. Try another format."
+            )
+
+    @torch.no_grad()
+    def _styles(self, encoder: Encoder, heads: StyleHeads | None) -> Any:
+        spaces = []
+        for tower, side, items in ((encoder.image, "image", self.pictures), (encoder.text, "text", TEXTS)):
+            features = Features.collate(tower.run_frozen([tower.prepare(item) for item in items]), tower.device)
+            spaces += replace(tower, styles=getattr(heads, side)).run_spaces(features)[1:]
+        return torch.cat(spaces)
 
     def _fault(self, output: Output, half: bool) -> str | None:
         for text, ours, theirs in zip(TEXTS, self.ids, () if output.ids is None else output.ids, strict=False):

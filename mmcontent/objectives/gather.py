@@ -54,7 +54,7 @@ def gather(images: Views, texts: Views) -> tuple[Views, Views]:
         table = torch.cat([all_tables[rank][span] for rank, span in enumerate(spans)])
         table = table[:, : int(shapes[:, int(are_texts), 1].max())]
         embeddings = torch.cat([all_embeddings[rank][span] for rank, span in enumerate(spans)])
-        return Views(embeddings, Identities(table, are_texts))
+        return Views(embeddings, Identities(table, are_texts, images.identities.styles))
 
     return collect(are_texts=False), collect(are_texts=True)
 

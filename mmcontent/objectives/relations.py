@@ -1,7 +1,7 @@
 """The one place that decides whether two views are a positive pair, a negative pair, or ignored."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from mmcontent.devices import to_device
 from mmcontent.files import number
 
-NOTHING = 0  # pads `content`; `number` never gives it
+NOTHING = 0  # pads `content`, and stands for a style that is not known; `number` never gives it
 
 
 class Identity(NamedTuple):
@@ -21,29 +21,36 @@ class Identity(NamedTuple):
     twins: int  # shared by instances whose source pictures are the same
     view: int  # equal for one image drawn twice, and for identical texts
     content: tuple[int, ...]  # of a text, its content words; of an image, all that are true of it
+    style: tuple[int, ...] = ()  # its value of each property that has a style head
 
 
 @dataclass(frozen=True)
 class Identities:
-    """The identities of a batch of images, or of texts, one row each."""
+    """The identities of a batch of images, or of texts. A row holds the four ids, the styles, then the content."""
 
     table: Tensor
     are_texts: bool
+    styles: int = 0
 
     @classmethod
-    def of(cls, identities: Sequence[Identity], are_texts: bool) -> "Identities":
+    def of(cls, identities: Sequence[Identity], are_texts: bool, styles: int = 0) -> "Identities":
         width = max((len(identity.content) for identity in identities), default=0) or 1
-        rows = [[*ids, *content, *[NOTHING] * (width - len(content))] for *ids, content in identities]
-        return cls(torch.tensor(rows, dtype=torch.int64).reshape(len(rows), 4 + width), are_texts)
+        rows = [[*ids, *style, *content, *[NOTHING] * (width - len(content))] for *ids, content, style in identities]
+        return cls(torch.tensor(rows, dtype=torch.int64).reshape(len(rows), 4 + styles + width), are_texts, styles)
+
+    @classmethod
+    def mixed(cls, images: "Identities", texts: "Identities") -> "Identities":
+        """Both kinds in one table, with no content: enough to relate them by style."""
+        return replace(images, table=torch.cat([one.table[:, : 4 + one.styles] for one in (images, texts)]))
 
     def __len__(self) -> int:
         return len(self.table)
 
     def __getitem__(self, rows: slice) -> "Identities":
-        return Identities(self.table[rows], self.are_texts)
+        return replace(self, table=self.table[rows])
 
     def to(self, device: torch.device) -> "Identities":
-        return Identities(to_device(self.table, device), self.are_texts)
+        return replace(self, table=to_device(self.table, device))
 
 
 def relate(rows: Identities, columns: Identities) -> tuple[Tensor, Tensor]:
@@ -53,14 +60,21 @@ def relate(rows: Identities, columns: Identities) -> tuple[Tensor, Tensor]:
     )
     just_as_true = torch.zeros_like(same)
     if rows.are_texts or columns.are_texts:
-        for content in rows.table[:, 4:].T:
-            for other in columns.table[:, 4:].T:
+        for content in rows.table[:, 4 + rows.styles :].T:
+            for other in columns.table[:, 4 + columns.styles :].T:
                 just_as_true |= (content[:, None] == other) & (content[:, None] != NOTHING)
     if not (rows.are_texts and columns.are_texts):
         just_as_true |= twins & ~same_instance
     if rows.are_texts != columns.are_texts:
         return same, just_as_true & ~same
     return same & ~same_view, same_view | (just_as_true & ~same)
+
+
+def relate_by_style(index: int, rows: Identities, columns: Identities) -> tuple[Tensor, Tensor]:
+    """The same for the space of one style property. A view whose value is not known takes no part."""
+    mine, theirs = rows.table[:, 4 + index, None], columns.table[None, :, 4 + index]
+    ignored = (mine == NOTHING) | (theirs == NOTHING) | (rows.table[:, 3, None] == columns.table[None, :, 3])
+    return (mine == theirs) & ~ignored, ignored
 
 
 def plain_identities(

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 FORMAT = 1
 MAX_UNREADABLE = 0.05
+CONTENT = "content"  # the name of a model's own space, beside those of style
 
 Positives = Literal["instance", "class", "caption", "image"]
 Mode = Literal["scene", "restyle", "lookalike", "caption"]
@@ -89,6 +90,22 @@ class Objective(Section):
     image_text_temperature: Annotated[float, Field(gt=0)] | Literal["model"] = 0.015
 
 
+class Style(Section):
+    properties: Texts = Field(default_factory=list)
+    form: Literal["looc", "eastwood"] = "looc"
+    size: Annotated[int, Field(ge=2, le=1024)] = 32
+    weight: Annotated[float, Field(gt=0)] = 1.0
+    temperature: Annotated[float, Field(gt=0)] = 0.1
+    lr: Rate = 2e-3
+
+    @field_validator("properties")
+    @classmethod
+    def _name_spaces(cls, names: list[str]) -> list[str]:
+        if len({*names, CONTENT}) <= len(names):
+            raise ValueError(f"name each property once, and none '{CONTENT}'")
+        return names
+
+
 class Lora(Section):
     rank: Count = 8
     alpha: Count = 16
@@ -153,6 +170,7 @@ class Recipe(Section):
     masks: Masks = Masks()
     captions: Captions = Captions()
     objective: Objective = Objective()
+    style: Style = Style()
     lora: Lora = Lora()
     train: Train = Train()
     validation: Validation = Validation()

@@ -88,6 +88,10 @@ def _check_together(recipe: Recipe) -> None:
         )
     if "crops" in recipe.variants.engine and len(set(recipe.variants.engine)) > 1:
         raise UserError("The crops engine does not take turns with others. For crops of variants, set train.augment.")
+    if recipe.style.properties and not recipe.variants.describe:
+        raise UserError(
+            "Style heads learn from the words for each edit, which variants.describe=false drops. Unset it."
+        )
     if recipe.export and recipe.tune == "clap":
         raise UserError("No stock model has a place for the adapter of tune=clap. Set export=false.")
     if recipe.cache is True and (train.augment or recipe.tune == "full"):

@@ -19,7 +19,7 @@ STYLE: Any = {
     "legend.frameon": False,
 }
 CURVES = {
-    "loss": ("image_image", "image_text", "text_text", "keep"),
+    "loss": ("image_image", "image_text", "text_text", "keep", "style"),
     "geometry": ("alignment", "uniformity"),
     "validation": ("identity/map", "synthetic_identity/map", "zeroshot/acc1"),
 }

@@ -59,7 +59,9 @@ class Gallery:
             raise UserError(f"{path} is not a file of embeddings ({first_line(error)}). Name another file.") from None
         check_format(facts["format"], FORMAT, Path(path))
         if facts["model"] != model.encoder.fingerprint():
-            raise UserError(f"{path} holds another model's embeddings. Use that model, or embed into a new file.")
+            raise UserError(
+                f"{path} holds another model's embeddings, or another space's. Use the same, or embed into a new file."
+            )
         vectors = table["embedding"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
         rows, folder = table.drop_columns("embedding").to_pylist(), Path(path).resolve().parent
         projections = [(Subspace(torch.tensor(basis)), onto) for basis, onto in facts["projections"]]
@@ -102,7 +104,9 @@ class Gallery:
 
     def embed(self, *, images: Iterable[str | Path | Image.Image] = (), texts: Iterable[str] = ()) -> Tensor:
         """Queries in the gallery's space: the images, then the texts."""
-        pictures, words = list(images), [fill(TEMPLATE, text) for text in texts]
+        pictures, words = list(images), list(texts)
+        if not self.model.encoder.text.space:  # "a photo of" would itself be a style
+            words = [fill(TEMPLATE, text) for text in words]
         parts = [self.model.embed_images(pictures)] if pictures or not words else []
         points = torch.cat(parts + ([self.model.embed_texts(words)] if words else []))
         for subspace, onto in self.projections:

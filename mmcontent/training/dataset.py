@@ -11,16 +11,17 @@ from mmcontent.encoders.cache import Item
 from mmcontent.encoders.model import Model
 from mmcontent.errors import UserError
 from mmcontent.evaluation.identity import IdentityTask
+from mmcontent.objectives.relations import NOTHING
 from mmcontent.progress import say, warn
 from mmcontent.recipe.schema import Recipe
 from mmcontent.records.record import Record
 from mmcontent.records.survey import Survey
 from mmcontent.training.sampler import InstanceSampler
-from mmcontent.training.viewset import Unit, build_units, require_instances
+from mmcontent.training.viewset import Unit, build_units, require_instances, style_values
 from mmcontent.views.preparation import source_records, worded
 from mmcontent.views.prompts import Prompt
 from mmcontent.views.sources import source_rows
-from mmcontent.views.variants import VariantMaker, generator_of
+from mmcontent.views.variants import VariantMaker, generator_of, vocabulary_of
 
 USUAL_EPOCHS, LEAST_STEPS = 10, 100
 
@@ -56,8 +57,13 @@ class IndexedData:
         records = self.maker.survey.records + self.maker.for_training(folder)
         settings, positives = self.recipe.variants, self.recipe.objective.positives
         twins = self.survey.twins()
-        self.units = build_units(records, positives, twins, self.maker.sources.allowed, settings.prompts, settings.seed)
+        allowed, values = (
+            self.maker.sources.allowed,
+            style_values(vocabulary_of(settings), self.recipe.style.properties),
+        )
+        self.units = build_units(records, positives, twins, allowed, settings.prompts, settings.seed, values)
         self._require_positives()
+        self._require_styles(records)
         if twins:
             warn(f"{len(twins)} groups of instances share a picture, such as {' and '.join(twins[0][:2])}.")
         instances = len({record.instance for record in records})
@@ -101,6 +107,15 @@ class IndexedData:
                 f"{self.name} has {'only one' if groups[positives] else 'no'} {positives}, and "
                 f"objective.positives={positives} needs two to tell apart. Add more."
             )
+
+    def _require_styles(self, records: Sequence[Record]) -> None:
+        for index, name in enumerate(self.recipe.style.properties):
+            if len({view.identity.style[index] for unit in self.units for view in unit.views} - {NOTHING}) < 2:
+                known = ", ".join(dict.fromkeys(one for record in records for one in record.style)) or "none"
+                raise UserError(
+                    f"style.properties names '{name}', but the images show fewer than two values of it. "
+                    f"Add a column style.{name}, or name a property that they have: {known}."
+                )
 
     def _require_positives(self) -> None:
         objective, settings = self.recipe.objective, self.recipe.train

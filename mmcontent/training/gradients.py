@@ -78,7 +78,8 @@ class Gradients:
                 parameter.grad = summed(parameter.grad) / ranks.world_size()
 
         self._backward(chunks, outputs, images, texts)
-        return Outcome({"loss": summed(loss.total) / ranks.world_size(), **loss.terms}, image_views)
+        terms = {"loss": summed(loss.total) / ranks.world_size(), **loss.terms}
+        return Outcome(terms, Views(self.objective.content(images), image_views.identities))
 
     def _chunks(self, load: Load, texts: list[str], seed: int) -> list[Chunk]:
         """Equally many on every process."""
@@ -107,7 +108,7 @@ class Gradients:
             rows = to_device(torch.stack([self._known[item] for item in chain(*items)]), self.accelerator.device)
             return rows[: len(items[0])], rows[len(items[0]) :]
         images, texts = zip(*(self._forward(self.base.encoder, chunk) for chunk in chunks), strict=True)
-        return torch.cat(images), torch.cat(texts)
+        return self.objective.content(torch.cat(images)), self.objective.content(torch.cat(texts))
 
     def _backward(self, chunks: list[Chunk], outputs: list[tuple[Tensor, Tensor]], *embeddings: Tensor) -> None:
         """Carry the gradients that the loss left on the image and text embeddings into the weights."""

@@ -19,6 +19,7 @@ from mmcontent.errors import Stopped, UserError
 from mmcontent.files import number
 from mmcontent.objectives.geometry import geometry
 from mmcontent.objectives.losses import InstanceLoss
+from mmcontent.objectives.styles import StyleLoss
 from mmcontent.progress import bar, say, warn
 from mmcontent.recipe.schema import Recipe
 from mmcontent.runs import Run
@@ -66,6 +67,7 @@ class Trainer:
         self.accelerator, self.recipe, self.steps, self.run = accelerator, recipe, steps, Run.of(recipe)
         self.encoder = base.encoder.trainable_copy(recipe.train.checkpoint_activations)
         self.objective = InstanceLoss(base.encoder.logit_parameters(), **recipe.objective.model_dump())
+        self.objective.style = StyleLoss(recipe.style) if recipe.style.properties else None
         self.objective.to(accelerator.device)
         groups = parameter_groups(self.encoder, recipe)
         with accelerator.autocast():

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmcontent.encoders.encoder import Encoder
+from mmcontent.encoders.encoder import STYLE_HEADS, Encoder
 from mmcontent.objectives.losses import InstanceLoss
 from mmcontent.recipe.schema import Recipe
 
@@ -19,15 +19,17 @@ def peak_rate(recipe: Recipe) -> float:
 
 
 def parameter_groups(encoder: Encoder, recipe: Recipe) -> list[dict[str, Any]]:
-    """A rate for each tower. Only matrices decay: never a bias, a norm or a single learned token.
+    """A rate for each tower and for style heads. Only matrices decay: never a bias, a norm or a learned token.
 
     Groups hold names, because sharding replaces the parameters themselves.
     """
     groups, of_images = [], set(map(id, encoder.image.parameters()))
-    for is_image, rate in ((True, recipe.train.image_lr), (False, recipe.train.text_lr)):
-        trained = {
-            name: one for name, one in encoder.trained_parameters().items() if (id(one) in of_images) == is_image
-        }
+    parts: dict[str, dict[str, Tensor]] = {"image": {}, "text": {}, "style": {}}
+    for name, one in encoder.trained_parameters().items():
+        parts["style" if name.startswith(STYLE_HEADS) else "image" if id(one) in of_images else "text"][name] = one
+    for trained, rate in zip(
+        parts.values(), (recipe.train.image_lr, recipe.train.text_lr, recipe.style.lr), strict=True
+    ):
         for decays in (True, False):
             if names := [name for name, one in trained.items() if (one.squeeze().ndim >= 2) == decays]:
                 peak = peak_rate(recipe) if rate is None else rate

@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     text_identities: Identities
 
     @classmethod
-    def of(cls, views: Sequence[tuple[View, int]], augment: bool) -> "Batch":
+    def of(cls, views: Sequence[tuple[View, int]], augment: bool, styles: int) -> "Batch":
         """From views, each with the seed that picks its text and its crop."""
         rngs = [np.random.default_rng(seed) for _, seed in views]
         texts = [view.draw_text(rng) for (view, _), rng in zip(views, rngs, strict=True) if view.captions]
@@ -37,9 +37,9 @@ class Batch(NamedTuple):
         identities = [view.identity._replace(view=seed) if augment else view.identity for view, seed in views]
         return cls(
             images,
-            Identities.of(identities, are_texts=False),
+            Identities.of(identities, are_texts=False, styles=styles),
             [text for text, _ in texts],
-            Identities.of([identity for _, identity in texts], are_texts=True),
+            Identities.of([identity for _, identity in texts], are_texts=True, styles=styles),
         )
 
 
@@ -87,7 +87,8 @@ class InstanceSampler:
 
     def batch(self, step: int) -> Batch:
         """This process's share of the batch."""
-        return Batch.of(ranks.share(self.views(step)), self.settings.augment)
+        views = self.views(step)
+        return Batch.of(ranks.share(views), self.settings.augment, len(views[0][0].identity.style))
 
     def state(self) -> None:
         return None

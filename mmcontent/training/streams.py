@@ -24,7 +24,7 @@ from mmcontent.records.samples import MalformedSample, Sample
 from mmcontent.records.shards import Shards, open_shards
 from mmcontent.threads import threaded
 from mmcontent.training.sampler import Batch, draw_views
-from mmcontent.training.viewset import Unit, View, build_units
+from mmcontent.training.viewset import Unit, View, build_units, style_values
 from mmcontent.views.captions import mark_style
 from mmcontent.views.preparation import vary_shards
 from mmcontent.views.variants import generator_of, vocabulary_of
@@ -100,12 +100,13 @@ class StreamSampler:
         self.shards = [(source, shard) for source in sources for shard in range(source.count)]
         vocabulary = vocabulary_of(recipe.variants)
         self.allowed = vocabulary.allowed(("colour", "texture"))
+        self.values = style_values(vocabulary, recipe.style.properties)
         self.cues = vocabulary.cues if recipe.captions.split else {}
         self._stream = self._samples()
 
     def batch(self, step: int) -> Batch:
         views = self._draw(np.random.default_rng([self.recipe.seed, 2, step, ranks.rank()]))
-        return Batch.of(views, self.recipe.train.augment)
+        return Batch.of(views, self.recipe.train.augment, len(self.recipe.style.properties))
 
     def state(self) -> dict[str, int]:
         return asdict(self.position)
@@ -153,7 +154,9 @@ class StreamSampler:
         records = [words_as_record(row, path, sample.name) for path, one in pictures.items() for row in one.rows]
         records = [mark_style(record, self.cues) for record in records]
         positives, settings = self.recipe.objective.positives, self.recipe.variants
-        units = build_units(records, positives, (), lambda _: self.allowed, settings.prompts, settings.seed)
+        units = build_units(
+            records, positives, (), lambda _: self.allowed, settings.prompts, settings.seed, self.values
+        )
         drawn = draw_views(Unit(None, [view for unit in units for view in unit.views]), self.recipe.train, rng)
         twins = number(hashlib.sha256(next(iter(pictures.values())).image).hexdigest())
         for view, _ in drawn:

@@ -11,21 +11,27 @@ import numpy as np
 from mmcontent.encoders.cache import Item
 from mmcontent.errors import UserError
 from mmcontent.files import number
-from mmcontent.objectives.relations import Identity
+from mmcontent.objectives.relations import NOTHING, Identity
 from mmcontent.recipe.schema import Positives
 from mmcontent.records.record import Record
-from mmcontent.views.edits import Choice
+from mmcontent.views.edits import Choice, Vocabulary
 from mmcontent.views.prompts import Prompt, augment, content_words
 
 Allowed = Callable[[str], Mapping[str, Sequence[Choice]]]  # an instance's style choices
+Values = Callable[[Mapping[str, str]], tuple[int, ...]]  # from style words to `Identity.style`
+
+
+class Worded(NamedTuple):
+    text: str
+    style: tuple[int, ...]
 
 
 class Caption(NamedTuple):
     """One caption of an image, and its instance's other prompts with the same content."""
 
-    text: str
+    own: Worded
     content: int
-    prompts: Sequence[str]
+    prompts: Sequence[Worded]
 
 
 @dataclass
@@ -38,10 +44,10 @@ class View:
     def draw_text(self, rng: np.random.Generator) -> tuple[str, Identity]:
         """Half the time the image's own caption, else another prompt for its instance."""
         caption = self.captions[rng.integers(len(self.captions))]
-        text = caption.text
+        text, style = caption.own
         if caption.prompts and rng.random() < 0.5:
-            text = caption.prompts[int(rng.integers(len(caption.prompts)))]
-        return text, self.identity._replace(view=number(text), content=(caption.content,))
+            text, style = caption.prompts[int(rng.integers(len(caption.prompts)))]
+        return text, self.identity._replace(view=number(text), content=(caption.content,), style=style)
 
 
 @dataclass
@@ -52,7 +58,7 @@ class Unit:
     views: list[View] = field(default_factory=list)
 
     def texts(self) -> list[str]:
-        return [text for view in self.views for one in view.captions for text in (one.text, *one.prompts)]
+        return [text for view in self.views for one in view.captions for text, _ in (one.own, *one.prompts)]
 
 
 def build_units(
@@ -62,12 +68,13 @@ def build_units(
     allowed: Allowed,
     prompts_each: int,
     seed: int,
+    values: Values = lambda _: (),
 ) -> list[Unit]:
     require_instances([record.mode for record in records], positives)
     twin_of = {instance: group[0] for group in twins for instance in group}
     prompts = [Prompt.of(record) for record in records]
     truths = _truths(records, prompts)
-    pools: dict[tuple[str, str], list[str]] = {}
+    pools: dict[tuple[str, str], list[Worded]] = {}
     source_words: dict[tuple[Path, str], str] = {}
     units: dict[object, Unit] = {}
     views: dict[tuple[Path, str], View] = {}
@@ -87,6 +94,7 @@ def build_units(
                 twins=number(twin_of.get(record.instance, record.instance)),
                 view=number(record.image, record.instance),
                 content=truths[record.instance],
+                style=values(record.style),
             )
             views[record.image, record.instance] = view = View(record.image, identity, record.engine is not None)
             key = (source, record.instance) if positives == "image" else record.instance
@@ -95,10 +103,26 @@ def build_units(
             if (record.instance, words) not in pools:
                 rng = np.random.default_rng(number(seed, words))
                 choices = allowed(record.instance)
-                pools[record.instance, words] = [str(augment(prompt, choices, rng)) for _ in range(prompts_each)]
-            caption = Caption(str(prompt), number(words), pools[record.instance, words])
+                others = [augment(prompt, choices, rng) for _ in range(prompts_each)]
+                pools[record.instance, words] = [Worded(str(one), values(one.style)) for one in others]
+            caption = Caption(Worded(str(prompt), values(prompt.style)), number(words), pools[record.instance, words])
             views[record.image, record.instance].captions.append(caption)
     return list(units.values())
+
+
+def style_values(vocabulary: Vocabulary, properties: Sequence[str]) -> Values:
+    """All ways to say one choice of the vocabulary are one value. Other words are each a value of their own."""
+    first = {
+        (name, content_words(words)): choice.words[0]
+        for name in properties
+        for choice in vocabulary.properties.get(name, ())
+        for words in choice.words
+    }
+
+    def value(name: str, words: str | None) -> int:
+        return number(content_words(first.get((name, content_words(words)), words))) if words else NOTHING
+
+    return lambda style: tuple(value(name, style.get(name)) for name in properties)
 
 
 def require_instances(modes: Collection[str | None], positives: Positives) -> None:
