@@ -28,6 +28,22 @@ class Size(StrEnum):
     published = "published"
 
 
+class Causes(StrEnum):
+    A = "A"
+    B = "B"
+
+
+class Method(StrEnum):
+    simclr = "simclr"
+    supcon = "supcon"
+    clip = "clip"
+    stablerep = "stablerep"
+    class_edits = "class_edits"
+    instance = "instance"
+    looc = "looc"
+    eastwood = "eastwood"
+
+
 @app.command()
 def identifiability(
     study: Annotated[list[Study] | None, Option(help="Repeat it for several.  [default: all]")] = None,
@@ -47,6 +63,38 @@ def identifiability(
         if json_file:  # at once, so that a stop loses little
             write_json(json_file, rows)
     print_simulations(rows)
+
+
+@app.command()
+def world(
+    out: Out,
+    model: Annotated[
+        list[Causes] | None,
+        Option(case_sensitive=False, help="A: the class causes the traits. B: the reverse.  [default: both]"),
+    ] = None,
+    method: Annotated[list[Method] | None, Option(help="Repeat it for several.  [default: all]")] = None,
+    tie: Annotated[float, Option(min=0, max=1, help="The chance that a photo has its class's own background.")] = 0.95,
+    reveal: Annotated[
+        int, Option(min=0, max=3, help="How many of colour, pattern and second colour a caption gives.")
+    ] = 1,
+    lost: Annotated[
+        list[float] | None,
+        Option(min=0, max=1, help="A share of variants that show another object.  [default: 0.1, 0.3, 0.6 and 1]"),
+    ] = None,
+    steps: Annotated[int, Option(min=1)] = 500,
+    seeds: Annotated[int, Option(min=1)] = 3,
+) -> None:
+    """Train small encoders from scratch on rendered objects, under each kind of positives. Running it again resumes."""
+    from mmcontent.cli.tables import print_table
+    from mmcontent.study.scenes import Laws
+    from mmcontent.study.world import study_world
+    from mmcontent.study.world_plots import tables
+
+    worlds = [Laws(one.value, tie, reveal) for one in Causes if one in (model or Causes)]
+    methods = [one.value for one in Method if one in (method or Method)]
+    for table in tables(study_world(worlds, methods, lost or (0.1, 0.3, 0.6, 1.0), steps, seeds, out)):
+        print_table(*table)
+    print(f"The tables and the plot are {out / 'world.md'} and {out / 'world.png'}.")
 
 
 @app.command()

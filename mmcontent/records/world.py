@@ -106,32 +106,35 @@ def things(count: int, unseen: bool) -> list[Thing]:
 
 def _render(split: str, count: int, folder: Path) -> Iterator[Record]:
     for thing in things(count, unseen=split != "train"):
-        instance, sprite = f"{thing.label}-{thing.number}", _sprite(thing)
+        instance, rng = f"{thing.label}-{thing.number}", np.random.default_rng(thing.number)
+        cloth = fabric(thing.pattern, COLOURS[thing.colour], COLOURS[thing.ink], rng.uniform(11, 17), rng.random())
+        picture = sprite(thing.label, cloth)
         for view in range(QUERIES_EACH if split == "queries" else 1):
             path = folder / f"{instance}-{view}.png"
             if split == "queries":
-                _in_a_setting(sprite, np.random.default_rng([thing.number, view])).save(path)
+                _in_a_setting(picture, np.random.default_rng([thing.number, view])).save(path)
             else:
-                sprite.resize((SIZE, SIZE), Image.Resampling.LANCZOS).save(path, compress_level=1)
+                picture.resize((SIZE, SIZE), Image.Resampling.LANCZOS).save(path, compress_level=1)
             yield Record(path, instance, thing.caption, thing.label)
 
 
-def _sprite(thing: Thing) -> Image.Image:
-    rng, side = np.random.default_rng(thing.number), 100 * UNIT
-    (_, body, _), *parts = SHAPES[thing.label]
-    sprite, outline = _fabric(thing, side, rng).convert("RGBA"), Image.new("L", (side, side))
+def sprite(label: str, cloth: Image.Image) -> Image.Image:
+    """An object of a class, cut from a `fabric`, on a transparent ground."""
+    (_, body, _), *parts = SHAPES[label]
+    picture, outline = cloth.convert("RGBA"), Image.new("L", cloth.size)
     ImageDraw.Draw(outline).polygon([value * UNIT for value in body], 255)
-    sprite.putalpha(outline)
-    draw = ImageDraw.Draw(sprite)
+    picture.putalpha(outline)
+    draw = ImageDraw.Draw(picture)
     draw.polygon([value * UNIT for value in body], outline="#333333", width=UNIT // 2)
     for method, points, colour in parts:
         extra = {"width": 5 * UNIT, "joint": "curve"} if method == "line" else {}
         getattr(draw, method)([value * UNIT for value in points], fill=colour, **extra)
-    return sprite
+    return picture
 
 
-def _fabric(thing: Thing, side: int, rng: np.random.Generator) -> Image.Image:
-    y, x = np.mgrid[:side, :side] / (UNIT * rng.uniform(11, 17)) + rng.random()
+def fabric(pattern: str, ground: str, ink: str, period: float, phase: float) -> Image.Image:
+    side = 100 * UNIT
+    y, x = np.mgrid[:side, :side] / (UNIT * period) + phase
     across, down = np.abs(x % 1 - 0.5), np.abs(y % 1 - 0.5)
     radius = np.hypot(across, down)
     inked = {
@@ -141,12 +144,12 @@ def _fabric(thing: Thing, side: int, rng: np.random.Generator) -> Image.Image:
         "zigzags": (y + across) % 1 < 0.35,
         "rings": (radius > 0.22) & (radius < 0.38),
         "crosses": (np.minimum(across, down) < 0.09) & (np.maximum(across, down) < 0.33),
-    }[thing.pattern]
-    ink, ground = (Image.new("RGB", (side, side), COLOURS[name]) for name in (thing.ink, thing.colour))
-    return Image.composite(ink, ground, Image.fromarray(inked))
+    }[pattern]
+    over, under = (Image.new("RGB", (side, side), colour) for colour in (ink, ground))
+    return Image.composite(over, under, Image.fromarray(inked))
 
 
-def _in_a_setting(sprite: Image.Image, rng: np.random.Generator) -> Image.Image:
+def _in_a_setting(picture: Image.Image, rng: np.random.Generator) -> Image.Image:
     """Small and turned, among bright blobs, beams or blocks, under tinted light."""
 
     def colour(least: float, most: float) -> tuple[int, ...]:
@@ -165,8 +168,8 @@ def _in_a_setting(sprite: Image.Image, rng: np.random.Generator) -> Image.Image:
             getattr(draw, kind)((x, y, x + width, y + height), fill=colour(0.2, 0.9))
     scene = scene.filter(ImageFilter.GaussianBlur(rng.uniform(0.5, 2.5)))
     side = round(SIZE * rng.uniform(0.45, 0.7))
-    placed = sprite.rotate(rng.uniform(-50, 50), Image.Resampling.BICUBIC, expand=True)
-    placed = placed.resize((side * placed.width // sprite.width,) * 2, Image.Resampling.LANCZOS)
+    placed = picture.rotate(rng.uniform(-50, 50), Image.Resampling.BICUBIC, expand=True)
+    placed = placed.resize((side * placed.width // picture.width,) * 2, Image.Resampling.LANCZOS)
     left, top = ((SIZE - placed.width) / 2 + rng.uniform(-30, 30, 2)).astype(int).tolist()
     scene.paste(placed, (left, top), placed)
     lit = ImageChops.multiply(scene, Image.new("RGB", scene.size, colour(0, 0.25)))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
 from mmcontent import ranks
@@ -19,7 +18,7 @@ from mmcontent.progress import say, warn
 from mmcontent.recipe.schema import Recipe
 from mmcontent.recipe.settings import merge, read_settings
 from mmcontent.runs import resolve_recipe
-from mmcontent.study.summary import write_summary
+from mmcontent.study.summary import over_seeds, write_summary
 
 Settings = Mapping[str, Any]
 
@@ -96,8 +95,4 @@ def _scores(model: Model, sets: Sequence[TestSet]) -> dict[str, float]:
 
 
 def _row(name: str, scores: Sequence[Mapping[str, float]], choice: Settings, alphas: list[float]) -> dict[str, Any]:
-    figures = {}
-    for key in scores[0]:
-        values = [one[key] for one in scores]
-        figures[key] = {"mean": fmean(values), "deviation": stdev(values) if values[1:] else None, "seeds": values}
-    return {"name": name, "chosen": dict(choice), "interpolate": alphas, "figures": figures}
+    return {"name": name, "chosen": dict(choice), "interpolate": alphas, "figures": over_seeds(scores)}

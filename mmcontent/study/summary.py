@@ -1,8 +1,9 @@
 """A comparison as one table and one plot."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
 import matplotlib
@@ -11,6 +12,14 @@ from matplotlib.figure import Figure
 from mmcontent.files import atomic, write_json
 from mmcontent.pages import markdown_table
 from mmcontent.report.plots import STYLE
+
+
+def over_seeds(scores: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+    columns = {key: [one[key] for one in scores] for key in scores[0]}
+    return {
+        key: {"mean": fmean(values), "deviation": stdev(values) if values[1:] else None, "seeds": values}
+        for key, values in columns.items()
+    }
 
 
 def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
@@ -28,7 +37,7 @@ def table(summary: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
     cells = [
         [
             row["name"],
-            *map(_cell, row["figures"].values()),
+            *map(cell, row["figures"].values()),
             ", ".join(f"{alpha:g}" for alpha in row["interpolate"]),
             *(str(row["chosen"].get(key, "")) for key in tuned),
         ]
@@ -37,9 +46,9 @@ def table(summary: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
     return ["", *rows[0]["figures"], "α", *tuned], cells
 
 
-def _cell(figure: Mapping[str, Any]) -> str:
+def cell(figure: Mapping[str, Any]) -> str:
     spread = "" if figure["deviation"] is None else f" ± {100 * figure['deviation']:.1f}"
-    return f"{100 * figure['mean']:.1f}{spread}"
+    return f"{100 * figure['mean']:z.1f}{spread}"
 
 
 @matplotlib.rc_context(STYLE)
