@@ -60,7 +60,7 @@ def test_r2_is_scored_on_points_that_were_not_fitted():
 
 def test_training_recovers_content_and_drops_style(monkeypatch):
     monkeypatch.setattr(simulator, "SCORED", 500)
-    process, size = latents.ContentAndStyle(rng(), 1, False, False), simulator.Size(128, 256, 1500, 3e-3, True)
+    process, size = latents.ContentAndStyle(rng(), 1, False, False), simulator.Size(128, 128, 4000, 3e-3, True)
     before, after = (
         simulator.simulate(process, one, 0, torch.device("cpu"), "") for one in (size._replace(steps=0), size)
     )
