@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from mmcontent import ranks
 from mmcontent.encoders.cache import Item
 from mmcontent.encoders.loading import load_base, trained_weights
@@ -88,7 +90,13 @@ def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validat
     trainer = Trainer(accelerator, base, recipe, steps)
     if not recipe.train.augment and len(data.images()) <= min(MOST_EMBEDDED, steps * recipe.train.batch_size):
         trainer.gradients.embed_base(data.images(), texts)
-    trainer.train(sampler, lambda weights: validation.figures(base.tuned(weights, _alpha(recipe))))
+
+    def validate(weights: dict[str, Tensor]) -> dict[str, float]:
+        if not (validation.identity or validation.zeroshot):
+            return {}
+        return validation.figures(base.tuned(weights, _alpha(recipe)) if weights else base)
+
+    trainer.train(sampler, validate)
     accelerator.free_memory()
     return base
 

@@ -1,6 +1,8 @@
 """Reading a user's YAML into a schema, with errors that say where and what would do."""
 
 from collections.abc import Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,7 +42,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > limits.YAML:
         raise UserError(f"{path} is too large for settings. To train on a data file, write data={path}.")
     try:
-        values = yaml.load(decode_text(path.read_bytes()), _Loader) or {}
+        values = deepcopy(_parsed(decode_text(path.read_bytes()))) or {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{path}, line {line}: {error.problem}. Correct the YAML there.") from None
@@ -51,6 +53,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
     _require_modest(values, path)
     check_format(values.get("format", FORMAT), FORMAT, path)
     return values
+
+
+@lru_cache(4)  # a run reads its vocabulary several times, and the parser is slow
+def _parsed(text: str) -> Any:
+    return yaml.load(text, _Loader)
 
 
 def _require_modest(values: object, path: Path) -> None:

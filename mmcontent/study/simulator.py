@@ -26,7 +26,7 @@ class Size(NamedTuple):
     batch: int
     steps: int
     rate: float
-    decays: bool
+    is_short: bool  # then the rate decays, and two encoders get help to find each other
 
 
 SIZES = {"cpu": Size(128, 512, 6000, 3e-3, True), "published": Size(None, 6144, 300_000, 1e-4, False)}
@@ -47,10 +47,12 @@ def mixing(size: int, rng: np.random.Generator) -> nn.Module:
 
 def simulate(process: Process, size: Size, seed: int, device: torch.device, title: str) -> dict[str, float]:
     """R² of each block of the latents, from the encoder's output."""
+    is_helped = size.is_short and process.modalities > 1
+    rate = size.rate * (3 if is_helped else 1)  # whitened inputs bear it
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         rng = np.random.default_rng(seed)
-        sides = [_side(process, size, rng).to(device) for _ in range(process.modalities)]
+        sides = [_side(process, size, rng, is_helped).to(device) for _ in range(process.modalities)]
 
     def encode(side: int, latents: Tensor) -> Tensor:
         points = sides[side % len(sides)](to_device(latents, device))
@@ -60,9 +62,11 @@ def simulate(process: Process, size: Size, seed: int, device: torch.device, titl
     optimizer = torch.optim.Adam(trained, fused=True)
     with bar(title, size.steps, transient=True) as advance:
         for step in range(size.steps):
-            optimizer.param_groups[0]["lr"] = size.rate * (schedule(step, size.steps, 0.05) if size.decays else 1)
+            optimizer.param_groups[0]["lr"] = rate * (schedule(step, size.steps, 0.05) if size.is_short else 1)
             optimizer.zero_grad()
-            _loss(process, *(encode(*one) for one in enumerate(process.pairs(size.batch)))).backward()
+            pair = [encode(*one) for one in enumerate(process.pairs(size.batch))]
+            spread = sum(map(_flatness, pair)) / 2 if is_helped and 2 * step < size.steps else 0
+            (_loss(process, *pair) + spread).backward()
             optimizer.step()
             advance()
     with torch.no_grad():
@@ -87,12 +91,28 @@ def r2(points: Tensor, targets: Tensor, linear: bool = False) -> float:
     return float(r2_score(outputs[half:], regression.fit(inputs[:half], outputs[:half]).predict(inputs[half:])))
 
 
-def _side(process: Process, size: Size, rng: np.random.Generator) -> nn.Module:
+def _side(process: Process, size: Size, rng: np.random.Generator, whitens: bool) -> nn.Module:
     """From latents through their observation to the encoder's output."""
     hidden = [size.width] * 4 if size.width else [process.size * times for times in (10, 50, 50, 50, 50, 10)]
     widths = pairwise([process.size, *hidden, process.outputs])
     layers = [layer for shape in widths for layer in (nn.Linear(*shape), nn.LeakyReLU())]
-    return nn.Sequential(mixing(process.size, rng), *layers[:-1])
+    mix = mixing(process.size, rng)
+    whitening = [_whitening(mix(process.pairs(10 * SCORED)[0]))] if whitens else []
+    return nn.Sequential(mix, *whitening, *layers[:-1])
+
+
+def _whitening(observed: Tensor) -> nn.Module:
+    variances, axes = torch.linalg.eigh(observed.T.cov())
+    layer = nn.Linear(len(axes), len(axes)).requires_grad_(False)
+    layer.weight.copy_((axes / variances.sqrt()).T)
+    layer.bias.copy_(-layer.weight @ observed.mean(dim=0))
+    return layer
+
+
+def _flatness(points: Tensor) -> Tensor:
+    """0 if the points spread alike in all directions. Two encoders otherwise drop one early, and never regain it."""
+    covariance = points.T.cov()
+    return -torch.logdet(covariance / covariance.diagonal().mean())
 
 
 def _loss(process: Process, first: Tensor, second: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ carries that into the weights.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -47,8 +48,6 @@ class Gradients:
 
     def __post_init__(self) -> None:
         self._known: dict[object, Tensor] = {}
-        # Every pass runs both towers, as DDP and FSDP require. These rows stand in where a chunk has none.
-        self._filler = self.base.images.rows([Image.new("RGB", (32, 32))]), self.base.texts.rows(["a"])
 
     def embed_base(self, images: Sequence[Any], texts: Sequence[str]) -> None:
         """Work out the keep term's targets for all views now, to save each step a pass through the base model."""
@@ -90,11 +89,19 @@ class Gradients:
             for start in range(0, max(load.counts), size)
         ]
 
+    @cached_property
+    def _no_image(self) -> list[Tensor]:
+        """Every pass runs both towers, as DDP and FSDP require. This stands in where a chunk has no image."""
+        return self.base.images.rows([Image.new("RGB", (32, 32))])
+
+    @cached_property
+    def _no_text(self) -> list[Tensor]:
+        return self.base.texts.rows(["a"])
+
     def _forward(self, encoder: torch.nn.Module, chunk: Chunk) -> tuple[Tensor, Tensor]:
         device = self.accelerator.device
         features = [
-            Features.collate(rows or filler, device)
-            for rows, filler in zip((chunk.images, chunk.texts), self._filler, strict=True)
+            Features.collate(rows, device) for rows in (chunk.images or self._no_image, chunk.texts or self._no_text)
         ]
         with _seeded(chunk.seed), self.accelerator.autocast():
             images, texts = encoder(*features)

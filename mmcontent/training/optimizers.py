@@ -51,13 +51,14 @@ def objective_optimizer(objective: InstanceLoss, recipe: Recipe) -> torch.optim.
 
 def step_unless(optimizer: Any, skip: Tensor) -> None:
     """The fused kernels of CPUs and CUDA read `skip` themselves, so the host need not wait to learn it."""
+    inner = getattr(optimizer, "optimizer", optimizer)  # Accelerate's wrapper searches for packages at every step
     if getattr(optimizer, "scaler", None):  # fp16's loss scaler finds out by itself
         optimizer.step()
     elif skip.is_cpu or skip.is_cuda:
-        getattr(optimizer, "optimizer", optimizer).found_inf = skip.float()
-        optimizer.step()
+        inner.found_inf = skip.float()
+        inner.step()
     elif not skip:
-        optimizer.step()
+        inner.step()
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:
