@@ -53,9 +53,10 @@ class Bench:
         return {"Last two blocks, cold cache": self._row(self._train("last:2", epochs=20), 20 * self.given.images)}
 
     def zeroshot(self) -> Figures:
-        count = 4 * self.given.images
+        """Three times the rounds, since the sides lie closer together than a shared machine's noise."""
+        count, repeats = 4 * self.given.images, 3 * self.given.repeats
         job = {"data": str(self._pairs(count).with_suffix(""))}
-        rounds = [self._round(job, "classify_mmcontent", "classify_clip_benchmark") for _ in range(self.given.repeats)]
+        rounds = [self._round(job, "classify_mmcontent", "classify_clip_benchmark") for _ in range(repeats)]
         return {"Zero-shot, cold cache": self._row(rounds, count)}
 
     def memory(self) -> Figures:

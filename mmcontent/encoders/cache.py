@@ -31,7 +31,7 @@ Item = Path | Image.Image | str  # a `str` is a text
 MEMORY_BYTES = 2**30  # of entries that each tower also keeps in memory
 DEVICE_SHARE = 0.15  # of a GPU's memory, for entries that each tower keeps there
 DISK_SHARE = 0.5  # of the free space that `fits` lets one job take
-BATCH = {"cpu": 8, "cuda": 128}
+BATCH = {"cpu": 16, "cuda": 128}
 DETAIL = 3  # a large JPEG decodes at a reduced size, but at no less than this many times the model's
 
 
