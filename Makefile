@@ -9,6 +9,7 @@ setup: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[dev,diffusion,lora,onnx,openclip,tensorboard,trackio,wandb]"
 	$(BIN)/pip install --no-deps clip_benchmark==1.6.2 # a peer for tests; its metrics need none of its dependencies
+	$(BIN)/python -m compileall -q mmcontent
 	touch $@
 
 demo: setup

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from mmcontent import ranks
 from mmcontent.errors import UserError
@@ -125,6 +124,8 @@ class Run:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Keep other jobs out. The system releases the lock however this one ends."""
+        from filelock import FileLock, Timeout
+
         lock = FileLock(self.folder / ".lock", timeout=0)
 
         def acquire() -> None:

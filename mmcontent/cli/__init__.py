@@ -1,6 +1,8 @@
 """The command line: parse, call, print."""
 
+import atexit
 import ctypes
+import gc
 import io
 import os
 import re
@@ -13,6 +15,7 @@ from mmcontent.errors import UserError
 
 def main() -> None:
     _reuse_freed_memory()
+    _start_and_end_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows, or an ASCII locale, lacks most letters
         sys.stdout.reconfigure(errors="replace")
     try:
@@ -38,6 +41,12 @@ def _fail(message: str) -> NoReturn:
     where = f" (rank {os.environ['RANK']})" if os.environ.get("RANK", "0") != "0" else ""
     print(f"Error{where}: {message}", file=sys.stderr)
     sys.exit(2)
+
+
+def _start_and_end_quickly() -> None:
+    gc.set_threshold(20_000)  # imports make a million objects that stay, and each full collection walks them all
+    atexit.register(gc.freeze)  # so would the last one
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package
 
 
 def _reuse_freed_memory() -> None:

@@ -102,7 +102,7 @@ def build_units(
         if prompt:
             if (record.instance, words) not in pools:
                 rng = np.random.default_rng(number(seed, words))
-                choices = allowed(record.instance)
+                choices = allowed(record.instance) if prompts_each else {}
                 others = [augment(prompt, choices, rng) for _ in range(prompts_each)]
                 pools[record.instance, words] = [Worded(str(one), values(one.style)) for one in others]
             caption = Caption(Worded(str(prompt), values(prompt.style)), number(words), pools[record.instance, words])

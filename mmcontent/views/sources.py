@@ -1,9 +1,9 @@
 """The source images of a data set, with what the engines and the gate need to know of them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from mmcontent.progress import say, spread
 from mmcontent.recipe.schema import Masks
 from mmcontent.records.record import Record
 from mmcontent.records.survey import Survey
-from mmcontent.views.edits import Choice, Vocabulary
+from mmcontent.views.edits import Choice, Trait, Vocabulary
 from mmcontent.views.lookalikes import Look, LookAlikes
 from mmcontent.views.masks import Source, load_source
 
@@ -30,25 +30,41 @@ def source_rows(records: Sequence[Record]) -> list[list[Record]]:
 
 
 class Sources:
-    """Indexed as `source_rows` is. Those to be `varied` get a mask from a model if they have no other."""
+    """Indexed as `source_rows` is. Those to be `varied` get a mask from a model if they have no other.
+
+    Looks take a pass over the images, so they wait until they are asked for. All processes must ask together.
+    """
 
     def __init__(self, survey: Survey, vocabulary: Vocabulary, masks: Masks, varied: Collection[int]) -> None:
         self.rows, self.vocabulary = source_rows(survey.records), vocabulary
         self.records = [next((row for row in rows if row.mask), rows[0]) for rows in self.rows]
-        self.looks = spread("Finding the objects", _look, self.records)
+        whole = [index for index in varied if not (self.looks[index].is_cut_out or self.records[index].mask)]
         if masks.auto:
-            self._segment([i for i in varied if not (self.looks[i].is_cut_out or self.records[i].mask)], masks)
+            self._segment(whole, masks)
         self.digests = [
             "".join(survey.seen[path].digest if path in survey.seen else file_digest(path) for path in files if path)
             for files in ((record.image, record.mask) for record in self.records)
         ]
-        self.lookalikes = LookAlikes(self.records, self.looks)
-        self.protected = self.lookalikes.protected()
-        cut_out = [index for index, look in enumerate(self.looks) if look.is_cut_out]
-        # Picking by digest keeps the pool, and so the cached variants, stable as a data set grows.
-        self._pool = np.array(sorted(cut_out, key=self.digests.__getitem__)[:CLUTTER_POOL], dtype=int)
         self.load = lru_cache(32)(self._load)
         self.cutout = lru_cache(2 * CLUTTER_POOL)(lambda index: self._load(index, 256).cutout())
+
+    @cached_property
+    def looks(self) -> list[Look]:
+        return spread("Finding the objects", _look, self.records)
+
+    @cached_property
+    def lookalikes(self) -> LookAlikes:
+        return LookAlikes(self.records, self.looks)
+
+    @cached_property
+    def protected(self) -> Mapping[str, Collection[Trait]]:
+        return self.lookalikes.protected()
+
+    @cached_property
+    def _pool(self) -> np.ndarray:
+        """Picking by digest keeps the pool, and so the cached variants, stable as a data set grows."""
+        cut_out = [index for index, look in enumerate(self.looks) if look.is_cut_out]
+        return np.array(sorted(cut_out, key=self.digests.__getitem__)[:CLUTTER_POOL], dtype=int)
 
     def allowed(self, instance: str) -> dict[str, list[Choice]]:
         """The choices that leave this instance recognisable."""
