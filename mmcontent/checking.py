@@ -25,12 +25,12 @@ def check(survey: Survey, validation: str | None = None, model: str | None = Non
     return {
         "format": FORMAT,
         "records": len(records),
-        "images": len({record.image for record in records}),
+        "images": len({str(record.image) for record in records}),
         "instances": len({record.instance for record in records}),
         "classes": len({record.label for record in records if record.label}),
         "domains": len({record.domain for record in records if record.domain}),
-        "captioned": len({record.image for record in records if record.caption}),
-        "masked": len({record.image for record in records if record.mask}),
+        "captioned": len({str(record.image) for record in records if record.caption}),
+        "masked": len({str(record.image) for record in records if record.mask}),
         "skipped": [
             {"image": str(skip.record.image), "where": skip.record.origin, "reason": skip.reason}
             for skip in survey.skipped
@@ -92,7 +92,7 @@ def _of_validation(survey: Survey, validation: str | None) -> Iterator[str]:
 def _estimate(records: Sequence[Record]) -> dict[str, float]:
     """Of a first run with the default settings on this machine's CPU."""
     usual = Variants()
-    views = Counter(instance for _, instance in {(record.image, record.instance) for record in records})
+    views = Counter(instance for _, instance in {(str(record.image), record.instance) for record in records})
     variants = sum(max(0, usual.enough_views - count) for count in views.values())
     images = views.total() + variants
     captions = len({record.caption for record in records if record.caption})

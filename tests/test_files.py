@@ -282,3 +282,15 @@ def test_files_of_one_name_in_two_folders_are_two_instances(cli, quick, catalog,
     for folder in "abab":
         gallery.add(tmp_path / folder)
     assert len({row["instance"] for row in gallery.rows}) == len(gallery.rows) == 4
+
+
+def test_without_decoding_a_missing_file_or_a_folder_among_many_is_skipped(tmp_path):
+    from mmcontent.records.record import Record
+    from mmcontent.records.survey import Survey
+
+    records = [Record(tmp_path / f"{index}.jpg", str(index)) for index in range(20)]
+    for record in records[2:]:
+        record.image.touch()
+    records[1].image.mkdir()
+    survey = Survey.of(records, decode=False)
+    assert ([skip.record for skip in survey.skipped], survey.records) == (records[:2], records[2:])

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` and recipe errors are instant."""
 
+import gc
 import json
 from enum import StrEnum
 from pathlib import Path
@@ -62,6 +63,7 @@ def check(
     from mmcontent.records.reading import read_records
     from mmcontent.records.survey import Survey
 
+    gc.set_threshold(10**7)  # records hold no cycles, and collections would walk millions of them again and again
     records = read_records(data, folders)
     if dump:
         for record in records:

@@ -64,7 +64,10 @@ def words_as_record(row: Row, image: Path, origin: str, mask: Path | None = None
     """A record from the columns that are not paths. The row must name its instance."""
     if len(row.get("caption", "")) > limits.CAPTION:
         raise UserError(f"{origin}: the caption is longer than {limits.CAPTION:,} characters. Shorten it.")
-    words = {name: unicodedata.normalize("NFC", " ".join(cell.split())) for name, cell in row.items()}
+    joined, words = " ".join(row.values()), row
+    if not (joined.isascii() and joined == " ".join(joined.split())):  # most rows are clean as they are
+        words = {name: unicodedata.normalize("NFC", " ".join(cell.split())) for name, cell in row.items()}
+    is_plain = "." not in "".join(words)
     return Record(
         image=image,
         instance=words["instance"],
@@ -72,8 +75,8 @@ def words_as_record(row: Row, image: Path, origin: str, mask: Path | None = None
         label=words.get("class"),
         mask=mask,
         domain=words.get("domain"),
-        content=_properties(words, "content."),
-        style=_properties(words, "style."),
+        content={} if is_plain else _properties(words, "content."),
+        style={} if is_plain else _properties(words, "style."),
         source=source,
         engine=words.get("engine"),
         seed=words.get("seed"),
@@ -88,9 +91,12 @@ def _properties(row: Row, prefix: str) -> dict[str, str]:
 
 def _locate(written: str, folder: Path) -> str:
     """The file that a cell means: beside the manifest or else in the working directory, however it is spelt."""
+    # In strings and the usual case first, since `Path` would triple the time of a large manifest.
+    if not os.path.isabs(written) and os.path.exists(usual := os.path.normpath(f"{folder}/{written}")):  # noqa: PTH110, PTH117
+        return usual
     slashed = written.replace("\\", "/")
     spellings = dict.fromkeys([written, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))])
-    for base in (folder, ""):  # in strings, since `Path` would triple the time of a large manifest
+    for base in (folder, ""):
         for spelling in spellings:
             if os.path.exists(candidate := os.path.abspath(os.path.join(base, spelling))):  # noqa: PTH100, PTH110, PTH118
                 return candidate

@@ -3,9 +3,11 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,6 +20,7 @@ from mmcontent.records.record import Record
 
 THUMBNAIL = 32
 NEARLY_EQUAL = 12  # the most that any value of two thumbnails may differ, out of 255
+WORTH_LISTING = 8
 
 
 class Seen(NamedTuple):
@@ -43,10 +46,12 @@ class Survey:
     @classmethod
     def of(cls, records: Sequence[Record], decode: bool = True) -> "Survey":
         """Without `decode`, files are only looked for, and their paths stand in for their digests."""
-        paths = list(dict.fromkeys(path for record in records for path in _files(record)))
-        outcomes = dict(
-            zip(paths, spread("Reading images", _look, paths) if decode else map(_find, paths), strict=True)
+        paths = list({str(path): path for record in records for path in _files(record)}.values())
+        outcomes: dict[Path, Any] = dict(
+            zip(paths, spread("Reading images", _look, paths) if decode else _find(paths), strict=True)
         )
+        if all(isinstance(seen, Seen) for seen in outcomes.values()):
+            return cls(list(records), [], outcomes, decode)
         survey = cls([], [], {path: seen for path, seen in outcomes.items() if isinstance(seen, Seen)}, decode)
         for record in records:
             if bad := next((path for path in _files(record) if path not in survey.seen), None):
@@ -88,6 +93,8 @@ class Survey:
 
     def twins(self) -> list[list[str]]:
         """Groups of instances that share a source picture, exactly or after resizing or recompression."""
+        if not self.is_decoded and len({str(record.image) for record in self.records}) == len(self.records):
+            return []
         owners: dict[Path, list[str]] = defaultdict(list)
         for record in self.records:
             if record.source is None:
@@ -108,8 +115,16 @@ def _files(record: Record) -> list[Path]:
     return [record.image, record.mask] if record.mask else [record.image]
 
 
-def _find(path: Path) -> Seen | str:
-    return Seen(str(path), None) if os.path.isfile(path) else f"{path} does not exist"  # noqa: PTH113 - never raises
+def _find(paths: Sequence[Path]) -> Iterator[Seen | str]:
+    """From the listing of each folder that many of them share, which is quicker than asking after each file."""
+    for folder, group in groupby(map(str, paths), key=lambda name: name.rpartition(os.sep)[0]):
+        names, listed = list(group), set()
+        if len(names) >= WORTH_LISTING:
+            with suppress(OSError, ValueError), os.scandir(folder) as entries:
+                listed = {entry.path for entry in islice(entries, 4 * len(names)) if entry.is_file()}
+        for name in names:
+            is_there = name in listed or os.path.isfile(name)  # noqa: PTH113 - never raises
+            yield Seen(name, None) if is_there else f"{name} does not exist"
 
 
 def _look(path: Path) -> Seen | str:
