@@ -61,6 +61,7 @@ def check_keys(settings: Iterable[str]) -> None:
         if key not in known:
             last = key.rpartition(".")[2].lstrip("-")
             meant = [name for name in known if name.rpartition(".")[2] == last or name.startswith(f"{key}.")]
+            meant.sort(key=lambda name: name.startswith("style."))  # these share their names with commoner keys
             meant = meant or difflib.get_close_matches(key, known, n=1)
             fix = f"Did you mean {' or '.join(meant[:3])}?" if meant else "docs/recipes.md lists the keys."
             raise UserError(f"Unknown recipe key '{key}'. {fix}")
