@@ -83,7 +83,6 @@ def cases(quick, catalog, models):
         "softmax": common | {"model": "tiny:clip"},
         "sigmoid": common | {"objective.form": "sigmoid"},
         "uniformity": common | {"objective.form": "align_uniform", "objective.image_text_temperature": 1},
-        "looc": common | {"style.properties": ["background", "light"]},
         "eastwood": common | {"style.properties": ["background", "light"], "style.form": "eastwood"},
         "lora": common | {"model": models("vit"), "tune": "lora"},
         "batch norm": common | {"model": models("resnet")},

@@ -129,7 +129,7 @@ def test_the_cache_changes_nothing_and_serves_later_runs_and_evaluation(quick, t
     monkeypatch.setattr(Tower, "run_frozen", lambda tower, inputs: rows.extend(inputs) or run_frozen(tower, inputs))
     mmcontent.train(quick, seed=1, output=tmp_path / "again")
     mmcontent.evaluate_identity("world:queries:4", tmp_path / "export", gallery="world:gallery:4")
-    assert len(rows) == 1  # the trainer's filler image
+    assert rows == []
 
 
 def test_a_cache_that_would_not_fit_is_left_off(quick, tmp_path, monkeypatch, capsys):
