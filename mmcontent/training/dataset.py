@@ -21,7 +21,7 @@ from mmcontent.training.viewset import Unit, build_units, require_instances, sty
 from mmcontent.views.preparation import source_records, worded
 from mmcontent.views.prompts import Prompt
 from mmcontent.views.sources import source_rows
-from mmcontent.views.variants import VariantMaker, generator_of, vocabulary_of
+from mmcontent.views.variants import VariantMaker, generator_of
 
 USUAL_EPOCHS, LEAST_STEPS = 10, 100
 
@@ -57,11 +57,9 @@ class IndexedData:
         records = self.maker.survey.records + self.maker.for_training(folder)
         settings, positives = self.recipe.variants, self.recipe.objective.positives
         twins = self.survey.twins()
-        allowed, values = (
-            self.maker.sources.allowed,
-            style_values(vocabulary_of(settings), self.recipe.style.properties),
-        )
-        self.units = build_units(records, positives, twins, allowed, settings.prompts, settings.seed, values)
+        sources = self.maker.sources
+        values = style_values(sources.vocabulary, self.recipe.style.properties)
+        self.units = build_units(records, positives, twins, sources.allowed, settings.prompts, settings.seed, values)
         self._require_positives()
         self._require_styles(records)
         if twins:
