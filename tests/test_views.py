@@ -12,6 +12,7 @@ from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.survey import Survey
 from mmcontent.views.compose.effects import EFFECTS, compose
+from mmcontent.views.compose.shapes import SHAPES
 from mmcontent.views.edits import Choice, Edit, draw_edit, load_vocabulary
 from mmcontent.views.masks import load_source
 from mmcontent.views.preparation import make_variants
@@ -118,8 +119,40 @@ def test_every_effect_changes_the_picture_and_leaves_the_object(tmp_path, name, 
         for one in (None, effect)
     )
     assert np.abs(plain - edited).mean() > 0.5
-    if effect != "sketch":
+    if effect not in ("sketch", *SHAPES):
         assert (edited[..., [0, 2]].min(axis=2) > edited[..., 1] + 60).mean() > 0.08
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_shape_media_keep_the_shape_and_drop_the_colour(tmp_path, seed):
+    source = load_source(Record(draw(tmp_path / "a.png", "#800080"), "a"), 100)
+    others = [load_source(Record(draw(tmp_path / "b.png", "#00a000", PENCIL), "b"), 100).cutout()]
+    made = {one: compose(source, Edit({"medium": Choice(effect=one)}, {}), others, seed, 128) for one in SHAPES}
+    corners = (np.array(SHIRT) - (5, 15)) / (90, 75)  # in the unit square of the shirt's bounds
+    placed = cv2.perspectiveTransform(corners[None], np.asarray(made["silhouette"].placement))
+    shirt = cv2.fillPoly(np.zeros((128, 128), np.uint8), placed.round().astype(np.int32), 1)
+    rim = cv2.morphologyEx(shirt, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)) > 0
+    inside, outside = (shirt > 0) & ~rim, (shirt == 0) & ~rim
+    filled, lines = (made[one].pixels.max(axis=2) < 170 for one in ("silhouette", "outline"))
+    assert filled[inside].all() and not filled[outside].any()
+    assert lines[rim].sum() > 150 and not lines[~rim].any()
+    red, green, blue = made["retextured"].pixels.astype(float).transpose(2, 0, 1)
+    assert green[inside].mean() > 2 * (red + blue)[inside].mean() and green[inside].mean() < 0.9 * green[outside].mean()
+
+
+def test_shape_media_are_left_out_where_they_cannot_be_painted(tmp_path):
+    def media(*records):
+        variants = vary(records, tmp_path / str(len(records)), per_image=14, vocabulary="data/shape_edits.yaml")
+        return {one.style["medium"] for one in variants if one.instance == records[0].instance} - set(photos)
+
+    photos = ("a photo of", "a picture of")
+    noise_image(0).save(tmp_path / "scene.png")
+    scene = Record(tmp_path / "scene.png", "scene", "a scene")
+    shirt = Record(draw(tmp_path / "a.png", "red"), "shirt", "a shirt")
+    pencil = Record(draw(tmp_path / "b.png", "green", PENCIL), "pencil", "a pencil")
+    assert media(scene) == set()
+    assert media(shirt, scene) == {"a silhouette of", "a line drawing of"}
+    assert media(shirt, scene, pencil) == {"a silhouette of", "a line drawing of", "a patterned picture of"}
 
 
 def test_two_colourways_keep_their_colours_in_pixels_and_words(tmp_path):

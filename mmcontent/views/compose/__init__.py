@@ -6,7 +6,7 @@ from functools import cache
 from mmcontent.files import digest, file_digest
 from mmcontent.threads import threaded
 from mmcontent.views.compose.backgrounds import background_photos
-from mmcontent.views.compose.effects import compose, paintable
+from mmcontent.views.compose.effects import NEED_OTHERS, compose, paintable
 from mmcontent.views.orders import Order
 from mmcontent.views.paintings import Painting
 from mmcontent.views.sources import Sources
@@ -40,5 +40,5 @@ class Composer:
         return compose(self.sources.load(order.source, 2 * self.size), order.edit, clutter, order.seed, self.size)
 
     def _clutter(self, order: Order) -> list[int]:
-        choice = order.edit.choices.get("clutter")
-        return self.sources.clutter(order.source, order.seed) if choice and choice.effect else []
+        is_needed = any(choice.effect in NEED_OTHERS for choice in order.edit.choices.values())
+        return self.sources.clutter(order.source, order.seed) if is_needed else []

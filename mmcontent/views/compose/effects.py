@@ -8,8 +8,9 @@ import numpy as np
 from mmcontent.errors import UserError
 from mmcontent.views.compose.backgrounds import BACKGROUNDS, background_photos, paint_background
 from mmcontent.views.compose.finishes import LIGHTS, MEDIA, relight
-from mmcontent.views.compose.layout import COUNTS, POSES, arrange, reframe, scatter
+from mmcontent.views.compose.layout import COUNTS, POSES, alone, arrange, reframe, scatter
 from mmcontent.views.compose.occluders import OCCLUDERS
+from mmcontent.views.compose.shapes import SHAPES
 from mmcontent.views.edits import Choice, Edit, Vocabulary
 from mmcontent.views.masks import Source
 from mmcontent.views.paintings import Painting
@@ -21,8 +22,9 @@ EFFECTS = {
     "pose": [*POSES],
     "occlusion": [*OCCLUDERS],
     "light": [*LIGHTS],
-    "medium": [*MEDIA],
+    "medium": [*MEDIA, *SHAPES],
 }
+NEED_OTHERS = {"scattered", "retextured"}  # effects that are made of other things
 
 
 def check_vocabulary(vocabulary: Vocabulary, path: str | Path | None) -> None:
@@ -39,8 +41,13 @@ def paintable(allowed: Mapping[str, Sequence[Choice]], is_cut_out: bool, has_clu
     """The choices that compose can make come true. Any others are words for prompts alone."""
     names = set(EFFECTS) - (set() if is_cut_out else {"background", "clutter", "count"})
     names -= set() if has_clutter else {"clutter"}
+    beyond = set() if is_cut_out and has_clutter else {"retextured"} if is_cut_out else set(SHAPES)
     kept = {
-        name: [choice for choice in choices if choice.effect or choice.images or not choice.words or name == "medium"]
+        name: [
+            choice
+            for choice in choices
+            if (choice.effect or choice.images or not choice.words or name == "medium") and choice.effect not in beyond
+        ]
         for name, choices in allowed.items()
         if name in names
     }
@@ -51,6 +58,9 @@ def compose(source: Source, edit: Edit, clutter: Sequence[np.ndarray], seed: int
     """Paint one variant. `clutter` holds cut-outs of things that do not resemble the object."""
     rng = np.random.default_rng(seed)
     effect = {name: choice.effect for name, choice in edit.choices.items()}
+    if draw := SHAPES.get(effect.get("medium") or ""):
+        layer, placement = alone(source.cutout(), effect.get("pose"), size, rng)
+        return Painting(_pixels(draw(layer, clutter, rng)), placement)
     if source.mask is None:
         canvas, spot = reframe(source.pixels, effect.get("pose"), size, rng)
     else:
@@ -60,8 +70,11 @@ def compose(source: Source, edit: Edit, clutter: Sequence[np.ndarray], seed: int
         canvas, spot = arrange(canvas, source.cutout(), effect.get("count"), effect.get("pose"), rng)
     if occluder := effect.get("occlusion"):
         OCCLUDERS[occluder](canvas, spot, rng)
-    canvas = relight(canvas, effect.get("light"), rng)
-    pixels = (canvas.clip(0, 1) * 255).round().astype(np.uint8)
+    pixels = _pixels(relight(canvas, effect.get("light"), rng))
     if medium := effect.get("medium"):
         pixels = MEDIA[medium](pixels, rng)
     return Painting(pixels, spot.placement)
+
+
+def _pixels(canvas: np.ndarray) -> np.ndarray:
+    return (canvas.clip(0, 1) * 255).round().astype(np.uint8)

@@ -103,6 +103,15 @@ def arrange(
     return canvas, Spot(x, y, sprite.shape[1], sprite.shape[0], degrees + copy.degrees, matrix @ centred(sprite))
 
 
+def alone(cutout: np.ndarray, pose: str | None, side: int, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
+    """One copy on an empty canvas, as premultiplied RGBA, and its placement."""
+    zoom, _, view = _camera(pose, side, rng)
+    size, (copy,) = one(cutout, zoom, rng)
+    sprite, matrix = resized(cutout, size * side), view @ motion(copy.x * side, copy.y * side)
+    corner = motion(-sprite.shape[1] / 2, -sprite.shape[0] / 2)
+    return cv2.warpPerspective(sprite, matrix @ corner, (side, side)), matrix @ centred(sprite)
+
+
 def reframe(pixels: np.ndarray, pose: str | None, side: int, rng: Rng) -> tuple[np.ndarray, Spot]:
     """Pose for an image that cannot be cut out. It crops little, because the object may be anywhere."""
     zoom, degrees, view = _camera(pose, side, rng)
