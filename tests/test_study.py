@@ -160,12 +160,27 @@ def test_a_comparison_chooses_on_validation_and_scores_every_seed(cli, compariso
             metrics = json.loads((run / "results.json").read_text())["after"]["identity"]["metrics"]
             validated[read_settings(run / "recipe.yaml")["train.lr"]] = metrics["map"] + metrics["text_acc1"]
         assert validated[str(float(row["chosen"]["train.lr"]))] == max(validated.values()) > min(validated.values())
+        assert row["validation"]["seeds"][0] == pytest.approx(max(validated.values()) / 2)
         (second,) = runs.glob("*seed-1")
         direct = mmcontent.evaluate_identity("world:queries:6", second, gallery="world:gallery:6")["metrics"]["map"]
         figure = row["figures"]["w: mAP"]
         assert figure["seeds"][1] == direct and figure["deviation"] == pytest.approx(np.std(figure["seeds"], ddof=1))
     assert "| my\\|way |" in (tmp_path / "out/compare.md").read_text()
     assert Image.open(tmp_path / "out/compare.png").width > 600
+
+
+def test_with_no_real_queries_a_comparison_chooses_by_zero_shot_accuracy(cli, comparison, tmp_path):
+    zeroshot = ["validation.queries=", "validation.gallery=", "validation.zeroshot=world:train:8", "tune=full"]
+    tuning = ["train.steps=25", "train.interpolate=1", "--seeds", 1, "--tune", "train.lr=0,0.002"]
+    assert cli(*comparison, "recipes/rivals/instance.yaml", *zeroshot, *tuning).code == 0
+    row = json.loads((tmp_path / "out/compare.json").read_text())["rows"][1]
+    found = {
+        read_settings(run / "recipe.yaml")["train.lr"]: mmcontent.evaluate_zeroshot("world:train:8", run)["metrics"]
+        for run in tmp_path.glob("out/runs/instance/*")
+    }
+    worse, better = sorted(found, key=lambda rate: found[rate]["acc1"])
+    assert row["validation"]["mean"] == found[better]["acc1"] > found[worse]["acc1"]
+    assert row["chosen"] == {"train.lr": better} == {"train.lr": "0.002"}
 
 
 @pytest.mark.parametrize(

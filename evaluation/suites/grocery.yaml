@@ -10,3 +10,7 @@ sets:
     tasks: [zeroshot, prompts]
     images: 9991
     source: github.com/facebookresearch/DomainBed
+  shape16:
+    data: shape16
+    tasks: [zeroshot]
+    source: github.com/rgeirhos/texture-vs-shape, laid out as data/README.md says

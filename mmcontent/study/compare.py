@@ -20,7 +20,7 @@ from mmcontent.recipe.settings import merge, read_settings
 from mmcontent.runs import resolve_recipe
 from mmcontent.study.summary import over_seeds, write_summary
 
-Settings = Mapping[str, Any]
+Settings = Results = Mapping[str, Any]
 
 SHOWN = {"recall@1": "picture", "map": "mAP", "text_acc1": "caption", "acc1": "zero-shot"}
 
@@ -51,7 +51,7 @@ def compare(
         best = max(range(len(plan)), key=lambda at: len(plan) > 1 and _validation_score(tried[at]))
         results = [tried[best], *map(_train, plan[best][1:])]
         scores = [_scores(load(recipe.output), sets) for recipe in plan[best]]
-        rows.append(_row(name, scores, choices[best], [one["interpolate"] for one in results]))
+        rows.append(_row(name, scores, choices[best], results))
         ranks.on_main(lambda: write_summary(out, summary))
     return summary
 
@@ -68,8 +68,8 @@ def _plans(
     def run(path: Path, choice: Settings, seed: int) -> Recipe:
         folder = out / "runs" / path.stem / f"{digest(choice)[:6] + '-' if choice else ''}seed-{seed}"
         recipe = resolve_recipe(merge(read_settings(path), shared, choice, {"seed": seed, "output": folder}))
-        if len(choices) > 1 and not recipe.validation.queries:
-            raise UserError("--tune has no real data to choose on. Set validation.queries.")
+        if len(choices) > 1 and not (recipe.validation.queries or recipe.validation.zeroshot):
+            raise UserError("--tune has no real data to choose on. Set validation.queries or validation.zeroshot.")
         return recipe
 
     return {path.stem: [[run(path, one, seed) for seed in range(seeds)] for one in choices] for path in recipes}
@@ -80,8 +80,15 @@ def _train(recipe: Recipe) -> dict[str, Any]:
     return run_recipe(recipe)
 
 
-def _validation_score(results: Mapping[str, Any]) -> float:
-    return identity_score(results["after"]["identity"]["metrics"])
+def _is_validated(run: Results) -> bool:
+    return "zeroshot" in run["after"] or ("identity" in run["after"] and not run["synthetic"])
+
+
+def _validation_score(run: Results) -> float:
+    """By identity if there are real queries, and else by zero-shot accuracy."""
+    if "identity" in run["after"] and not run["synthetic"]:
+        return identity_score(run["after"]["identity"]["metrics"])
+    return run["after"]["zeroshot"]["metrics"]["acc1"]
 
 
 def _scores(model: Model, sets: Sequence[TestSet]) -> dict[str, float]:
@@ -94,5 +101,13 @@ def _scores(model: Model, sets: Sequence[TestSet]) -> dict[str, float]:
     return scores
 
 
-def _row(name: str, scores: Sequence[Mapping[str, float]], choice: Settings, alphas: list[float]) -> dict[str, Any]:
-    return {"name": name, "chosen": dict(choice), "interpolate": alphas, "figures": over_seeds(scores)}
+def _row(name: str, scores: Sequence[Mapping[str, float]], choice: Settings, runs: Sequence[Results]) -> dict[str, Any]:
+    """`validation` is what to choose between rows by, since the figures are of test data."""
+    validated = [{"score": _validation_score(run)} for run in runs if _is_validated(run)]
+    return {
+        "name": name,
+        "chosen": dict(choice),
+        "interpolate": [run["interpolate"] for run in runs],
+        "validation": over_seeds(validated)["score"] if validated else None,
+        "figures": over_seeds(scores),
+    }

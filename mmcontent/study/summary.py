@@ -38,12 +38,13 @@ def table(summary: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
         [
             row["name"],
             *map(cell, row["figures"].values()),
+            cell(row["validation"]) if row["validation"] else "",
             ", ".join(f"{alpha:g}" for alpha in row["interpolate"]),
             *(str(row["chosen"].get(key, "")) for key in tuned),
         ]
         for row in rows
     ]
-    return ["", *rows[0]["figures"], "α", *tuned], cells
+    return ["", *rows[0]["figures"], "validation", "α", *tuned], cells
 
 
 def cell(figure: Mapping[str, Any]) -> str:
