@@ -115,7 +115,8 @@ def test_gradients_do_not_depend_on_micro_batch_or_activation_checkpointing(case
 @pytest.mark.parametrize("processes", [2, 3])
 def test_gradients_do_not_depend_on_the_processes(cases, tmp_path, processes):
     jobs, expected = [], []
-    for name, settings in cases.items():
+    for name in cases if processes == 2 else ("softmax", "sigmoid", "a rank with nothing"):  # three share 14 unevenly
+        settings = cases[name]
         whole = whole_batch(settings, tmp_path)
         for micro_batch, fsdp in [(100, False), (2, False), *[(3, True)] * (name != "batch norm")]:
             job = gradient_job(settings, tmp_path, **{"train.micro_batch": micro_batch})

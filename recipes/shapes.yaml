@@ -1,0 +1,8 @@
+# Teach shape over texture: emoji as silhouettes, as outlines and under other things' textures.
+# docs/studies.md has the figures, and says how to make the data.
+data: datasets/shapes/train.csv
+output: runs/shapes
+variants: {vocabulary: data/shape_edits.yaml, per_image: 8, describe: false, prompts: 0}
+gate: {enabled: false} # it would reject every edit that takes the surface away
+train: {text_lr: 0, interpolate: 0.8}
+validation: {zeroshot: datasets/shapes/val_photos.csv}
