@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from stand_in_hub import TOKEN, stand_in_hub
 
 CLIENT = """
@@ -21,6 +22,16 @@ def push(repo, token=sys.argv[1], **options):
         return f"{error} {mmcontent.load('out').encoder.fingerprint() == expected}"
     exec(re.search("```python(.*?)```", Path("out/README.md").read_text(), re.S)[1], {})
 
+def light(model):
+    try:
+        return mmcontent.load(model, space="light").embed_texts("in dim light")[0].tolist()
+    except mmcontent.UserError as error:
+        return str(error)
+
+small = {"variants": {"per_image": 4, "size": 32}, "gate.enabled": False, "train.steps": 1, "style.properties": "light"}
+mmcontent.train(small, model="tiny:siglip", data="world:train:4", output="styled")
+os.environ["HF_TOKEN"] = sys.argv[1]
+mmcontent.export_model("styled", "styled-out", push="me/styled")
 expected = mmcontent.load("tiny:siglip").encoder.fingerprint()
 Image.new("RGB", (40, 30), "red").save("photo.jpg")
 outcomes = {
@@ -31,6 +42,7 @@ outcomes = {
     "already public": push("me/open"),
     "private": push("me/model"),
     "loads back": mmcontent.load("me/model").encoder.fingerprint() == expected,
+    "light": {model: light(model) for model in ("styled", "me/styled", "me/model")},
 }
 Path("outcomes.json").write_text(json.dumps(outcomes))
 """
@@ -59,6 +71,9 @@ def test_pushing_and_its_failures(tmp_path):
     ]
     assert hub.repos["me/model"]["files"] == {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
     assert not any(TOKEN.encode() in content for content in hub.repos["me/model"]["files"].values())
+    light = outcomes["light"]
+    assert light["me/styled"] == pytest.approx(light["styled"], abs=1e-3) and len(light["styled"]) == 32
+    assert "no style heads" in light["me/model"]
 
 
 def test_a_dry_run_lists_the_files_and_sends_nothing(cli, tmp_path, monkeypatch):
