@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-SCORES_AT_ONCE = 2**22
+SCORES_AT_ONCE = 2**24  # with fewer, a large gallery is read from memory again for every handful of queries
 FEW_MATCHES = 8  # for each query; with more, sorting a row is quicker than counting what outranks each
 SHOWN = 5
 
