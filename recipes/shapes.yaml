@@ -4,5 +4,6 @@ data: datasets/shapes/train.csv
 output: runs/shapes
 variants: {vocabulary: data/shape_edits.yaml, per_image: 8, describe: false, prompts: 0}
 gate: {enabled: false} # it would reject every edit that takes the surface away
+objective: {keep: 0.3}
 train: {text_lr: 0, interpolate: 0.8}
 validation: {zeroshot: datasets/shapes/val_photos.csv}

@@ -12,7 +12,6 @@ variants:
 gate:
   enabled: false # its model would be a download
 objective:
-  keep: 0 # random weights have no skill to keep
   temperature: 0.1
   image_text_temperature: 0.1
 train:

@@ -50,7 +50,7 @@ def catalog(tmp_path):
 
 @pytest.fixture
 def quick(catalog, tmp_path):
-    """Settings for a run of a second or so."""
+    """Settings for a run of a second or so, with every term of the loss."""
     return {
         "model": "tiny:siglip",
         "data": str(catalog),
@@ -60,6 +60,8 @@ def quick(catalog, tmp_path):
         "variants.prompts": 1,
         "gate.enabled": False,
         "masks.auto": False,
+        "objective.text_text": 0.1,
+        "objective.keep": 0.3,
         "train.steps": 4,
         "train.batch_size": 10,
         "validation.queries": "world:queries:4",

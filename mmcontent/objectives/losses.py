@@ -64,7 +64,7 @@ class InstanceLoss(nn.Module):
         """The loss of image and text embeddings, given the instance of each.
 
         Texts belong to the images in order unless `text_instances` says otherwise. With `captions`, equal
-        texts are not pushed apart. With the base model's embeddings, the keep term applies.
+        texts are not pushed apart. The keep term needs the base model's embeddings, and a `keep` weight.
         """
         if texts is None:
             texts, text_instances = images[:0], []

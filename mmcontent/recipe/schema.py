@@ -86,8 +86,8 @@ class Objective(Section):
     form: Literal["softmax", "sigmoid", "align_uniform"] = "softmax"
     image_image: Rate = 1.0
     image_text: Rate = 1.0
-    text_text: Rate = 0.1
-    keep: Rate = 0.3
+    text_text: Rate = 0.0
+    keep: Rate = 0.0
     temperature: Annotated[float, Field(gt=0)] = 0.05
     image_text_temperature: Annotated[float, Field(gt=0)] | Literal["model"] = 0.015
 

@@ -1,2 +1,2 @@
-# The default settings, with all views of a class as positives.
-objective: {positives: class}
+# all_terms.yaml, with all views of a class as positives.
+objective: {positives: class, text_text: 0.1, keep: 0.3}

@@ -1,2 +1,2 @@
-# The default settings without one term of the loss.
-objective: {keep: 0}
+# all_terms.yaml without one term.
+objective: {text_text: 0.1, keep: 0}
