@@ -20,7 +20,8 @@ from mmcontent.recipe.settings import merge, read_settings
 from mmcontent.runs import resolve_recipe
 from mmcontent.study.summary import over_seeds, write_summary
 
-Settings = Results = Mapping[str, Any]
+Settings = Mapping[str, Any]
+Results = Mapping[str, Any]
 
 SHOWN = {"recall@1": "picture", "map": "mAP", "text_acc1": "caption", "acc1": "zero-shot"}
 

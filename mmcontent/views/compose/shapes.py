@@ -27,7 +27,7 @@ def outline(layer: np.ndarray, others: Sequence[np.ndarray], rng: Rng) -> np.nda
 def retextured(layer: np.ndarray, others: Sequence[np.ndarray], rng: Rng) -> np.ndarray:
     """A texture made of another thing covers the picture, and follows the object's light and shade."""
     side = len(layer)
-    texture = _texture(others[rng.integers(len(others))], side, rng)
+    texture = _texture(others[int(rng.integers(len(others)))], side, rng)
     tone = cv2.cvtColor(layer[..., :3], cv2.COLOR_RGB2GRAY)[..., None]
     is_light = tone.sum() / layer[..., 3].sum() > rng.uniform(0.55, 0.85)
     guide = (tone + (1 - layer[..., 3:]) * (0.0 if is_light else 1.0))[..., 0]
