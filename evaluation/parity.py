@@ -14,8 +14,8 @@ import transformers
 from PIL import Image
 
 import mmcontent
+from mmcontent.config.run import Run
 from mmcontent.evaluation.zeroshot import ZeroShotTask
-from mmcontent.runs import Run
 
 
 @torch.no_grad()

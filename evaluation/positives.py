@@ -10,9 +10,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from mmcontent.files import asset
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
+from mmcontent.utils.files import asset
 
 RIVALS = ("instance", "flyp", "laclip", "simclr", "align_uniform", "supcon", "clap")
 TUNING = ("train.interpolate=auto", "--tune", "train.lr=1e-4,5e-4,2e-3")

@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import fmean
 
 import mmcontent
-from mmcontent.files import write_json
-from mmcontent.recipe.settings import parse_settings
+from mmcontent.config.settings import parse_settings
+from mmcontent.utils.files import write_json
 
 
 def on_eth80(model: mmcontent.Model, data: Path) -> float:

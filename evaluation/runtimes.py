@@ -27,7 +27,7 @@ BATCH, ROUNDS, WORTHWHILE = 4, 3, 1.4
 
 
 def runtimes(model: mmcontent.Model, file: Path) -> dict[str, Runtime]:
-    graph = Graph(model.encoder.stock, "image")
+    graph = Graph(model.encoder.library_model, "image")
 
     def session(path: Path) -> Runtime:
         options = onnxruntime.SessionOptions()
@@ -52,7 +52,9 @@ def runtimes(model: mmcontent.Model, file: Path) -> dict[str, Runtime]:
         "ONNX Runtime": session(file),
         "OpenVINO": lambda pixels: torch.from_numpy(compiled(pixels.numpy())[0]),
         "int8": int8("int8"),
-        "int8 but for the MLPs' outputs": int8("mixed", model.encoder.stock.config.vision_config.intermediate_size),
+        "int8 but for the MLPs' outputs": int8(
+            "mixed", model.encoder.library_model.config.vision_config.intermediate_size
+        ),
     }
     if torch.ops.mkldnn._is_mkldnn_bf16_supported():
         found["bf16"] = torch.autocast("cpu", torch.bfloat16)(graph.forward)

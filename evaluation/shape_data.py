@@ -17,10 +17,10 @@ from PIL import Image, ImageDraw, ImageFont
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
-from mmcontent.views.compose.layout import alone
-from mmcontent.views.compose.shapes import SHAPES
-from mmcontent.views.lookalikes import Look, LookAlikes
-from mmcontent.views.masks import load_source
+from mmcontent.variants.engines.compose.layout import alone
+from mmcontent.variants.engines.compose.shapes import SHAPES
+from mmcontent.variants.lookalikes import Look, LookAlikes
+from mmcontent.variants.masks.cutouts import load_source
 
 GROUPS = re.compile(
     "animal-(?!bird)|plant|food-(fruit|vegetable|marine|sweet)|drink|dishware|place-religious|sport|game|clothing"

@@ -16,9 +16,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from mmcontent.files import write_json
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
+from mmcontent.utils.files import write_json
 
 Figures = dict[str, Any]
 

@@ -43,15 +43,15 @@ def train_mmcontent(job: Job, clock: Clock) -> Job:
     import scipy.spatial  # noqa: F401 - would be imported on the clock
 
     from mmcontent import pipeline
-    from mmcontent.training import loop
+    from mmcontent.training import trainer
 
     trainers = []
 
-    def finish(trainer: loop.Trainer, *_: object) -> None:
+    def finish(trainer: trainer.Trainer, *_: object) -> None:
         trainers.append(trainer)
         raise Finished
 
-    loop.Trainer._save, pipeline.IndexedData.held_out = finish, lambda *_: None
+    trainer.Trainer._save, pipeline.IndexedData.held_out = finish, lambda *_: None
     clock.watch(pipeline, "run_recipe")
     clock.watch(pipeline, "load_base", -1)
     clock.watch(pipeline.Model, "of", -1)
@@ -103,13 +103,13 @@ def train_open_clip(job: Job, clock: Clock) -> Job:
 
 def classify_mmcontent(job: Job, clock: Clock) -> Job:
     import mmcontent
-    from mmcontent import evaluation
-    from mmcontent.cli import _reuse_freed_memory
+    from mmcontent.cli.entry import _reuse_freed_memory
+    from mmcontent.evaluation import api
 
     _reuse_freed_memory()  # as the command line does
     model = mmcontent.load(f"open_clip:{job['model']}", device=job["device"], precision=job["precision"])
-    clock.watch(evaluation, "evaluate_zeroshot")
-    accuracy = evaluation.evaluate_zeroshot(job["data"], model, template="a photo of a {}.")["metrics"]["acc1"]
+    clock.watch(api, "evaluate_zeroshot")
+    accuracy = api.evaluate_zeroshot(job["data"], model, template="a photo of a {}.")["metrics"]["acc1"]
     return _stop(clock) | {"acc1": accuracy}
 
 

@@ -17,21 +17,21 @@ from statistics import fmean
 import numpy as np
 from PIL import Image, ImageOps
 
-from mmcontent.recipe.schema import Masks
-from mmcontent.recipe.settings import build_recipe
+from mmcontent.config.schema import Masks
+from mmcontent.config.settings import build_recipe
 from mmcontent.records.grid import Cell, draw_grid
 from mmcontent.records.images import load_image, load_with_mask
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
-from mmcontent.records.survey import Survey
-from mmcontent.views.compose.canvas import resized
-from mmcontent.views.compose.effects import compose, paintable
-from mmcontent.views.edits import load_vocabulary
-from mmcontent.views.gate import Gate
-from mmcontent.views.masks import Source, load_source
-from mmcontent.views.orders import Order
-from mmcontent.views.segmentation import Segmenter
-from mmcontent.views.variants import VariantMaker
+from mmcontent.records.scan import DatasetScan
+from mmcontent.variants.edits import load_vocabulary
+from mmcontent.variants.engines.compose.canvas import resized
+from mmcontent.variants.engines.compose.effects import compose, paintable
+from mmcontent.variants.gate.identity import Gate
+from mmcontent.variants.masks.cutouts import Source, load_source
+from mmcontent.variants.masks.segmentation import Segmenter
+from mmcontent.variants.planning import VariantMaker
+from mmcontent.variants.specs import VariantSpec
 
 SIDE = 384
 
@@ -83,24 +83,26 @@ def _pasted(record: Record, photos: Sequence[Record], index: int, out: Path) -> 
 def gate(records: Sequence[Record], strangers: Sequence[Record]) -> dict[str, object]:
     """The gate is built three times: on all records, on them without classes, and on one photo of each instance."""
     recipe = build_recipe({"data": "-", "output": "-", "variants.per_image": 1})
-    records = VariantMaker(Survey.of(records), recipe).sources.records  # with automatic masks where there were none
+    records = VariantMaker(
+        DatasetScan.of(records), recipe
+    ).sources.records  # with automatic masks where there were none
     single = list({record.instance: record for record in records}.values())
     known = {"classes": records, "no classes": [replace(one, label=None) for one in records], "one photo": single}
     labels, figures = {record.image: record.label for record in records}, {}
     properties = load_vocabulary().properties
     for name, members in known.items():
-        maker = VariantMaker(Survey.of(members), recipe)
+        maker = VariantMaker(DatasetScan.of(members), recipe)
         judge = Gate(maker.sources, list(maker.counts), recipe)
         for change in ("scene", "medium"):
             media = [choice for choice in properties["medium"] if bool(choice.removes) == (change == "medium")]
-            trials: dict[str, list[tuple[Order, Source]]] = {
+            trials: dict[str, list[tuple[VariantSpec, Source]]] = {
                 "true kept": [],
                 "swap rejected": [],
                 "stranger rejected": [],
             }
             for index, record in enumerate(members):
                 choices = paintable(properties | {"medium": media}, maker.sources.looks[index].is_cut_out, False)
-                order = Order.drawn(record, index, 0, index, "compose", choices)
+                order = VariantSpec.drawn(record, index, 0, index, "compose", choices)
                 trials["true kept"].append((order, load_source(record, 512)))
                 for kind, pool in (("swap rejected", records), ("stranger rejected", strangers)):
                     if other := _impostor(record, labels[record.image], pool, index):
@@ -117,7 +119,7 @@ def _impostor(record: Record, label: str | None, pool: Sequence[Record], seed: i
     return kin[np.random.default_rng(seed).integers(len(kin))] if kin else None
 
 
-def _share(judge: Gate, trials: Sequence[tuple[Order, Source]], kind: str) -> str:
+def _share(judge: Gate, trials: Sequence[tuple[VariantSpec, Source]], kind: str) -> str:
     made = [(order, compose(shown, order.edit, [], order.seed, 256)) for order, shown in trials]
     kept = fmean(verdict.reason is None for verdict in judge.judge(made))
     return f"{100 * (kept if kind == 'true kept' else 1 - kept):.1f}% of {len(made)}"

@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mmcontent.errors import UserError
+from mmcontent.utils.errors import UserError
 
 if TYPE_CHECKING:
     from mmcontent.encoders.model import Model, load
-    from mmcontent.evaluation import evaluate_identity, evaluate_zeroshot
-    from mmcontent.export import export_model
-    from mmcontent.objectives.losses import InstanceLoss
+    from mmcontent.evaluation.api import evaluate_identity, evaluate_zeroshot
+    from mmcontent.evaluation.report.suite import evaluate_suite
+    from mmcontent.export.api import export_model
+    from mmcontent.losses.instance import InstanceLoss
     from mmcontent.pipeline import train
-    from mmcontent.report import evaluate_suite
-    from mmcontent.sphere.clusters import cluster
-    from mmcontent.sphere.gallery import Gallery
-    from mmcontent.sphere.subspaces import Subspace
+    from mmcontent.search.clusters import cluster
+    from mmcontent.search.gallery import Gallery
+    from mmcontent.search.subspaces import Subspace
 
 __all__ = [
     "Gallery",
@@ -33,15 +33,15 @@ __all__ = [
 
 # Loaded on first use, so that `--help` does not wait for torch.
 _HOMES = {
-    "Gallery": "sphere.gallery",
-    "Subspace": "sphere.subspaces",
-    "cluster": "sphere.clusters",
-    "evaluate_suite": "report",
-    "InstanceLoss": "objectives.losses",
+    "Gallery": "search.gallery",
+    "Subspace": "search.subspaces",
+    "cluster": "search.clusters",
+    "evaluate_suite": "evaluation.report.suite",
+    "InstanceLoss": "losses.instance",
     "Model": "encoders.model",
-    "evaluate_identity": "evaluation",
-    "evaluate_zeroshot": "evaluation",
-    "export_model": "export",
+    "evaluate_identity": "evaluation.api",
+    "evaluate_zeroshot": "evaluation.api",
+    "export_model": "export.api",
     "load": "encoders.model",
     "train": "pipeline",
 }

@@ -8,26 +8,28 @@ from typing import Any
 
 from torch import Tensor
 
-from mmcontent import ranks
+from mmcontent.config.run import Run, resolve_recipe
+from mmcontent.config.schema import Recipe
+from mmcontent.config.settings import merge, read_settings
 from mmcontent.encoders.cache import Item
 from mmcontent.encoders.loading import load_base, trained_weights
 from mmcontent.encoders.model import Model
+from mmcontent.evaluation.identity import IdentityTask
+from mmcontent.evaluation.report.comparison import Comparison
+from mmcontent.evaluation.report.writing import write_report
 from mmcontent.evaluation.sweep import COARSE, FINE, best_alpha, sweep
 from mmcontent.evaluation.validation import Validation
-from mmcontent.files import digest, write_json
-from mmcontent.progress import say, warn
-from mmcontent.recipe.schema import Recipe
-from mmcontent.recipe.settings import merge, read_settings
 from mmcontent.records.shards import streamed
-from mmcontent.report.comparison import Comparison
-from mmcontent.report.writing import write_report
-from mmcontent.runs import Run, resolve_recipe
-from mmcontent.training.dataset import IndexedData
-from mmcontent.training.journal import require_trackers
-from mmcontent.training.streams import StreamedData
-from mmcontent.views.variants import vocabulary_of
+from mmcontent.sampling.indexed import IndexedData
+from mmcontent.sampling.streamed import StreamedData
+from mmcontent.training.metrics_logger import require_trackers
+from mmcontent.utils import distributed
+from mmcontent.utils.files import write_json
+from mmcontent.utils.hashing import digest
+from mmcontent.utils.logging import info, warn
+from mmcontent.variants.planning import vocabulary_of
 
-MOST_EMBEDDED = 200_000  # images whose base embeddings each process keeps in memory
+MAX_EMBEDDED = 200_000  # images whose base embeddings each process keeps in memory
 
 
 def train(recipe: str | Path | Mapping[str, Any] | None = None, /, **settings: Any) -> dict[str, Any]:
@@ -41,7 +43,7 @@ def train(recipe: str | Path | Mapping[str, Any] | None = None, /, **settings: A
 
 def run_recipe(recipe: Recipe) -> dict[str, Any]:
     run = Run.of(recipe)
-    with ranks.joined():
+    with distributed.init_distributed():
         require_trackers(recipe)
         vocabulary = digest(vocabulary_of(recipe.variants).model_dump())
         data, validation = _open_data(recipe), Validation.read(recipe)
@@ -52,7 +54,9 @@ def run_recipe(recipe: Recipe) -> dict[str, Any]:
         with run.held():
             data.make_views(run.folder / "variants")
             if validation.identity is None:
-                validation.identity, validation.synthetic = data.held_out(run.folder / "held_out"), True
+                held_out = data.held_out(run.folder / "held_out")
+                validation.identity = IdentityTask.of(*held_out) if held_out else None
+                validation.synthetic = True
             facts = {"data": data.fingerprint(), "vocabulary": vocabulary, "counts": data.counts}
             base = _train(recipe, data, validation, facts)
             return _report(recipe, base, validation)
@@ -68,27 +72,27 @@ def _open_data(recipe: Recipe) -> IndexedData | StreamedData:
 
 def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validation, facts: dict[str, Any]) -> Model:
     """Bring the run to its last step, and return the base model."""
-    from mmcontent.training.loop import Trainer, make_accelerator
+    from mmcontent.training.trainer import Trainer, make_accelerator
 
     run, accelerator = Run.of(recipe), make_accelerator(recipe)
-    say(f"Loading {recipe.model}")
+    info(f"Loading {recipe.model}")
     encoder, fingerprint = load_base(recipe, run)
     base = Model.of(encoder.to(accelerator.device), recipe.cache is not False, recipe.train.precision)
     is_finished = run.weights_file.exists()
-    ranks.on_main(lambda: run.record(recipe, model=fingerprint, **facts))
+    distributed.on_main(lambda: run.record(recipe, model=fingerprint, **facts))
     if is_finished:
-        say(f"{run.folder} is already trained.")
+        info(f"{run.folder} is already trained.")
         return base
 
     if isinstance(data, IndexedData):
-        ranks.on_main(partial(write_json, run.folder / "trained_on.json", data.contents()))
+        distributed.on_main(partial(write_json, run.folder / "trained_on.json", data.contents()))
     texts = data.texts()
     if truncated := sum(map(encoder.is_truncated, texts)):
         warn(f"{truncated} of {len(texts)} texts ({truncated / len(texts):.0%}) are too long and lose their end.")
     _fill_cache(base, recipe, [*([] if recipe.train.augment else data.images()), *validation.images()], texts)
     sampler, steps = data.sampler(base)
     trainer = Trainer(accelerator, base, recipe, steps)
-    if not recipe.train.augment and len(data.images()) <= min(MOST_EMBEDDED, steps * recipe.train.batch_size):
+    if not recipe.train.augment and len(data.images()) <= min(MAX_EMBEDDED, steps * recipe.train.batch_size):
         trainer.gradients.embed_base(data.images(), texts)
 
     def validate(weights: dict[str, Tensor]) -> dict[str, float]:
@@ -103,7 +107,7 @@ def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validat
 
 def _fill_cache(base: Model, recipe: Recipe, images: Sequence[Item], texts: Sequence[str]) -> None:
     for activations, items, kind in ((base.images, images, "images"), (base.texts, texts, "texts")):
-        if recipe.cache == "auto" and not all(ranks.together(partial(activations.fits, items))):
+        if recipe.cache == "auto" and not all(distributed.all_gather_object(partial(activations.fits, items))):
             warn(f"The {kind} would not fit in the cache, so each step encodes them. See MMCONTENT_CACHE.")
             activations.folder = None
         activations.fill(items, f"Encoding {kind}")
@@ -118,20 +122,22 @@ def _report(recipe: Recipe, base: Model, validation: Validation) -> dict[str, An
         points = sweep(partial(base.tuned, weights), FINE if is_auto else [*COARSE, alpha], *tasks)
     if is_auto:
         alpha = best_alpha(points)
-        ranks.on_main(lambda: write_json(run.facts_file, run.facts() | {"interpolate": alpha}))
+        distributed.on_main(lambda: write_json(run.facts_file, run.facts() | {"interpolate": alpha}))
     before, after = base.remembering(), base.tuned(weights, alpha).remembering()
     results = validation.compare(before, after, run.folder / "searches.png") | {"interpolate": alpha}
     comparison = Comparison(run.folder.resolve().name, validation.test_sets(), validation.notes(is_auto), log=run.log())
     comparison.add("before", before)
     comparison.add("after", after, origin=None if validation.synthetic else run.folder)
     comparison.sweeps += [{"model": "", "alpha": alpha, "points": points}] if points else []
-    ranks.on_main(lambda: write_json(run.folder / "results.json", results))
-    ranks.on_main(lambda: write_report(run.folder, comparison))
+    distributed.on_main(lambda: write_json(run.folder / "results.json", results))
+    distributed.on_main(lambda: write_report(run.folder, comparison))
     if recipe.export:
-        from mmcontent.export import Options, write_export
+        from mmcontent.export.api import Options, write_export
 
         encoder = after.encoder.cpu()
-        ranks.on_main(lambda: write_export(encoder, recipe.output, run.folder / "export", Options(encoder.library)))
+        distributed.on_main(
+            lambda: write_export(encoder, recipe.output, run.folder / "export", Options(encoder.library))
+        )
     return results
 
 

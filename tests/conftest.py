@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from mmcontent.cli import main
+from mmcontent.cli.console import show_messages
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 
@@ -16,6 +17,11 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MMCONTENT_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def messages_on_stderr():
+    show_messages()
 
 
 @pytest.fixture
@@ -72,7 +78,7 @@ def quick(catalog, tmp_path):
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     """Names of tiny models of every supported kind, made on first use."""
-    from tiny_models import make_model
+    from support.tiny_models import make_model
 
     folder = tmp_path_factory.mktemp("models")
     return lambda kind: kind if kind.startswith("tiny:") else make_model(kind, folder / kind)

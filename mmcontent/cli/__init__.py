@@ -1,57 +1,5 @@
 """The command line: parse, call, print."""
 
-import atexit
-import ctypes
-import gc
-import io
-import os
-import re
-import sys
-from typing import NoReturn
+from mmcontent.cli.entry import main
 
-from mmcontent.cli.commands import app
-from mmcontent.errors import UserError
-
-
-def main() -> None:
-    _reuse_freed_memory()
-    _start_and_end_quickly()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows, or an ASCII locale, lacks most letters
-        sys.stdout.reconfigure(errors="replace")
-    try:
-        app(prog_name="mmcontent")
-    except UserError as error:
-        _fail(str(error))
-    except OSError as error:
-        if error.strerror is None:
-            raise
-        _fail(f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space.")
-    except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
-            raise
-        _fail("Out of memory. Lower train.micro_batch or set train.checkpoint_activations=true; the run then resumes.")
-    finally:
-        distributed = sys.modules.get("torch.distributed")
-        if distributed and distributed.is_available() and distributed.is_initialized():
-            distributed.destroy_process_group()
-
-
-def _fail(message: str) -> NoReturn:
-    # Every process speaks, since a launcher may end the others as soon as the first one exits.
-    where = f" (rank {os.environ['RANK']})" if os.environ.get("RANK", "0") != "0" else ""
-    print(f"Error{where}: {message}", file=sys.stderr)
-    sys.exit(2)
-
-
-def _start_and_end_quickly() -> None:
-    gc.set_threshold(20_000)  # imports make a million objects that stay, and each full collection walks them all
-    atexit.register(gc.freeze)  # so would the last one
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package
-
-
-def _reuse_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and faulting it in again slows a CPU run."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt(mmap_threshold, 2**27)
-        mallopt(trim_threshold, 2**29)
+__all__ = ["main"]

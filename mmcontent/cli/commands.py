@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from mmcontent import ranks
-from mmcontent.cli import evaluate, sphere, study
+from mmcontent.cli import evaluate, search, study
 from mmcontent.cli.options import Data, Folders, JsonFile, Out, stoppable
-from mmcontent.errors import UserError
-from mmcontent.files import write_json
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import write_json
 
 app = typer.Typer(
     help="Fine-tune CLIP and SigLIP to recognise one particular object in any setting.",
@@ -24,7 +24,7 @@ app = typer.Typer(
 )
 prepare = typer.Typer(help="Write manifests for a public data set.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(evaluate.app, name="eval")
-app.add_typer(sphere.app)
+app.add_typer(search.app)
 app.add_typer(study.app, name="study")
 app.add_typer(prepare, name="prepare")
 
@@ -58,22 +58,27 @@ def check(
     decode: Annotated[bool, Option(help="Decode every image, or only look for its file.")] = True,
 ) -> None:
     """Read a data set and say what it holds, what is wrong with it, and what a run on it will need."""
-    from mmcontent.checking import check as report_on
     from mmcontent.cli.tables import print_check
+    from mmcontent.records.check import check as report_on
     from mmcontent.records.reading import read_records
-    from mmcontent.records.survey import Survey
+    from mmcontent.records.scan import DatasetScan
 
     gc.set_threshold(10**7)  # records hold no cycles, and collections would walk millions of them again and again
     records = read_records(data, folders)
     if dump:
         for record in records:
             print(json.dumps(record.columns(), default=str))
-    survey = Survey.of(records, decode)
-    report = report_on(survey, validation, model)
+    scan = DatasetScan.of(records, decode)
+    is_truncated = None
+    if model:
+        from mmcontent.encoders.loading import load_encoder
+
+        is_truncated = load_encoder(model).is_truncated
+    report = report_on(scan, validation, model, is_truncated)
     print_check(report, to_stderr=dump)
     if json_file:
         write_json(json_file, report)
-    if not survey.records:
+    if not scan.records:
         raise UserError(f"No image of {data} can be read. Paths count from the manifest's folder: correct them.")
 
 
@@ -96,7 +101,7 @@ def variants(
     folders: Folders = None,
 ) -> None:
     """Make image variants with captions, a manifest and a contact sheet. Running it again resumes."""
-    from mmcontent.recipe.settings import build_recipe
+    from mmcontent.config.settings import build_recipe
 
     flags = {
         "data": data,
@@ -112,9 +117,9 @@ def variants(
     }
     recipe = build_recipe(_settings(words) | {key: value for key, value in flags.items() if value is not None})
 
-    from mmcontent.views.preparation import make_variants
+    from mmcontent.variants.preparation import make_variants
 
-    with ranks.joined():
+    with distributed.init_distributed():
         make_variants(recipe)
 
 
@@ -126,16 +131,16 @@ def train(
     ] = None,
 ) -> None:
     """Make variants, fine-tune, and compare with the base model. Running it again resumes."""
-    from mmcontent.runs import resolve_recipe
+    from mmcontent.config.run import resolve_recipe
 
     recipe = resolve_recipe(_settings(words))
 
     from mmcontent.cli.tables import print_comparison
     from mmcontent.pipeline import run_recipe
 
-    with stoppable(), ranks.joined():
+    with stoppable(), distributed.init_distributed():
         results = run_recipe(recipe)
-        if ranks.is_main():
+        if distributed.is_main():
             print_comparison(results, recipe)
 
 
@@ -152,7 +157,7 @@ def export(
     dry_run: Annotated[bool, Option("--dry-run", help="List what the push would upload, and stop.")] = False,
 ) -> None:
     """Write an ordinary model folder with a model card, and check it with the stock library."""
-    from mmcontent.export import export_model
+    from mmcontent.export.api import export_model
 
     hub: dict[str, Any] = {"push": push, "public": public, "dry_run": dry_run}
     folder = export_model(run, out, format=format_, tower=tower, half=half, results=results, **hub)
@@ -166,12 +171,12 @@ def export(
 @app.command()
 def cache(clear: Annotated[bool, Option("--clear", help="Delete it all. Do so between jobs.")] = False) -> None:
     """Show what the cache holds. All of it can be computed again."""
-    from mmcontent import storage
     from mmcontent.cli.tables import print_cache
+    from mmcontent.utils import cache
 
-    print_cache(storage.usage())
+    print_cache(cache.usage())
     if clear:
-        storage.clear()
+        cache.clear()
         print("Cleared.")
 
 
@@ -188,7 +193,7 @@ def grocery(
 
 
 def _settings(words: list[str] | None) -> dict[str, Any]:
-    from mmcontent.recipe.settings import merge, parse_settings, read_settings
+    from mmcontent.config.settings import merge, parse_settings, read_settings
 
     words = list(words or [])
     has_file = bool(words) and ("=" not in words[0] or Path(words[0]).is_file())

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from mmcontent import ranks
 from mmcontent.cli.options import Data, Folders, JsonFile, ModelName, Out, Space
-from mmcontent.errors import UserError
-from mmcontent.files import write_json
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import write_json
 
 app = typer.Typer(help="Score a model.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -25,9 +25,9 @@ def zeroshot(
     folders: Folders = None,
 ) -> None:
     """Classify images by the names of their classes."""
-    from mmcontent.evaluation import evaluate_zeroshot
+    from mmcontent.evaluation.api import evaluate_zeroshot
 
-    with ranks.joined():
+    with distributed.init_distributed():
         result = evaluate_zeroshot(data, model, template=template or (), folders=folders)
         _show(result | {"model": model, "data": data}, json_file)
 
@@ -42,9 +42,9 @@ def identity(
     folders: Folders = None,
 ) -> None:
     """Search for each query's own instance, among pictures and among captions."""
-    from mmcontent.evaluation import evaluate_identity
+    from mmcontent.evaluation.api import evaluate_identity
 
-    with ranks.joined():
+    with distributed.init_distributed():
         result = evaluate_identity(queries, model, gallery=gallery, template=template, folders=folders)
         _show(result | {"model": model, "data": queries}, json_file)
 
@@ -63,19 +63,19 @@ def suite(
     if bad := [one for one in place or () if "=" not in one]:
         raise UserError(f"Cannot read --set {bad[0]}. Write it as NAME=DATA.")
     from mmcontent.cli.tables import print_suite
-    from mmcontent.report import evaluate_suite
+    from mmcontent.evaluation.report.suite import evaluate_suite
 
-    with ranks.joined():
+    with distributed.init_distributed():
         sets = dict(one.split("=", 1) for one in place or ())
         summary = evaluate_suite(suite, model, out, data=data, sets=sets, sweep=sweep, space=space)
-        if ranks.is_main():
+        if distributed.is_main():
             print_suite(summary, out)
 
 
 def _show(result: dict[str, Any], json_file: Path | None) -> None:
     from mmcontent.cli.tables import print_result
 
-    if ranks.is_main():
+    if distributed.is_main():
         print_result(result)
         if json_file:
             write_json(json_file, result)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, echo
 
-from mmcontent.errors import Stopped
+from mmcontent.utils.errors import Stopped
 
 Data = Annotated[str, Argument(help="A manifest, a folder of images, shards or a hub id.", show_default=False)]
 ModelName = Annotated[

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from mmcontent import ranks
 from mmcontent.cli.options import JsonFile, Out, stoppable
-from mmcontent.errors import UserError
-from mmcontent.files import write_json
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import write_json
 
 app = typer.Typer(help="Test which positives isolate content.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -112,7 +112,7 @@ def compare(
     ] = None,
 ) -> None:
     """Train recipes with several seeds, and put their scores in one table and plot. Running it again resumes."""
-    from mmcontent.recipe.settings import parse_settings
+    from mmcontent.config.settings import parse_settings
 
     recipes = [word for word in words if "=" not in word or Path(word).is_file()]
     if not recipes:
@@ -126,8 +126,8 @@ def compare(
     from mmcontent.study.compare import compare as run_all
     from mmcontent.study.summary import table
 
-    with stoppable(), ranks.joined():
+    with stoppable(), distributed.init_distributed():
         summary = run_all(list(map(Path, recipes)), shared, grid, suite, data, seeds, out)
-        if ranks.is_main():
+        if distributed.is_main():
             print_table(*table(summary))
             print(f"The table and the plot are {out / 'compare.md'} and {out / 'compare.png'}.")

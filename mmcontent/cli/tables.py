@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mmcontent import storage
-from mmcontent.files import cache_home
-from mmcontent.recipe.schema import Recipe
+from mmcontent.config.schema import Recipe
+from mmcontent.utils import cache
+from mmcontent.utils.cache import cache_home
 
 NAMES = {
     "recall@1": "image → image, top-1",
@@ -23,7 +23,7 @@ NAMES = {
     "acc5": "zero-shot, top-5",
     "mean_per_class_recall": "zero-shot, mean per class",
 }
-MOST_LISTED = 20
+MAX_LISTED = 20
 NOTABLE_LOSS = 0.02
 
 
@@ -33,10 +33,10 @@ def print_check(report: Mapping[str, Any], to_stderr: bool) -> None:
     console.print(_table([*counts, "skipped"], [[*(str(report[n]) for n in counts), str(len(report["skipped"]))]]))
     lines = [f"Skipped {skip['where']}: {skip['reason']}." for skip in report["skipped"]]
     for group in (lines, [f"Warning: {warning}" for warning in report["warnings"]]):
-        for line in group[:MOST_LISTED]:
+        for line in group[:MAX_LISTED]:
             console.print(line, style="yellow", soft_wrap=True)
-        if len(group) > MOST_LISTED:
-            console.print(f"... and {len(group) - MOST_LISTED} more, which --json lists.")
+        if len(group) > MAX_LISTED:
+            console.print(f"... and {len(group) - MAX_LISTED} more, which --json lists.")
     needs = report["estimate"]
     disk, minutes = max(0.1, needs["disk_gb"]), max(1, needs["cpu_minutes"])
     console.print(
@@ -48,7 +48,7 @@ def print_check(report: Mapping[str, Any], to_stderr: bool) -> None:
 
 def print_cache(usage: Mapping[str, tuple[int, int]]) -> None:
     console = _console()
-    console.print(f"{cache_home()}, capped at {storage.cap() / 1e9:g} GB by {storage.CAP_VARIABLE}", soft_wrap=True)
+    console.print(f"{cache_home()}, capped at {cache.cap() / 1e9:g} GB by {cache.CAP_VARIABLE}", soft_wrap=True)
     console.print(
         _table(["", "files", "MB"], [[name, f"{n:,}", f"{size / 1e6:,.1f}"] for name, (n, size) in usage.items()])
     )
@@ -78,7 +78,7 @@ def print_comparison(results: Mapping[str, Any], recipe: Recipe) -> None:
 
 
 def print_suite(summary: Mapping[str, Any], folder: Path) -> None:
-    from mmcontent.report import tables
+    from mmcontent.evaluation.report import tables
 
     console, colours = _console(), {"good": "green", "bad": "red", "": ""}
     letters = [chr(ord("A") + index) for index in range(len(summary["models"]))]

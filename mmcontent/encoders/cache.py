@@ -17,14 +17,17 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from mmcontent import ranks, storage
-from mmcontent.devices import to_device
 from mmcontent.encoders.tower import Tower
-from mmcontent.errors import first_line
-from mmcontent.files import atomic, cache_home, digest, file_digest
-from mmcontent.progress import bar, warn
 from mmcontent.records.images import load_image
-from mmcontent.threads import ahead, threaded
+from mmcontent.utils import cache, distributed
+from mmcontent.utils.cache import cache_home
+from mmcontent.utils.devices import to_device
+from mmcontent.utils.errors import first_line
+from mmcontent.utils.files import atomic
+from mmcontent.utils.hashing import digest, file_digest
+from mmcontent.utils.logging import warn
+from mmcontent.utils.progress import bar
+from mmcontent.utils.threads import prefetch, threaded
 
 Item = Path | Image.Image | str  # a `str` is a text
 
@@ -66,7 +69,7 @@ class Activations:
         """The rows, a batch at a time. The next images are decoded while these are encoded."""
         parts = [items[start : start + self.batch_size] for start in range(0, len(items), self.batch_size)]
         are_texts = any(isinstance(item, str) for item in items[:1])  # a tokenizer must stay on one thread
-        for loaded in (map if are_texts else ahead)(self.load, parts):
+        for loaded in (map if are_texts else prefetch)(self.load, parts):
             yield self.finish(loaded)
 
     def load(self, items: Sequence[Item]) -> list[Loaded]:
@@ -93,14 +96,14 @@ class Activations:
         """Compute what is not cached yet, shared out over the processes."""
 
         def fill_mine() -> None:
-            missing = self._missing(ranks.share(items))
+            missing = self._missing(distributed.shard(items))
             with bar(title, len(missing)) as advance:
                 for rows in self.batches(missing):
                     advance(len(rows))
                     if not self.folder:
                         break
 
-        ranks.together(fill_mine)
+        distributed.all_gather_object(fill_mine)
 
     def device_room(self) -> int:
         """The bytes of a GPU that entries may still take."""
@@ -111,7 +114,7 @@ class Activations:
         if not (missing := self._missing(items)):
             return True
         needed = len(missing) * max(self.rows(missing[:1])[0].nbytes, 4096)
-        return self.folder is not None and needed < min(storage.cap(), DISK_SHARE * shutil.disk_usage(self.folder).free)
+        return self.folder is not None and needed < min(cache.cap(), DISK_SHARE * shutil.disk_usage(self.folder).free)
 
     @property
     def batch_size(self) -> int:
@@ -133,15 +136,15 @@ class Activations:
             return None
         if isinstance(item, Image.Image):
             return digest(item.size, item.mode, hashlib.sha256(item.tobytes()).hexdigest()) if self.by_pixels else None
-        stamp = None
+        cache_key = None
         if isinstance(item, Path):  # a file may be edited while we run
             if not item.is_file():
                 return None
             stat = item.stat()
-            stamp = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-        if item not in self._keys or self._keys[item][0] != stamp:
+            cache_key = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        if item not in self._keys or self._keys[item][0] != cache_key:
             key = file_digest(item) if isinstance(item, Path) else digest(self._prepare(item).tolist())
-            self._keys[item] = stamp, key
+            self._keys[item] = cache_key, key
         return self._keys[item][1]
 
     def _path(self, key: str) -> Path:
@@ -175,8 +178,8 @@ class Activations:
             self.folder = None
         self._until_trim -= row.nbytes
         if self._until_trim < 0:
-            storage.trim()
-            self._until_trim = storage.cap() // 20
+            cache.trim()
+            self._until_trim = cache.cap() // 20
         return self._remember(key, row)
 
     def _remember(self, key: str, row: Tensor) -> Tensor:

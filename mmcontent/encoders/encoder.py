@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from mmcontent.encoders.tower import Features, Tower, fingerprint
-from mmcontent.errors import UserError
-from mmcontent.files import digest
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.hashing import digest
 
 STYLE_HEADS = "style_heads"  # their place in the stock model, and so the start of their weights' names
 
@@ -21,12 +21,12 @@ class Encoder(nn.Module, ABC):
 
     library: str
 
-    def __init__(self, stock: Any, processor: Any) -> None:
+    def __init__(self, library_model: Any, processor: Any) -> None:
         super().__init__()
-        self.stock = stock.eval()
+        self.library_model = library_model.eval()
         self.processor = processor
         self.image, self.text = self.build_towers()
-        self.image.adapter = self.text.adapter = getattr(stock, "clap", None)
+        self.image.adapter = self.text.adapter = getattr(library_model, "clap", None)
         self.set_style_heads(self.style_heads)
 
     @abstractmethod
@@ -47,20 +47,20 @@ class Encoder(nn.Module, ABC):
 
     @property
     def style_heads(self) -> Any:
-        return getattr(self.stock, STYLE_HEADS, None)
+        return getattr(self.library_model, STYLE_HEADS, None)
 
     def set_style_heads(self, heads: Any) -> None:
-        setattr(self.stock, STYLE_HEADS, heads)
+        setattr(self.library_model, STYLE_HEADS, heads)
         self.image.styles, self.text.styles = (heads.image, heads.text) if heads else (None, None)
 
     def logit_parameters(self) -> dict[str, nn.Parameter]:
         """`logit_scale`, which is a logarithm, and `logit_bias` if the model has one."""
-        found = {name: getattr(self.stock, name, None) for name in ("logit_scale", "logit_bias")}
+        found = {name: getattr(self.library_model, name, None) for name in ("logit_scale", "logit_bias")}
         return {name: parameter for name, parameter in found.items() if parameter is not None}
 
     def tune(self, mode: str) -> None:
         """Cut both towers for `head`, `last:N` or `full`, and freeze what lies before the cut."""
-        self.stock.requires_grad_(False)
+        self.library_model.requires_grad_(False)
         for tower in (self.image, self.text):
             tower.cut = self._cut(tower, mode)
             for stage in tower.stages[tower.cut :]:
@@ -76,13 +76,13 @@ class Encoder(nn.Module, ABC):
         return -2 - min(wanted, len(tower.blocks))
 
     def trained_parameters(self) -> dict[str, nn.Parameter]:
-        return {name: parameter for name, parameter in self.stock.named_parameters() if parameter.requires_grad}
+        return {name: parameter for name, parameter in self.library_model.named_parameters() if parameter.requires_grad}
 
     def snapshot(self) -> Self:
         """A copy of the model as it is now. It shares the frozen weights, so it costs little."""
         own = {id(parameter) for parameter in (self.trained_parameters() | self.logit_parameters()).values()}
-        shared = {id(parameter): parameter for parameter in self.stock.parameters() if id(parameter) not in own}
-        twin = type(self)(copy.deepcopy(self.stock, shared), self.processor)
+        shared = {id(parameter): parameter for parameter in self.library_model.parameters() if id(parameter) not in own}
+        twin = type(self)(copy.deepcopy(self.library_model, shared), self.processor)
         twin.image.cut, twin.text.cut = self.image.cut, self.text.cut
         return twin
 
@@ -99,7 +99,7 @@ class Encoder(nn.Module, ABC):
     @torch.no_grad()
     def interpolate(self, tuned: Mapping[str, Tensor], alpha: float) -> None:
         """Move the named weights the fraction `alpha` of the way to `tuned`."""
-        parameters = dict(self.stock.named_parameters())
+        parameters = dict(self.library_model.named_parameters())
         for name, target in tuned.items():
             # An adapter's change is the product of its two matrices, so one of them carries all of `alpha`.
             # Style heads start from noise, so there is nothing to go back to.
@@ -107,10 +107,10 @@ class Encoder(nn.Module, ABC):
             parameters[name].lerp_(target.to(parameters[name]), 1.0 if is_whole else alpha)
 
     def has_adapters(self) -> bool:
-        return hasattr(self.stock, "peft_config")
+        return hasattr(self.library_model, "peft_config")
 
     def fingerprint(self) -> str:
         """Of all that shapes the embeddings. Style heads count only in a style space."""
-        space, named = self.image.space, sorted(self.stock.named_parameters())
+        space, named = self.image.space, sorted(self.library_model.named_parameters())
         weights = fingerprint([one for name, one in named if space or not name.startswith(STYLE_HEADS)])
         return digest(weights, space) if space else weights

@@ -15,8 +15,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.tower import Pooling, Stage, Tower, causal_mask, pooled_token
-from mmcontent.errors import UserError, first_line
 from mmcontent.records.images import DECODING
+from mmcontent.utils.errors import UserError, first_line
 
 
 class TransformersEncoder(Encoder):
@@ -26,14 +26,14 @@ class TransformersEncoder(Encoder):
 
     @property
     def context(self) -> int:
-        return self.stock.config.text_config.max_position_embeddings
+        return self.library_model.config.text_config.max_position_embeddings
 
     def is_truncated(self, text: str) -> bool:
         return len(self.processor.tokenizer(text, verbose=False)["input_ids"]) > self.context
 
     def save_stock(self, folder: Path) -> None:
         with quiet():
-            self.stock.save_pretrained(folder)
+            self.library_model.save_pretrained(folder)
             self.processor.save_pretrained(folder)
             self.processor.image_processor.save_pretrained(folder)  # the file that older readers look for
 
@@ -43,11 +43,11 @@ class TransformersEncoder(Encoder):
 
         preprocessing = self.processor.image_processor.to_dict()
         preprocessing.pop("processor_class", None)
-        settings = (DECODING, preprocessing, _architecture(self.stock.config.vision_config))
-        return Tower([stem, *_blocks(self.stock.vision_model, pooling), pool, head], prepare, settings)
+        settings = (DECODING, preprocessing, _architecture(self.library_model.config.vision_config))
+        return Tower([stem, *_blocks(self.library_model.vision_model, pooling), pool, head], prepare, settings)
 
     def _text_tower(self, head: Stage, causal: bool) -> Tower:
-        text, tokenizer = self.stock.text_model, self.processor.tokenizer
+        text, tokenizer = self.library_model.text_model, self.processor.tokenizer
 
         def prepare(words: str) -> Tensor:
             # A bidirectional tower sees its padding, so it must get exactly what it was trained with.
@@ -61,30 +61,30 @@ class TransformersEncoder(Encoder):
             Stage([text.final_layer_norm], lambda token, _: text.final_layer_norm(token[:, 0])),
             head,
         ]
-        return Tower(stages, prepare, _architecture(self.stock.config.text_config), causal)
+        return Tower(stages, prepare, _architecture(self.library_model.config.text_config), causal)
 
 
 class Clip(TransformersEncoder):
     def build_towers(self) -> tuple[Tower, Tower]:
-        vision = self.stock.vision_model
+        vision = self.library_model.vision_model
         image = self._image_tower(
             stem=Stage.of(vision.embeddings, vision.pre_layrnorm),
             pool=Stage([vision.post_layernorm], lambda token, _: vision.post_layernorm(token[:, 0])),
-            head=Stage.of(self.stock.visual_projection),
+            head=Stage.of(self.library_model.visual_projection),
             pooling="first",
         )
-        return image, self._text_tower(Stage.of(self.stock.text_projection), causal=True)
+        return image, self._text_tower(Stage.of(self.library_model.text_projection), causal=True)
 
 
 class Siglip(TransformersEncoder):
     def build_towers(self) -> tuple[Tower, Tower]:
-        vision = self.stock.vision_model
+        vision = self.library_model.vision_model
         image = self._image_tower(
             stem=Stage.of(vision.embeddings),
             pool=Stage.of(vision.post_layernorm),
             head=Stage([vision.head], lambda tokens, _: attention_pool(vision.head, tokens)),
         )
-        return image, self._text_tower(Stage.of(self.stock.text_model.head), causal=False)
+        return image, self._text_tower(Stage.of(self.library_model.text_model.head), causal=False)
 
 
 def attention_pool(head: Any, tokens: Tensor) -> Tensor:
@@ -114,7 +114,7 @@ def load_transformers(name: str) -> Encoder:
                     f"{name} is a '{config.model_type}' model. Use CLIP, SigLIP or a fixed-resolution "
                     "SigLIP 2, such as google/siglip-base-patch16-224."
                 )
-            stock, report = transformers.AutoModel.from_pretrained(
+            library_model, report = transformers.AutoModel.from_pretrained(
                 name, dtype=torch.float32, attn_implementation="sdpa", output_loading_info=True
             )
             processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
@@ -127,8 +127,8 @@ def load_transformers(name: str) -> Encoder:
         ) from None
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Use a complete model.")
-    _record_text_rules(stock.config, stock.text_model, processor.tokenizer)
-    return (Clip if config.model_type == "clip" else Siglip)(stock.requires_grad_(False), processor)
+    _record_text_rules(library_model.config, library_model.text_model, processor.tokenizer)
+    return (Clip if config.model_type == "clip" else Siglip)(library_model.requires_grad_(False), processor)
 
 
 def _record_text_rules(config: Any, text_model: Any, tokenizer: Any) -> None:

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 
 from mmcontent.encoders.hf import quiet
 from mmcontent.encoders.loading import best_device
-from mmcontent.errors import UserError, first_line
+from mmcontent.utils.errors import UserError, first_line
 
 
 @contextmanager

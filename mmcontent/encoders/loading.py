@@ -11,13 +11,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from mmcontent import ranks
-from mmcontent.encoders.clap import add_clap
+from mmcontent.config.run import Run
+from mmcontent.config.schema import Recipe
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.styles import add_heads
-from mmcontent.errors import UserError, optional
-from mmcontent.recipe.schema import Recipe
-from mmcontent.runs import Run
+from mmcontent.encoders.tuning.clap import add_clap
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError, optional
 
 PICKLE_VARIABLE = "MMCONTENT_ALLOW_PICKLE"
 
@@ -82,7 +82,7 @@ def load_base(recipe: Recipe, run: Run) -> tuple[Encoder, str]:
     fingerprint = encoder.fingerprint()
     run.require_same("model", fingerprint, recipe.model)
     if recipe.tune == "lora":
-        optional("mmcontent.encoders.lora", "lora").add_adapters(encoder, recipe.lora, recipe.seed)
+        optional("mmcontent.encoders.tuning.lora", "lora").add_adapters(encoder, recipe.lora, recipe.seed)
     elif recipe.tune == "clap":
         add_clap(encoder, recipe.seed)
     else:
@@ -94,7 +94,7 @@ def load_base(recipe: Recipe, run: Run) -> tuple[Encoder, str]:
 
 def merge_any_adapters(encoder: Encoder) -> None:
     if encoder.has_adapters():
-        optional("mmcontent.encoders.lora", "lora").merge_adapters(encoder)
+        optional("mmcontent.encoders.tuning.lora", "lora").merge_adapters(encoder)
 
 
 def trained_weights(run: Run) -> dict[str, Tensor]:
@@ -109,7 +109,7 @@ def trained_weights(run: Run) -> dict[str, Tensor]:
 
 
 def best_device() -> torch.device:
-    accelerator = None if ranks.on_cpu() else torch.accelerator.current_accelerator()
+    accelerator = None if distributed.on_cpu() else torch.accelerator.current_accelerator()
     if accelerator is None:
         return torch.device("cpu")
     return torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", "0")))

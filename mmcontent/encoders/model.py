@@ -7,16 +7,16 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mmcontent import ranks
-from mmcontent.devices import DTYPES
+from mmcontent.config.schema import CONTENT
 from mmcontent.encoders.cache import Activations, Item
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.loading import best_device, load_encoder
 from mmcontent.encoders.styles import choose_space
 from mmcontent.encoders.tower import Features, Tower
-from mmcontent.errors import UserError
-from mmcontent.progress import bar
-from mmcontent.recipe.schema import CONTENT
+from mmcontent.utils import distributed
+from mmcontent.utils.devices import DTYPES
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.progress import bar
 
 
 class Model:
@@ -96,7 +96,7 @@ def _embed(items: Sequence[Item], activations: Activations, tower: Tower, title:
     # Repeats are embedded once, which also makes them tie exactly.
     keys = [id(item) if isinstance(item, Image.Image) else item for item in items]
     distinct = dict(zip(keys, items, strict=True))
-    mine = ranks.share(list(distinct.values()))
+    mine = distributed.shard(list(distinct.values()))
 
     def embed_mine() -> list[Tensor]:
         batches = []
@@ -106,6 +106,6 @@ def _embed(items: Sequence[Item], activations: Activations, tower: Tower, title:
                 advance(len(batches[-1]))
         return batches
 
-    embeddings = torch.cat([batch for batches in ranks.together(embed_mine) for batch in batches])
+    embeddings = torch.cat([batch for batches in distributed.all_gather_object(embed_mine) for batch in batches])
     rows = {key: row for row, key in enumerate(distinct)}
     return embeddings[[rows[key] for key in keys]]

@@ -19,10 +19,10 @@ from torch import Tensor, nn
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.hf import quiet
 from mmcontent.encoders.tower import Pooling, Stage, Tower, causal_mask, pooled_token
-from mmcontent.errors import UserError, first_line
-from mmcontent.files import write_json
-from mmcontent.progress import warn
 from mmcontent.records.images import DECODING
+from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.files import write_json
+from mmcontent.utils.logging import warn
 
 CONFIG, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 
@@ -40,25 +40,25 @@ class OpenClip(Encoder):
         return self._image_tower(), self._text_tower()
 
     def is_truncated(self, text: str) -> bool:
-        return len(self.processor.tokenizer.encode(text, add_special_tokens=True)) > self.stock.context_length
+        return len(self.processor.tokenizer.encode(text, add_special_tokens=True)) > self.library_model.context_length
 
     def save_stock(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        save_model(self.stock, str(folder / WEIGHTS))
+        save_model(self.library_model, str(folder / WEIGHTS))
         self.save_settings(folder)
 
     def save_settings(self, folder: Path) -> None:
         """The architecture, the preprocessing and the tokenizer."""
-        preprocessing = open_clip.get_model_preprocess_cfg(self.stock)
+        preprocessing = open_clip.get_model_preprocess_cfg(self.library_model)
         write_json(folder / CONFIG, {"model_cfg": self.processor.config, "preprocess_cfg": preprocessing})
         if hasattr(self.processor.tokenizer, "save_pretrained"):
             self.processor.tokenizer.save_pretrained(folder)
 
     def _image_tower(self) -> Tower:
-        visual, config = self.stock.visual, self.processor.config
+        visual, config = self.library_model.visual, self.processor.config
         settings = (
             DECODING,
-            open_clip.get_model_preprocess_cfg(self.stock),
+            open_clip.get_model_preprocess_cfg(self.library_model),
             config["vision_cfg"],
             config.get("quick_gelu"),
         )
@@ -84,13 +84,13 @@ class OpenClip(Encoder):
                 Stage(head, lambda hidden, _: visual.head(trunk.forward_head(hidden))),
             ]
         else:
-            return _whole(visual, self.stock.encode_image, self.processor.transform)
+            return _whole(visual, self.library_model.encode_image, self.processor.transform)
         return Tower(stages, self.processor.transform, settings)
 
     def _text_tower(self) -> Tower:
-        text, config = getattr(self.stock, "text", self.stock), self.processor.config
+        text, config = getattr(self.library_model, "text", self.library_model), self.processor.config
         pooling = getattr(text, "text_pool_type", None) or getattr(text, "pool_type", None)
-        is_plain = text is self.stock or (
+        is_plain = text is self.library_model or (
             type(text) is TextTransformer and text.cls_emb is None and not text.use_pad_mask
         )
 
@@ -98,9 +98,9 @@ class OpenClip(Encoder):
             return self.processor.tokenizer([words])[0]
 
         if not is_plain or pooling not in ("argmax", "last") or (pooling == "argmax") != (text.attn_mask is not None):
-            if text is self.stock:
+            if text is self.library_model:
                 raise UserError(f"This model pools text by '{pooling}'. Set custom_text to true in its {CONFIG}.")
-            return _whole(text, self.stock.encode_text, tokenize)
+            return _whole(text, self.library_model.encode_text, tokenize)
         causal = pooling == "argmax"
 
         def prepare(words: str) -> Tensor:
@@ -115,7 +115,7 @@ class OpenClip(Encoder):
             return projection(pooled) if isinstance(projection, nn.Module) else pooled @ projection
 
         if text.text_projection is None:
-            return _whole(text, self.stock.encode_text, tokenize)
+            return _whole(text, self.library_model.encode_text, tokenize)
         stages = [
             Stage([text.token_embedding, text.positional_embedding], embed),
             *_blocks(text, "end" if causal else "last"),
@@ -170,17 +170,17 @@ def load_open_clip(name: str) -> Encoder:
     try:
         with quiet(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            stock, _, transform = open_clip.create_model_and_transforms(
+            library_model, _, transform = open_clip.create_model_and_transforms(
                 architecture, tag or None, force_quick_gelu=quick_gelu, require_pretrained=bool(is_stored or tag)
             )
             config = _stored_config(name) if is_stored else open_clip.get_model_config(architecture)
             tokenizer = open_clip.get_tokenizer(architecture)
     except (OSError, RuntimeError, ValueError, SafetensorError) as error:
         raise UserError(f"Cannot load open_clip:{name}: {first_line(error)}. Check the name and its weights.") from None
-    if type(stock) not in (open_clip.CLIP, open_clip.CustomTextCLIP):
-        raise UserError(f"open_clip:{name} is a {type(stock).__name__}. Use a model with just two towers.")
+    if type(library_model) not in (open_clip.CLIP, open_clip.CustomTextCLIP):
+        raise UserError(f"open_clip:{name} is a {type(library_model).__name__}. Use a model with just two towers.")
     config = config | ({"quick_gelu": True} if quick_gelu else {})
-    return OpenClip(stock.requires_grad_(False), Processor(transform, tokenizer, config))
+    return OpenClip(library_model.requires_grad_(False), Processor(transform, tokenizer, config))
 
 
 def _stored_config(name: str) -> dict[str, Any]:

@@ -11,11 +11,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import nn
 
+from mmcontent.config.documents import check_format
+from mmcontent.config.schema import CONTENT, Style
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.tower import Features, Tower
-from mmcontent.errors import UserError, first_line
-from mmcontent.recipe.documents import check_format
-from mmcontent.recipe.schema import CONTENT, Style
+from mmcontent.utils.errors import UserError, first_line
 
 FORMAT = 1
 FILE = "style_heads.safetensors"

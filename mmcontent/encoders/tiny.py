@@ -12,9 +12,11 @@ from sentencepiece import sentencepiece_model_pb2
 from tokenizers.pre_tokenizers import ByteLevel
 
 from mmcontent.encoders.hf import quiet
-from mmcontent.errors import UserError
-from mmcontent.files import cache_home, number, shared_folder
 from mmcontent.records import world
+from mmcontent.utils.cache import cache_home
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import shared_folder
+from mmcontent.utils.hashing import stable_hash
 
 PIXELS = 32
 TOWER = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -83,7 +85,7 @@ def _towers(tokenizer: Any) -> dict[str, Any]:
 def _randomise(model: torch.nn.Module) -> None:
     """With NumPy's legacy generator, whose numbers are fixed for good, unlike torch's or transformers'."""
     for name, parameter in model.named_parameters():
-        values = np.random.RandomState(number(name) % 2**32).standard_normal(tuple(parameter.shape))
+        values = np.random.RandomState(stable_hash(name) % 2**32).standard_normal(tuple(parameter.shape))
         if name.startswith("logit_"):
             parameter.fill_(math.log(10) if name == "logit_scale" else -5)
         elif parameter.ndim == 1:

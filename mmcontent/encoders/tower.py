@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from mmcontent.devices import DTYPES, to_device
-from mmcontent.files import digest
+from mmcontent.utils.devices import DTYPES, to_device
+from mmcontent.utils.hashing import digest
 
 Pooling = Literal["first", "last", "end"]  # the end token of a causal tower may have padding after it
 

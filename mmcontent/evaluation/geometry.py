@@ -8,15 +8,15 @@ from mmcontent.encoders.model import Model
 from mmcontent.evaluation.bootstrap import Figure, Resampler
 from mmcontent.evaluation.inputs import fill
 from mmcontent.evaluation.probes import reading_figures
-from mmcontent.files import number
 from mmcontent.records.record import Record
+from mmcontent.utils.hashing import stable_hash
 
-MOST_IMAGES = 2000
+MAX_IMAGES = 2000
 
 
 def geometry_figures(records: Sequence[Record], model: Model) -> dict[str, Figure]:
-    """Of at most `MOST_IMAGES`, taken instance by instance."""
-    records = sorted(records, key=lambda record: number(record.instance))[:MOST_IMAGES]
+    """Of at most `MAX_IMAGES`, taken instance by instance."""
+    records = sorted(records, key=lambda record: stable_hash(record.instance))[:MAX_IMAGES]
     points = model.embed_images([record.image for record in records]).double().numpy()
     resampler = Resampler([record.instance for record in records])
     weights, same = resampler.weights(), resampler.units[:, None] == resampler.units

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from mmcontent.encoders.model import Model
-from mmcontent.errors import UserError
 from mmcontent.evaluation.bootstrap import Figure, Resampler
 from mmcontent.evaluation.inputs import FORMAT, fill, read_usable, require_slot
 from mmcontent.evaluation.ranking import SCORES_AT_ONCE, Pairs, Ranking, equal, rank
-from mmcontent.progress import warn
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.record import Record
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.logging import warn
 
 TEMPLATE = "a photo of {}."
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mmcontent.errors import UserError
-from mmcontent.recipe.schema import MAX_UNREADABLE
+from mmcontent.config.schema import MAX_UNREADABLE
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
-from mmcontent.records.survey import Survey
+from mmcontent.records.scan import DatasetScan
+from mmcontent.utils.errors import UserError
 
 FORMAT = 1  # of results
 
@@ -19,9 +19,9 @@ def read_usable(data: str | Path, folders: str | None, usual: Sequence[str]) -> 
 
 def usable(records: Sequence[Record]) -> list[Record]:
     """Those whose image can be read. Masks play no part in scoring, so they are not looked at."""
-    survey = Survey.of([replace(record, mask=None) for record in records])
-    survey.require_usable(MAX_UNREADABLE)
-    return [record for record in records if record.image in survey.seen]
+    scan = DatasetScan.of([replace(record, mask=None) for record in records])
+    scan.require_usable(MAX_UNREADABLE)
+    return [record for record in records if record.image in scan.seen]
 
 
 def require_slot(template: str) -> None:

@@ -9,8 +9,6 @@ from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from mmcontent.errors import UserError, first_line, optional
-from mmcontent.files import decode_text
 from mmcontent.records.folders import BY_CLASS, read_folder
 from mmcontent.records.manifest import as_record
 from mmcontent.records.reading import read_records
@@ -18,6 +16,8 @@ from mmcontent.records.record import Record
 from mmcontent.records.shards import Archives
 from mmcontent.records.tables import read_rows
 from mmcontent.records.unpack import unpacked
+from mmcontent.utils.errors import UserError, first_line, optional
+from mmcontent.utils.text import decode_text
 
 Scheme = Literal["names", "imagenet", "imagenet-a", "imagenet-r", "objectnet"]
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmcontent.files import file_digest
+from mmcontent.config.run import Run
 from mmcontent.records.folders import SUFFIXES
 from mmcontent.records.record import Record
-from mmcontent.runs import Run
+from mmcontent.utils.hashing import file_digest
 
 
 def overlap_warnings(model: object, records: Sequence[Record], data: str) -> list[str]:

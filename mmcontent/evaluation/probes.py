@@ -8,12 +8,12 @@ import numpy as np
 
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.bootstrap import Figure, Resampler
-from mmcontent.files import file_digest, number
 from mmcontent.records.record import Record
+from mmcontent.utils.hashing import file_digest, stable_hash
 
 SHOTS, DRAWS = (1, 4, 16), 3
 INVERSE_PENALTY = 100.0  # fixed, so that nothing is tuned on the test half; unit vectors need little
-MOST_VALUES = 1000
+MAX_VALUES = 1000
 
 
 def split(labels: Sequence[Hashable], units: Sequence[Hashable]) -> tuple[np.ndarray, np.ndarray]:
@@ -23,7 +23,7 @@ def split(labels: Sequence[Hashable], units: Sequence[Hashable]) -> tuple[np.nda
         members[label][unit] = None
     is_test: dict[Hashable, bool] = {}
     for group in members.values():
-        for place, unit in enumerate(sorted(group, key=number)):
+        for place, unit in enumerate(sorted(group, key=stable_hash)):
             is_test.setdefault(unit, bool(place % 2))
     taught = {label for label, unit in zip(labels, units, strict=True) if not is_test[unit]}
     test = np.array([is_test[unit] for unit in units])
@@ -75,7 +75,7 @@ def reading_figures(records: Sequence[Record], points: np.ndarray) -> dict[str, 
         rows = [row for row, value in enumerate(values) if value]
         labels = np.array([values[row] for row in rows])
         units = [file_digest(records[row].image) if name == "instance" else instances[row] for row in rows]
-        if 2 <= len(set(labels)) <= MOST_VALUES:
+        if 2 <= len(set(labels)) <= MAX_VALUES:
             train, test = split(labels.tolist(), units)
             if len(test) and len(set(labels[train])) > 1:
                 estimate = Resampler([instances[rows[at]] for at in test]).mean(

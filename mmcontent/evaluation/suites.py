@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mmcontent.errors import UserError
+from mmcontent.config.documents import read_yaml, validate
+from mmcontent.config.schema import AsList, Section, Texts
 from mmcontent.evaluation.labels import Scheme
-from mmcontent.files import asset, own_or_shipped
-from mmcontent.recipe.documents import read_yaml, validate
-from mmcontent.recipe.schema import AsList, Section, Texts
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import asset, own_or_shipped
 
 Task = Literal["zeroshot", "prompts", "probe", "identity", "retrieval", "geometry"]
 

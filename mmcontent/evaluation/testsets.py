@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mmcontent.encoders.model import Model
-from mmcontent.errors import UserError
 from mmcontent.evaluation.bootstrap import Figure
 from mmcontent.evaluation.geometry import geometry_figures
 from mmcontent.evaluation.identity import IdentityTask
@@ -17,6 +16,7 @@ from mmcontent.evaluation.suites import Entry, Task
 from mmcontent.evaluation.zeroshot import ZeroShotTask
 from mmcontent.records.folders import BY_CLASS, BY_INSTANCE
 from mmcontent.records.record import Record
+from mmcontent.utils.errors import UserError
 
 
 @dataclass

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mmcontent import ranks
+from mmcontent.config.schema import Recipe
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.evaluation.inputs import FORMAT
@@ -12,7 +12,7 @@ from mmcontent.evaluation.ranking import Ranking
 from mmcontent.evaluation.searches import draw_searches
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.evaluation.zeroshot import ZeroShotTask
-from mmcontent.recipe.schema import Recipe
+from mmcontent.utils import distributed
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Validation:
 
     def compare(self, base: Model, tuned: Model, picture: Path) -> dict[str, Any]:
         (before, base_ranking), (after, tuned_ranking) = self._score(base), self._score(tuned)
-        if self.identity and base_ranking and tuned_ranking and ranks.is_main():
+        if self.identity and base_ranking and tuned_ranking and distributed.is_main():
             draw_searches(picture, self.identity, base_ranking, tuned_ranking)
         return {"format": FORMAT, "synthetic": self.synthetic, "before": before, "after": after}
 

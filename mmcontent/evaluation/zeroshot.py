@@ -11,17 +11,17 @@ import numpy as np
 import torch
 
 from mmcontent.encoders.model import Model
-from mmcontent.errors import UserError
 from mmcontent.evaluation.bootstrap import Figure, Resampler, codes
 from mmcontent.evaluation.inputs import FORMAT, fill, require_slot, usable
 from mmcontent.evaluation.labels import Labelled, read_labelled
 from mmcontent.evaluation.ranking import SHOWN, Ranking, equal, rank
-from mmcontent.progress import warn
 from mmcontent.records.record import Record
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.logging import warn
 
 TEMPLATE = "a photo of a {}."
 RIVAL_TEMPLATES = ("{}", "a {} in a photo", "a photo of a {}")  # as in CLAP (Cai et al., ECCV 2024)
-MOST_CONFUSIONS = 8
+MAX_CONFUSIONS = 8
 
 
 @dataclass
@@ -132,7 +132,7 @@ class ZeroShotTask:
         counts = [Counter(pair for pair in zip(truth, one, strict=True) if pair[0] != pair[1]) for one in guesses]
         return [
             {"class": self.names[pair[0]], "taken_for": self.names[pair[1]], "counts": [one[pair] for one in counts]}
-            for pair, _ in sum(counts, Counter()).most_common(MOST_CONFUSIONS)
+            for pair, _ in sum(counts, Counter()).most_common(MAX_CONFUSIONS)
         ]
 
     def _resampler(self) -> Resampler:

@@ -8,11 +8,11 @@ import peft
 from PIL import Image
 from safetensors.torch import save_file
 
+from mmcontent.config.schema import Recipe
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.hf import quiet
 from mmcontent.encoders.loading import load_encoder, merge_any_adapters
 from mmcontent.export.formats import Options, Output, run_transformers
-from mmcontent.recipe.schema import Recipe
 
 HEADS = ("vision_model.head", "text_model.head", "visual_projection", "text_projection")
 
@@ -37,4 +37,4 @@ def write_adapter(encoder: Encoder, recipe: Recipe, base_id: str | None, folder:
 def read_adapter(folder: Path, images: Sequence[Image.Image], texts: Sequence[str], base: str) -> Output:
     encoder = load_encoder(base)
     merge_any_adapters(encoder)
-    return run_transformers(peft.PeftModel.from_pretrained(encoder.stock, folder), folder, images, texts)
+    return run_transformers(peft.PeftModel.from_pretrained(encoder.library_model, folder), folder, images, texts)

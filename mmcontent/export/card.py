@@ -9,13 +9,13 @@ from typing import Any
 import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from mmcontent.errors import UserError
+from mmcontent.config.documents import check_format
+from mmcontent.config.run import PLACES, Run
+from mmcontent.config.schema import Diffusion, Recipe
 from mmcontent.export.formats import Options
-from mmcontent.files import atomic
-from mmcontent.pages import markdown_table, markdown_text, render
-from mmcontent.recipe.documents import check_format
-from mmcontent.recipe.schema import Diffusion, Recipe
-from mmcontent.runs import PLACES, Run
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import atomic
+from mmcontent.utils.pages import markdown_table, markdown_text, render
 
 KNOWN_LICENCES = {"google/siglip-base-patch16-224": "apache-2.0", Diffusion().generator: "creativeml-openrail-m"}
 PUBLIC = re.compile(r"(?:open_clip:(?:hf-hub:)?|hf:|world:|tiny:)?\w[\w.:@-]*(?:/\w[\w.:@-]*)?")

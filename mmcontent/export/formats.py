@@ -14,8 +14,8 @@ from torch import Tensor
 
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.hf import quiet
-from mmcontent.errors import optional
-from mmcontent.files import write_json
+from mmcontent.utils.errors import optional
+from mmcontent.utils.files import write_json
 
 TOWER_CLASSES = {
     ("clip", "image"): "CLIPVisionModelWithProjection",
@@ -61,13 +61,13 @@ class Output(NamedTuple):
 
 def write_stock(encoder: Encoder, folder: Path, options: Options) -> None:
     if options.tower:
-        model = _tower_alone(encoder.stock, options.tower)
+        model = _tower_alone(encoder.library_model, options.tower)
         with quiet():
             (model.half() if options.half else model).save_pretrained(folder)
         write_preprocessing(encoder, folder, options)
         return
     if options.half:
-        encoder = type(encoder)(copy.deepcopy(encoder.stock).half(), encoder.processor)
+        encoder = type(encoder)(copy.deepcopy(encoder.library_model).half(), encoder.processor)
     encoder.save_stock(folder)
     if encoder.library == "transformers" and not encoder.text.causal:
         for name, settings in SENTENCE_TRANSFORMERS.items():
@@ -138,12 +138,12 @@ def read_open_clip(folder: Path, images: Sequence[Image.Image], texts: Sequence[
     return Output(ids, pictures, words, scale * pictures @ words.T + sum(bias))
 
 
-def _tower_alone(stock: Any, tower: str) -> Any:
-    part, family = "vision" if tower == "image" else "text", stock.config.model_type
-    config = copy.deepcopy(getattr(stock.config, f"{part}_config"))
+def _tower_alone(library_model: Any, tower: str) -> Any:
+    part, family = "vision" if tower == "image" else "text", library_model.config.model_type
+    config = copy.deepcopy(getattr(library_model.config, f"{part}_config"))
     if family == "clip":
-        config.projection_dim = stock.config.projection_dim
-    model, state = getattr(transformers, TOWER_CLASSES[family, tower])(config), stock.state_dict()
+        config.projection_dim = library_model.config.projection_dim
+    model, state = getattr(transformers, TOWER_CLASSES[family, tower])(config), library_model.state_dict()
     model.load_state_dict(
         {name: state[name if name in state else f"{part}_model.{name}"] for name in model.state_dict()}
     )

@@ -6,7 +6,7 @@ from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from mmcontent.errors import UserError, first_line
+from mmcontent.utils.errors import UserError, first_line
 
 CAUSES = {
     401: "the hub does not accept your token. Log in again with `hf auth login`",

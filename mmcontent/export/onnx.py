@@ -16,36 +16,36 @@ from torch import Tensor, nn
 
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.export.formats import Options, Output, read_inputs, write_preprocessing
-from mmcontent.files import write_json
+from mmcontent.utils.files import write_json
 
 INPUTS = {"image": "pixel_values", "text": "input_ids"}
 LOGITS = "logits.json"
 
 
 class Graph(nn.Module):
-    def __init__(self, stock: Any, tower: str) -> None:
+    def __init__(self, library_model: Any, tower: str) -> None:
         super().__init__()
-        self.stock, self.tower = stock, tower
+        self.library_model, self.tower = library_model, tower
 
     def forward(self, values: Tensor) -> Tensor:
-        values = values.to(self.stock.logit_scale.dtype) if self.tower == "image" else values
-        if hasattr(self.stock, f"encode_{self.tower}"):
-            embeddings = getattr(self.stock, f"encode_{self.tower}")(values)
+        values = values.to(self.library_model.logit_scale.dtype) if self.tower == "image" else values
+        if hasattr(self.library_model, f"encode_{self.tower}"):
+            embeddings = getattr(self.library_model, f"encode_{self.tower}")(values)
         else:
-            embeddings = getattr(self.stock, f"get_{self.tower}_features")(values).pooler_output
+            embeddings = getattr(self.library_model, f"get_{self.tower}_features")(values).pooler_output
         return nn.functional.normalize(embeddings.float(), dim=-1)
 
 
 def write_onnx(encoder: Encoder, folder: Path, options: Options) -> None:
     write_preprocessing(encoder, folder, options)
-    stock = copy.deepcopy(encoder.stock).half() if options.half else encoder.stock
+    library_model = copy.deepcopy(encoder.library_model).half() if options.half else encoder.library_model
     examples = read_inputs(folder, [Image.new("RGB", (64, 64))] * 2, ["a", "a photo"], options.towers)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     for tower, example in zip(INPUTS, examples, strict=True):
         if tower in options.towers:
             with warnings.catch_warnings(action="ignore"):
                 program = torch.onnx.export(
-                    Graph(stock, tower).eval(),
+                    Graph(library_model, tower).eval(),
                     (example,),
                     input_names=[INPUTS[tower]],
                     output_names=["embeddings"],

@@ -13,11 +13,11 @@ from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.styles import StyleHeads
 from mmcontent.encoders.tower import Features
-from mmcontent.errors import UserError
 from mmcontent.export.formats import Output
+from mmcontent.utils.errors import UserError
 
 TEXTS = ("A Photo of the RED Mug.", "Crème brûlée, 2-for-1 (naïve)!", "a very long caption " * 40)
-LEAST_COSINE, LEAST_IN_HALF = 0.9999, 0.999
+MIN_COSINE, MIN_COSINE_IN_HALF = 0.9999, 0.999
 
 
 class Reference:
@@ -41,7 +41,7 @@ class Reference:
             )
 
     def require_same_styles(self, encoder: Encoder, heads: StyleHeads | None) -> None:
-        if not (self._styles(encoder, heads) * self.styles).sum(dim=-1).min() >= LEAST_COSINE:
+        if not (self._styles(encoder, heads) * self.styles).sum(dim=-1).min() >= MIN_COSINE:
             raise UserError(
                 f"The export failed its check, and nothing was written: in {encoder.library}, the style heads give "
                 "other embeddings. Try another format."
@@ -63,7 +63,7 @@ class Reference:
         for (tower, theirs), ours in zip(found.items(), (self.images, self.texts), strict=True):
             if theirs is not None:
                 cosine = (ours * normalize(theirs)).sum(dim=1).min().item()
-                if not cosine >= (LEAST_IN_HALF if half else LEAST_COSINE):
+                if not cosine >= (MIN_COSINE_IN_HALF if half else MIN_COSINE):
                     return f"{tower} embeddings have a cosine of only {cosine:.5f} to ours"
         if output.logits is not None:
             expected = self.scale * normalize(found["image"]) @ normalize(found["text"]).T + self.bias

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mmcontent import limits
-from mmcontent.errors import UserError, first_line
-from mmcontent.files import decode_text
+from mmcontent.utils import limits
+from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.text import decode_text
 
 
 def parse_json(text: str) -> Any:

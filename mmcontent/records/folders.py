@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mmcontent import limits
-from mmcontent.errors import UserError
-from mmcontent.files import decode_text
 from mmcontent.records.record import Record
+from mmcontent.utils import limits
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.text import decode_text
 
 SUFFIXES = {
     ".jpg",

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from mmcontent.files import atomic
 from mmcontent.records.images import load_image
+from mmcontent.utils.files import atomic
 
 TILE, GAP, LINE, HEADING = 160, 10, 13, 36
 

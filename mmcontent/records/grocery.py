@@ -4,10 +4,10 @@ import csv
 from dataclasses import replace
 from pathlib import Path
 
-from mmcontent.errors import UserError
-from mmcontent.files import decode_text
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.record import Record
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.text import decode_text
 
 
 def prepare_grocery(clone: Path, out: Path) -> dict[Path, int]:

@@ -8,8 +8,8 @@ import numpy as np
 import pi_heif
 from PIL import Image, UnidentifiedImageError
 
-from mmcontent import limits
-from mmcontent.errors import UserError, first_line
+from mmcontent.utils import limits
+from mmcontent.utils.errors import UserError, first_line
 
 DECODING = 1  # part of every cache key: raise it when the same bytes would decode to other pixels
 

@@ -6,12 +6,12 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from mmcontent import limits
-from mmcontent.errors import UserError
-from mmcontent.progress import warn
 from mmcontent.records.record import Record
 from mmcontent.records.rows import Row
 from mmcontent.records.tables import read_rows, write_csv
+from mmcontent.utils import limits
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.logging import warn
 
 COLUMNS = ("image", "caption", "instance", "class", "mask", "domain", "source", "engine", "seed", "mode")
 

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from mmcontent.files import atomic, number
 from mmcontent.records.folders import SUFFIXES
 from mmcontent.records.record import Record
 from mmcontent.records.samples import MAKING
+from mmcontent.utils.files import atomic
+from mmcontent.utils.hashing import stable_hash
 
 SAMPLES_PER_SHARD = 1000
 
@@ -47,7 +48,7 @@ def _samples(records: Sequence[Record]) -> list[list[Record]]:
     for record in records:
         instances[record.instance].append(record)
     owners = {record.image: record.instance for record in records}
-    return sorted(instances.values(), key=lambda one: number(owners.get(one[0].source or one[0].image)))
+    return sorted(instances.values(), key=lambda one: stable_hash(owners.get(one[0].source or one[0].image)))
 
 
 def _members(sample: Sequence[Record]) -> Iterator[tuple[str, bytes]]:

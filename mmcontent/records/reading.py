@@ -4,14 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmcontent.errors import UserError
-from mmcontent.files import split_columns
 from mmcontent.records.folders import BY_CLASS, SUFFIXES, read_folder
 from mmcontent.records.manifest import COLUMNS, read_manifest
 from mmcontent.records.record import Record
 from mmcontent.records.shards import open_shards
 from mmcontent.records.unpack import unpacked
 from mmcontent.records.world import world_manifest
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import split_columns
 
 MANIFEST_NAMES = ("manifest.csv", "manifest.jsonl", "metadata.csv", "metadata.jsonl")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from mmcontent import limits
-from mmcontent.errors import UserError
+from mmcontent.utils import limits
+from mmcontent.utils.errors import UserError
 
 Row = dict[str, str]
 

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmcontent import limits
-from mmcontent.errors import UserError
-from mmcontent.files import decode_text
 from mmcontent.records.folders import SUFFIXES
 from mmcontent.records.rows import Row, as_row, column_names
+from mmcontent.utils import limits
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.text import decode_text
 
 IMAGE_COLUMNS = ("image", "img", "images", *(suffix[1:] for suffix in sorted(SUFFIXES)))
 OTHER_NAMES = {"txt": "caption", "captions": "caption", "label": "class", "cls": "class"}

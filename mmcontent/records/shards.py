@@ -12,10 +12,11 @@ from typing import Any, Protocol
 
 from braceexpand import braceexpand
 
-from mmcontent import limits
-from mmcontent.errors import UserError, first_line
-from mmcontent.files import digest, glance, split_columns
 from mmcontent.records.samples import MalformedSample, Sample
+from mmcontent.utils import limits
+from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.files import split_columns
+from mmcontent.utils.hashing import digest, partial_hash
 
 ARCHIVES = (".tar", ".tar.gz", ".tgz")
 HUB_ID = re.compile(r"(?:hf:(?P<marked>[^:@]+)|(?P<bare>\w[\w.-]*/[\w.-]+))(?::(?P<config>[^@]+))?(?:@(?P<split>.+))?")
@@ -27,7 +28,7 @@ class Shards(Protocol):
     count: int
     size: int | None  # in bytes, if known
     fingerprint: str  # of the contents, as far as a glance shows
-    stamp: str  # also changes whenever a local file is touched
+    cache_key: str  # also changes whenever a local file is touched
 
     def read(self, shard: int, skip: int = 0) -> Iterator[Sample]:
         """The samples of one shard after the first `skip`. Raises `MalformedSample` where it breaks off."""
@@ -79,7 +80,7 @@ class Archives:
 
     def __init__(self, places: list[str]) -> None:
         self.places, self.count = places, len(places)
-        self.size, self.fingerprint, self.stamp = _measure(places)
+        self.size, self.fingerprint, self.cache_key = _measure(places)
 
     def read(self, shard: int, skip: int = 0) -> Iterator[Sample]:
         import fsspec
@@ -104,14 +105,14 @@ class Archives:
 class Table:
     """A streaming data set of the `datasets` library. Images stay as bytes, for our own decoder."""
 
-    def __init__(self, name: str, stream: Any, size: int | None, fingerprint: str, stamp: str) -> None:
+    def __init__(self, name: str, stream: Any, size: int | None, fingerprint: str, cache_key: str) -> None:
         import datasets
 
         features = stream.features or {}
         self.names = {key: kind.names for key, kind in features.items() if isinstance(kind, datasets.ClassLabel)}
         self.stream = stream.decode(False) if features else stream
         self.name, self.count = name, stream.num_shards
-        self.size, self.fingerprint, self.stamp = size, fingerprint, stamp
+        self.size, self.fingerprint, self.cache_key = size, fingerprint, cache_key
 
     @classmethod
     def of_parquet(cls, name: str, files: list[str]) -> "Table":
@@ -136,10 +137,10 @@ class Table:
         builder = _call(name, "load_dataset_builder", name, config)
         stream = _call(name, "load_dataset", name, config, split=split, streaming=True)
         files = [str(file) for file in builder.config.data_files.get(split, ())]
-        size, fingerprint, stamp = _measure(files)
+        size, fingerprint, cache_key = _measure(files)
         if size is None and builder.info.splits and split in builder.info.splits:
             size = builder.info.splits[split].num_bytes or None
-        return cls(name, stream, size, fingerprint, stamp)
+        return cls(name, stream, size, fingerprint, cache_key)
 
     def read(self, shard: int, skip: int = 0) -> Iterator[Sample]:
         try:
@@ -180,7 +181,7 @@ def _expand(pattern: str) -> list[str]:
 
 def _measure(places: list[str]) -> tuple[int | None, str, str]:
     """The total size, the fingerprint and the stamp, without reading much. A remote file counts by its address."""
-    marks = [place if "://" in place else glance(Path(place)) for place in places]
+    marks = [place if "://" in place else partial_hash(Path(place)) for place in places]
     sizes = [Path(place).stat().st_size for place in places if "://" not in place]
     touched = [Path(place).stat().st_mtime_ns for place in places if "://" not in place]
     return sum(sizes) if len(sizes) == len(places) else None, digest(marks), digest(marks, touched)

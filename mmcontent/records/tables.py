@@ -8,11 +8,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from mmcontent import limits
-from mmcontent.errors import UserError
-from mmcontent.files import atomic, encoding_of
 from mmcontent.records.documents import is_coco, json_objects, parse_json, sheets
 from mmcontent.records.rows import Row, as_row, column_names
+from mmcontent.utils import limits
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import atomic
+from mmcontent.utils.text import encoding_of
 
 SEPARATORS = ",\t;|"
 HEADER_WITHIN = 20  # rows; a title or notes may stand above it

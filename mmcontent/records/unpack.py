@@ -5,21 +5,24 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
-from mmcontent.errors import UserError
-from mmcontent.files import cache_home, digest, shared_folder
-from mmcontent.progress import bar, warn
-from mmcontent.recipe.schema import MAX_UNREADABLE
+from mmcontent.config.schema import MAX_UNREADABLE
 from mmcontent.records.rows import Row
 from mmcontent.records.samples import MalformedSample, Picture
 from mmcontent.records.shards import Shards
 from mmcontent.records.tables import write_csv
+from mmcontent.utils.cache import cache_home
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import shared_folder
+from mmcontent.utils.hashing import digest
+from mmcontent.utils.logging import warn
+from mmcontent.utils.progress import bar
 
 VERSION = 1
 
 
 def unpacked(sources: Sequence[Shards], name: str) -> Path:
     """The manifest of these sources, in the cache."""
-    folder = cache_home() / "unpacked" / digest(VERSION, [source.stamp for source in sources])
+    folder = cache_home() / "unpacked" / digest(VERSION, [source.cache_key for source in sources])
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         if sum(source.size or 0 for source in sources) > shutil.disk_usage(folder.parent).free / 2:

@@ -14,10 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-from mmcontent.errors import UserError
-from mmcontent.files import cache_home, shared_folder
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.record import Record
+from mmcontent.utils.cache import cache_home
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import shared_folder
 
 VERSION = 1  # names the cached files: raise it when the pictures change
 SIZE, UNIT = 224, 4  # shapes are drawn on a grid of 100, at UNIT pixels a step

@@ -5,20 +5,20 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from mmcontent import ranks
+from mmcontent.config.run import resolve_recipe
+from mmcontent.config.schema import Recipe
+from mmcontent.config.settings import merge, read_settings
 from mmcontent.encoders.model import Model, load
-from mmcontent.errors import UserError
 from mmcontent.evaluation.inputs import FORMAT
 from mmcontent.evaluation.suites import load_suite
 from mmcontent.evaluation.sweep import identity_score
 from mmcontent.evaluation.testsets import TestSet
-from mmcontent.files import digest
 from mmcontent.pipeline import run_recipe
-from mmcontent.progress import say, warn
-from mmcontent.recipe.schema import Recipe
-from mmcontent.recipe.settings import merge, read_settings
-from mmcontent.runs import resolve_recipe
 from mmcontent.study.summary import over_seeds, write_summary
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.hashing import digest
+from mmcontent.utils.logging import info, warn
 
 Settings = Mapping[str, Any]
 Results = Mapping[str, Any]
@@ -53,7 +53,7 @@ def compare(
         results = [tried[best], *map(_train, plan[best][1:])]
         scores = [_scores(load(recipe.output), sets) for recipe in plan[best]]
         rows.append(_row(name, scores, choices[best], results))
-        ranks.on_main(lambda: write_summary(out, summary))
+        distributed.on_main(lambda: write_summary(out, summary))
     return summary
 
 
@@ -77,7 +77,7 @@ def _plans(
 
 
 def _train(recipe: Recipe) -> dict[str, Any]:
-    say(f"\n{recipe.output}")
+    info(f"\n{recipe.output}")
     return run_recipe(recipe)
 
 

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mmcontent.config.schema import Style
 from mmcontent.encoders.styles import StyleHeads
-from mmcontent.objectives.gather import Views
-from mmcontent.objectives.losses import InstanceLoss
-from mmcontent.objectives.relations import NOTHING, Identities, Identity
-from mmcontent.objectives.styles import StyleLoss
-from mmcontent.progress import bar
-from mmcontent.recipe.schema import Style
+from mmcontent.losses.gather import Views
+from mmcontent.losses.instance import InstanceLoss
+from mmcontent.losses.relations import NOTHING, Identities, Identity
+from mmcontent.losses.style import StyleLoss
 from mmcontent.study.scenes import BACKGROUNDS, LIGHTS, SIDE, TRAINING, WORDS, Shots, World, cropped
 from mmcontent.training.optimizers import schedule
+from mmcontent.utils.progress import bar
 
 PROPERTIES = ["background", "light"]
 WIDTH, CONTENT_SIZE, STYLE_SIZE = 192, 32, 8

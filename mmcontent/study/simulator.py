@@ -12,10 +12,10 @@ from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.preprocessing import scale
 from torch import Tensor, nn
 
-from mmcontent.devices import to_device
-from mmcontent.progress import bar
 from mmcontent.study.latents import Process
 from mmcontent.training.optimizers import schedule
+from mmcontent.utils.devices import to_device
+from mmcontent.utils.progress import bar
 
 MIXING_LAYERS, MIXING_DRAWS, WELL_CONDITIONED = 3, 25_000, 0.001
 SCORED = 2000  # points to fit a regression on, and as many to score it

@@ -9,9 +9,9 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from mmcontent.files import atomic, write_json
-from mmcontent.pages import markdown_table
-from mmcontent.report.plots import STYLE
+from mmcontent.evaluation.report.plots import STYLE
+from mmcontent.utils.files import atomic, write_json
+from mmcontent.utils.pages import markdown_table
 
 
 def over_seeds(scores: Sequence[Mapping[str, float]]) -> dict[str, Any]:

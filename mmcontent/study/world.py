@@ -14,14 +14,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from mmcontent.config.schema import CONTENT
 from mmcontent.evaluation.inputs import FORMAT
-from mmcontent.files import digest, write_json
-from mmcontent.recipe.schema import CONTENT
 from mmcontent.study.learners import METHODS, PROPERTIES, SLOTS, Learner, train
 from mmcontent.study.scenes import TRAINING, UNSEEN, Laws, Shots, World
 from mmcontent.study.simulator import r2
 from mmcontent.study.summary import over_seeds
 from mmcontent.study.world_plots import write_samples, write_world
+from mmcontent.utils.files import write_json
+from mmcontent.utils.hashing import digest
 
 VERSION = 1  # names the stored trials: raise it when a seed would give other figures
 

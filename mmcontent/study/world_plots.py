@@ -8,12 +8,12 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from mmcontent.files import atomic, write_json
-from mmcontent.pages import markdown_table
-from mmcontent.report.plots import STYLE
+from mmcontent.evaluation.report.plots import STYLE
 from mmcontent.study.learners import two_views
 from mmcontent.study.scenes import CLASSES, World
 from mmcontent.study.summary import cell
+from mmcontent.utils.files import atomic, write_json
+from mmcontent.utils.pages import markdown_table
 
 Table = tuple[list[str], list[list[str]]]
 

@@ -1,1 +1,1 @@
-"""The sampler, the step, the loop and its checkpoints."""
+"""The trainer, its gradient cache, checkpoints and callbacks."""

@@ -7,18 +7,18 @@ product and of its look-alikes would all round to 1, and the stock pipeline woul
 import torch
 from torch import Tensor
 
-from mmcontent import ranks
 from mmcontent.encoders.model import Model
-from mmcontent.training.sampler import Batch
+from mmcontent.sampling.sampler import Batch
+from mmcontent.utils import distributed
 
-MOST_VIEWS = 512
+MAX_VIEWS = 512
 
 
 def calibrated_logits(base: Model, tuned: Model, batch: Batch) -> dict[str, Tensor]:
     """The scale and bias under which the batch's logits have the mean and spread that they had before."""
-    parts = ranks.together(lambda: (batch.images[:MOST_VIEWS], batch.texts[:MOST_VIEWS]))
-    images = [image for part, _ in parts for image in part][:MOST_VIEWS]
-    texts = [text for _, part in parts for text in part][:MOST_VIEWS]
+    parts = distributed.all_gather_object(lambda: (batch.images[:MAX_VIEWS], batch.texts[:MAX_VIEWS]))
+    images = [image for part, _ in parts for image in part][:MAX_VIEWS]
+    texts = [text for _, part in parts for text in part][:MAX_VIEWS]
     if len(images) < 2 or not texts:
         return {}
     (old_spread, old_mean), (new_spread, new_mean) = (

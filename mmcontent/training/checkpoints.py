@@ -12,13 +12,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from mmcontent import ranks
-from mmcontent.errors import UserError, first_line
-from mmcontent.files import atomic
-from mmcontent.progress import warn
-from mmcontent.recipe.documents import check_format
-from mmcontent.runs import Run
-from mmcontent.training.sharding import unsharded
+from mmcontent.config.documents import check_format
+from mmcontent.config.run import Run
+from mmcontent.training.fsdp import unsharded
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.files import atomic
+from mmcontent.utils.logging import warn
 
 FORMAT = 1
 KEPT = 2  # so that one damaged file does not lose the run
@@ -58,7 +58,7 @@ def save_checkpoint(run: Run, checkpoint: Checkpoint) -> None:
         for old in [other for other in run.checkpoints() if other <= path][KEPT:]:
             old.unlink()
 
-    ranks.on_main(save)
+    distributed.on_main(save)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:

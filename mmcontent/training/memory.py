@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mmcontent import ranks
+from mmcontent.config.schema import Recipe
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.tower import Features, Tower
-from mmcontent.recipe.schema import Recipe
+from mmcontent.utils import distributed
 
 USABLE = 0.85  # of the free memory; the allocator and the loss take the rest
 COPIES = 5  # of each trained weight, yet to come: gradient, two moments, DDP's bucket, and casts
@@ -24,7 +24,7 @@ def micro_batch(recipe: Recipe, student: Encoder, base: Model) -> int:
         return recipe.train.micro_batch or (256 if recipe.trains_no_block else 16)
     torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info(device)[0] - base.images.device_room() - base.texts.device_room()
-    return min(ranks.together(lambda: fitting(student, base, free)))
+    return min(distributed.all_gather_object(lambda: fitting(student, base, free)))
 
 
 def fitting(student: Encoder, base: Model, free: int) -> int:

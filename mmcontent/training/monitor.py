@@ -8,12 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mmcontent.devices import Download
-from mmcontent.errors import UserError
-from mmcontent.progress import Advance, warn
-from mmcontent.training.journal import Journal
+from mmcontent.training.metrics_logger import MetricsLogger
+from mmcontent.utils.devices import Download
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.logging import warn
+from mmcontent.utils.progress import Advance
 
-MOST_SKIPS = 10  # non-finite steps in a row; fp16 gets twice as many, to find its loss scale
+MAX_SKIPS = 10  # non-finite steps in a row; fp16 gets twice as many, to find its loss scale
 COLLAPSED = -0.02  # uniformity above this means that all images have about the same embedding
 NEED_PAIRS = ("alignment", "uniformity")  # NaN in a batch that has none
 
@@ -33,8 +34,8 @@ class _Unread(NamedTuple):
 
 
 class Monitor:
-    def __init__(self, journal: Journal, advance: Advance, skips: int, scales_loss: bool) -> None:
-        self.journal, self.advance, self.skips, self.scales_loss = journal, advance, skips, scales_loss
+    def __init__(self, metrics_logger: MetricsLogger, advance: Advance, skips: int, scales_loss: bool) -> None:
+        self.metrics_logger, self.advance, self.skips, self.scales_loss = metrics_logger, advance, skips, scales_loss
         self._unread: _Unread | None = None
         self._warned_of_collapse = False
         self.restart_clock()
@@ -61,11 +62,11 @@ class Monitor:
             warn(f"At step {step.number} all images have nearly the same embedding. If it lasts, lower train.lr.")
         self.advance(note=f"loss {figures['loss']:.3f}")
         if step.is_logged:
-            self.journal.write(step.number, figures | step.known)
+            self.metrics_logger.write(step.number, figures | step.known)
 
     def _count_skips(self, number: int, is_finite: bool) -> None:
         self.skips = 0 if is_finite else self.skips + 1
-        if self.skips >= MOST_SKIPS * (2 if self.scales_loss else 1):
+        if self.skips >= MAX_SKIPS * (2 if self.scales_loss else 1):
             raise UserError(
                 f"The loss or its gradient was not finite for {self.skips} steps in a row, up to step "
                 f"{number}. Train into a new output with a lower train.lr, or train.precision=fp32."

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mmcontent.config.schema import Recipe
 from mmcontent.encoders.encoder import STYLE_HEADS, Encoder
-from mmcontent.objectives.losses import InstanceLoss
-from mmcontent.recipe.schema import Recipe
+from mmcontent.losses.instance import InstanceLoss
 
 BETAS, EPSILON = (0.9, 0.98), 1e-6
-USUAL_RATE = {"head": 5e-4, "clap": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
+DEFAULT_LR = {"head": 5e-4, "clap": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
 
 
-def peak_rate(recipe: Recipe) -> float:
-    return USUAL_RATE[recipe.tune.partition(":")[0]] if recipe.train.lr is None else recipe.train.lr
+def peak_lr(recipe: Recipe) -> float:
+    return DEFAULT_LR[recipe.tune.partition(":")[0]] if recipe.train.lr is None else recipe.train.lr
 
 
 def parameter_groups(encoder: Encoder, recipe: Recipe) -> list[dict[str, Any]]:
@@ -32,7 +32,7 @@ def parameter_groups(encoder: Encoder, recipe: Recipe) -> list[dict[str, Any]]:
     ):
         for decays in (True, False):
             if names := [name for name, one in trained.items() if (one.squeeze().ndim >= 2) == decays]:
-                peak = peak_rate(recipe) if rate is None else rate
+                peak = peak_lr(recipe) if rate is None else rate
                 groups.append({"names": names, "peak": peak, "weight_decay": decays * recipe.train.weight_decay})
     return groups
 
@@ -45,7 +45,7 @@ def tower_optimizer(encoder: Encoder, groups: list[dict[str, Any]]) -> torch.opt
 
 def objective_optimizer(objective: InstanceLoss, recipe: Recipe) -> torch.optim.Optimizer:
     """For the scales and biases. They stay outside Accelerate, so they are never sharded or loss-scaled."""
-    group = {"params": list(objective.parameters()), "peak": peak_rate(recipe)}
+    group = {"params": list(objective.parameters()), "peak": peak_lr(recipe)}
     return torch.optim.AdamW([group], betas=BETAS, eps=EPSILON, weight_decay=0, fused=True)
 
 

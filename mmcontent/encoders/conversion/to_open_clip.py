@@ -7,24 +7,24 @@ from typing import Any
 import open_clip
 from safetensors.torch import save_file
 
-from mmcontent.encoders.conversion import NoEquivalent
+from mmcontent.encoders.conversion.libraries import NoEquivalent
 from mmcontent.encoders.conversion.weights import links, to_open_clip
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.openclip import CONFIG, WEIGHTS, load_open_clip
-from mmcontent.files import write_json
+from mmcontent.utils.files import write_json
 
 INTERPOLATIONS = {2: "bilinear", 3: "bicubic"}
 TANH = ("gelu_pytorch_tanh", "gelu_new")
 
 
 def convert(encoder: Encoder) -> Encoder:
-    config, tokenizer = encoder.stock.config, encoder.processor.tokenizer
+    config, tokenizer = encoder.library_model.config, encoder.processor.tokenizer
     image, text = config.vision_config, config.text_config
     is_clip = config.model_type == "clip"
     model = _clip(config, tokenizer) if is_clip else _siglip(image, text)
     stored = {"model_cfg": model, "preprocess_cfg": _preprocessing(encoder.processor.image_processor, image.image_size)}
     table = links(config.model_type, image.num_hidden_layers, text.num_hidden_layers, "" if is_clip else "text.")
-    state = to_open_clip(encoder.stock.state_dict(), table)
+    state = to_open_clip(encoder.library_model.state_dict(), table)
     with tempfile.TemporaryDirectory() as folder:
         write_json(Path(folder) / CONFIG, stored)
         save_file({name: value.contiguous().clone() for name, value in state.items()}, Path(folder) / WEIGHTS)

@@ -12,7 +12,7 @@ from open_clip.transformer import TextTransformer, VisionTransformer
 from timm.models.vision_transformer import VisionTransformer as TimmViT
 from tokenizers import Regex, normalizers
 
-from mmcontent.encoders.conversion import NoEquivalent
+from mmcontent.encoders.conversion.libraries import NoEquivalent
 from mmcontent.encoders.conversion.weights import links, to_transformers
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.hf import load_transformers, quiet
@@ -21,22 +21,24 @@ FILTERS = {"bilinear": 2, "bicubic": 3}
 
 
 def convert(encoder: Encoder) -> Encoder:
-    stock = encoder.stock
-    text = getattr(stock, "text", stock)
+    library_model = encoder.library_model
+    text = getattr(library_model, "text", library_model)
     family = _family(encoder, text)
     tokenizer = _tokenizer(encoder.processor.tokenizer)
-    processor = _image_processor(open_clip.get_model_preprocess_cfg(stock), family)
+    processor = _image_processor(open_clip.get_model_preprocess_cfg(library_model), family)
     words = _tower(text.transformer.resblocks) | {
         "vocab_size": len(text.token_embedding.weight),
         "max_position_embeddings": len(text.positional_embedding),
     }
     is_clip = family == "clip"
-    image = _tower(stock.visual.transformer.resblocks if is_clip else stock.visual.trunk.blocks)
-    patches = stock.visual.conv1 if is_clip else stock.visual.trunk.patch_embed.proj
-    image |= {"patch_size": patches.kernel_size[0], "image_size": _side(stock.visual.image_size)}
-    table = links(family, image["num_hidden_layers"], words["num_hidden_layers"], "" if text is stock else "text.")
+    image = _tower(library_model.visual.transformer.resblocks if is_clip else library_model.visual.trunk.blocks)
+    patches = library_model.visual.conv1 if is_clip else library_model.visual.trunk.patch_embed.proj
+    image |= {"patch_size": patches.kernel_size[0], "image_size": _side(library_model.visual.image_size)}
+    table = links(
+        family, image["num_hidden_layers"], words["num_hidden_layers"], "" if text is library_model else "text."
+    )
     try:
-        state = to_transformers(stock.state_dict(), table)
+        state = to_transformers(library_model.state_dict(), table)
     except KeyError as weight:
         raise NoEquivalent(f"a layout that differs at the weight {weight}") from None
     with tempfile.TemporaryDirectory() as folder, quiet():
@@ -54,10 +56,10 @@ def convert(encoder: Encoder) -> Encoder:
 
 
 def _family(encoder: Encoder, text: Any) -> str:
-    visual = getattr(encoder.stock.visual, "trunk", encoder.stock.visual)
+    visual = getattr(encoder.library_model.visual, "trunk", encoder.library_model.visual)
     if type(visual) not in (VisionTransformer, TimmViT):
         raise NoEquivalent(f"a {type(visual).__name__} image tower")
-    if text is not encoder.stock and type(text) is not TextTransformer:
+    if text is not encoder.library_model and type(text) is not TextTransformer:
         raise NoEquivalent(f"a {type(text).__name__} text tower")
     is_clip = type(visual) is VisionTransformer
     pooling = visual.pool_type if is_clip else visual.global_pool

@@ -1,0 +1,99 @@
+"""Settings under dotted keys, from files and `key=value` words, and the recipe that they add up to."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmcontent.config.documents import read_yaml, validate
+from mmcontent.config.schema import Diffusion, Recipe, flatten
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import own_or_shipped
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The dotted keys that a recipe file names."""
+    return dict(flatten(read_yaml(own_or_shipped(path))))
+
+
+def parse_settings(words: Iterable[str]) -> dict[str, Any]:
+    """The keys that `key=value` words name. A value is text, `null`, or a `[list, of, texts]`."""
+    settings: dict[str, Any] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals:
+            raise UserError(f"Cannot read '{word}'. Give one recipe file, then settings such as train.lr=1e-4.")
+        if value.startswith("[") and value.endswith("]"):
+            settings[key] = [item.strip(" '\"") for item in value[1:-1].split(",") if item.strip()]
+        else:
+            settings[key] = None if value in ("", "null") else value
+    return settings
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win. Naming one of steps and epochs withdraws the other from the layers below."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        named = dict(flatten(layer))
+        if any(named.get(key) is not None for key in ("train.steps", "train.epochs")):
+            merged |= {"train.steps": None, "train.epochs": None}
+        merged |= named
+    return merged
+
+
+def build_recipe(settings: Mapping[str, Any]) -> Recipe:
+    check_keys(settings)
+    nested: dict[str, Any] = {}
+    for key, value in settings.items():
+        section, dot, name = key.partition(".")
+        if dot:
+            nested.setdefault(section, {})[name] = value
+        else:
+            nested[key] = value
+    recipe = validate(Recipe, nested)
+    _check_together(recipe)
+    return recipe
+
+
+def check_keys(settings: Iterable[str]) -> None:
+    known = list(Recipe(data=["-"], output="-").flat())
+    for key in settings:
+        if key not in known:
+            last = key.rpartition(".")[2].lstrip("-")
+            meant = [name for name in known if name.rpartition(".")[2] == last or name.startswith(f"{key}.")]
+            meant.sort(key=lambda name: name.startswith("style."))  # these share their names with commoner keys
+            meant = meant or difflib.get_close_matches(key, known, n=1)
+            fix = f"Did you mean {' or '.join(meant[:3])}?" if meant else "docs/recipes.md lists the keys."
+            raise UserError(f"Unknown recipe key '{key}'. {fix}")
+
+
+def _check_together(recipe: Recipe) -> None:
+    train, objective = recipe.train, recipe.objective
+    if train.steps and train.epochs:
+        raise UserError("Both train.steps and train.epochs are set. Keep one.")
+    if train.batch_size < 2 * train.views:
+        raise UserError(
+            f"train.batch_size={train.batch_size} holds fewer than two instances of train.views={train.views} "
+            f"images. Raise it to at least {2 * train.views}."
+        )
+    if not (objective.image_image or objective.image_text or objective.text_text):
+        raise UserError("objective.image_image, image_text and text_text are all 0. Give one of them a weight.")
+    if recipe.validation.gallery and not recipe.validation.queries:
+        raise UserError("validation.gallery is set but validation.queries is not. Name the photos to search with.")
+    if train.interpolate == "auto" and not recipe.validation.queries:
+        raise UserError("train.interpolate=auto has no real data to choose on. Set validation.queries.")
+    generates = "diffusion" in recipe.variants.engine or any(name.startswith("words:") for name in recipe.data)
+    if not generates and recipe.diffusion.generator != Diffusion().generator:
+        raise UserError(
+            "A generator is named, but the engine is compose. Add --engine diffusion or variants.engine=diffusion."
+        )
+    if "crops" in recipe.variants.engine and len(set(recipe.variants.engine)) > 1:
+        raise UserError("The crops engine does not take turns with others. For crops of variants, set train.augment.")
+    if recipe.style.properties and not recipe.variants.describe:
+        raise UserError(
+            "Style heads learn from the words for each edit, which variants.describe=false drops. Unset it."
+        )
+    if recipe.export and recipe.tune == "clap":
+        raise UserError("No stock model has a place for the adapter of tune=clap. Set export=false.")
+    if recipe.cache is True and (train.augment or recipe.tune == "full"):
+        raise UserError("cache=true has nothing to store with tune=full or train.augment=true. Use cache=auto.")

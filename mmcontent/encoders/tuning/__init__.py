@@ -1,0 +1,1 @@
+"""Tuning modes: which weights of an encoder train."""

@@ -1,0 +1,1 @@
+"""Comparisons of models, written as HTML, JSON and Markdown."""

@@ -1,1 +1,0 @@
-"""Relations and losses: tensors in, tensors out."""

@@ -1,0 +1,115 @@
+"""What `mmcontent check` reports: counts, what would be skipped, labels that would hurt, and the cost of a run."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mmcontent.config.schema import Variants
+from mmcontent.records.folders import BY_INSTANCE, SUFFIXES
+from mmcontent.records.reading import read_records
+from mmcontent.records.record import Record
+from mmcontent.records.scan import DatasetScan
+
+FORMAT = 1
+LONG_CAPTION = 50  # words, about the 64 tokens that SigLIP reads
+# For SigLIP B/16 with tune=head. The work is in matrix-product FLOPs that take as long, gate and painting included.
+IMAGE_BYTES, VARIANT_BYTES, TEXT_BYTES = 303_000, 80_000, 4096
+IMAGE_WORK, TEXT_WORK, TRAINING_WORK = 55e9, 16e9, 0.25e9
+
+
+def check(
+    scan: DatasetScan,
+    validation: str | None = None,
+    model: str | None = None,
+    is_truncated: Callable[[str], bool] | None = None,
+) -> dict[str, Any]:
+    records = scan.records
+    return {
+        "format": FORMAT,
+        "records": len(records),
+        "images": len({str(record.image) for record in records}),
+        "instances": len({record.instance for record in records}),
+        "classes": len({record.label for record in records if record.label}),
+        "domains": len({record.domain for record in records if record.domain}),
+        "captioned": len({str(record.image) for record in records if record.caption}),
+        "masked": len({str(record.image) for record in records if record.mask}),
+        "skipped": [
+            {"image": str(skip.record.image), "where": skip.record.origin, "reason": skip.reason}
+            for skip in scan.skipped
+        ],
+        "warnings": [*_of_labels(scan), *_of_captions(records, model, is_truncated), *_of_validation(scan, validation)],
+        "estimate": _estimate(records),
+    }
+
+
+def _of_labels(scan: DatasetScan) -> Iterator[str]:
+    for names in scan.near_duplicates():
+        yield (
+            f"The instances {', '.join(names)} share a picture. Training will not push them apart; "
+            "give them one id if they are one thing."
+        )
+    first: dict[str, str] = {}
+    others = defaultdict(set)
+    for record in scan.records:
+        if record.label and first.setdefault(record.instance, record.label) != record.label:
+            others[record.instance].add(record.label)
+    for instance, labels in others.items():
+        yield (
+            f"The instance {instance} is in the classes {', '.join(sorted({first[instance], *labels}))}. "
+            "If these are different things, give each its own id."
+        )
+
+
+def _of_captions(
+    records: Sequence[Record], model: str | None, is_truncated: Callable[[str], bool] | None
+) -> Iterator[str]:
+    captioned = [record for record in records if record.caption]
+    if captioned and (empty := [record for record in records if not record.caption]):
+        yield f"{len(empty)} captions are empty, first at {empty[0].origin}. Those images teach the image tower only."
+    if is_truncated:
+        long = [record for record in captioned if is_truncated(str(record.caption))]
+    else:
+        long = [record for record in captioned if str(record.caption).count(" ") >= LONG_CAPTION]
+    if long:
+        measure = f"too long for {model}" if model else f"over {LONG_CAPTION} words"
+        yield f"{len(long)} captions are {measure} and will lose their end, first at {long[0].origin}. Shorten them."
+
+
+def _of_validation(scan: DatasetScan, validation: str | None) -> Iterator[str]:
+    if validation is None:
+        return
+    other = DatasetScan.of(read_records(validation, None, BY_INSTANCE), decode=scan.is_decoded)
+    named = {one.instance for one in other.records if not one.instance.lower().endswith(tuple(SUFFIXES))}
+    if shared := named & {record.instance for record in scan.records}:
+        yield (
+            f"{len(shared)} instances are also in {validation}, such as {min(shared)}. "
+            "It will measure known objects; hold instances out to measure new ones."
+        )
+    ours = {scan.seen[record.image].digest for record in scan.records}
+    if copies := {record.image for record in other.records if other.seen[record.image].digest in ours}:
+        yield f"{len(copies)} images of {validation} are trained on, such as {min(copies)}. Take them out of one."
+
+
+def _estimate(records: Sequence[Record]) -> dict[str, float]:
+    """Of a first run with the default settings on this machine's CPU."""
+    usual = Variants()
+    views = Counter(instance for _, instance in {(str(record.image), record.instance) for record in records})
+    variants = sum(max(0, usual.enough_views - count) for count in views.values())
+    images = views.total() + variants
+    captions = len({record.caption for record in records if record.caption})
+    texts = (captions * (1 + usual.prompts) + variants) if captions else 0
+    work = images * IMAGE_WORK + texts * TEXT_WORK + max(10 * images, 100 * min(192, 2 * len(views))) * TRAINING_WORK
+    disk = images * IMAGE_BYTES + variants * VARIANT_BYTES + texts * TEXT_BYTES
+    return {"variants": variants, "disk_gb": round(disk / 1e9, 2), "cpu_minutes": round(work / _flops() / 60, 1)}
+
+
+def _flops() -> float:
+    matrix, times = np.ones((1024, 1024), np.float32), []
+    for _ in range(4):
+        started = time.perf_counter()
+        matrix @ matrix
+        times.append(time.perf_counter() - started)
+    return 2 * 1024**3 / min(times)

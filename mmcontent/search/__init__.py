@@ -1,0 +1,1 @@
+"""Using embeddings: galleries, identification, clustering and subspaces."""

@@ -1,0 +1,52 @@
+"""The directions along which one property varies, to keep or to take away."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mmcontent.encoders.model import Model
+from mmcontent.evaluation.bootstrap import codes
+from mmcontent.utils.errors import UserError
+
+CARRIERS = ("an object", "an animal", "a person", "a product")
+EXPLAINED = 0.99  # of the variance between the property's values
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """Its `basis` has one orthonormal row for each direction."""
+
+    basis: Tensor
+
+    @classmethod
+    def from_labels(cls, embeddings: Tensor, labels: Sequence[Hashable]) -> "Subspace":
+        """The span of the differences between the labels' mean embeddings. `None` marks an unlabelled row."""
+        if len(labels) != len(embeddings) or len(set(labels) - {None}) < 2:
+            raise UserError("A subspace needs a label for each embedding, and at least two different ones.")
+        rows = [row for row, label in enumerate(labels) if label is not None]
+        groups, points = torch.from_numpy(codes([labels[row] for row in rows])), embeddings[rows].double()
+        sums = points.new_zeros(int(groups.max()) + 1, points.shape[1]).index_add(0, groups, points)
+        means = sums / groups.bincount()[:, None]
+        _, values, directions = torch.linalg.svd(means - means.mean(dim=0), full_matrices=False)
+        if values[0] < 1e-6:
+            raise UserError("The model embeds all those values alike, so they span nothing. Give others.")
+        explained = values.square().cumsum(0) / values.square().sum()
+        return cls(directions[: int((explained < EXPLAINED).sum()) + 1].float())
+
+    @classmethod
+    def from_words(cls, model: Model, phrases: Sequence[str]) -> "Subspace":
+        """From a property's values, such as "on a beach" and "in the snow", or "a sketch of" and "a photo of"."""
+        pairs = [(phrase, thing) for phrase in phrases for thing in CARRIERS]
+        texts = [f"{one} {thing}" if one.endswith(" of") else f"a photo of {thing}, {one}" for one, thing in pairs]
+        return cls.from_labels(model.embed_texts(texts), [phrase for phrase, _ in pairs])
+
+    def onto(self, embeddings: Tensor) -> Tensor:
+        """Only what lies in the subspace, as unit vectors of the same width."""
+        return normalize(embeddings @ self.basis.T @ self.basis, dim=-1)
+
+    def away(self, embeddings: Tensor) -> Tensor:
+        """All but what lies in the subspace, as unit vectors."""
+        return normalize(embeddings - embeddings @ self.basis.T @ self.basis, dim=-1)

@@ -1,1 +1,0 @@
-"""Using embeddings: galleries to search, clusters, and subspaces."""

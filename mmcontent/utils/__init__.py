@@ -1,0 +1,1 @@
+"""Helpers that know nothing of images or models: files, hashing, the cache, logging, threads and processes."""

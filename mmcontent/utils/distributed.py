@@ -1,0 +1,107 @@
+"""Working as one of several processes. With a single process, each of these does the obvious thing."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+from mmcontent.utils.errors import UserError
+
+T = TypeVar("T")
+
+HOST_PATIENCE = timedelta(hours=2)  # processes may finish their shares of variants far apart
+
+_distributed: Any = None  # `torch.distributed`, while inside `init_distributed`
+
+
+@contextmanager
+def init_distributed() -> Iterator[None]:
+    """Within this block, work is shared with the other processes that a launcher started.
+
+    Outside it, nothing here waits for another process, so a script may embed or export on one rank alone.
+    """
+    global _distributed
+    outer = _distributed
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        import torch
+        from accelerate import PartialState
+
+        PartialState(cpu=on_cpu())
+        _distributed = torch.distributed
+    try:
+        yield
+    finally:
+        _distributed = outer
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Within this block, this process does all its work by itself."""
+    global _distributed
+    outer, _distributed = _distributed, None
+    try:
+        yield
+    finally:
+        _distributed = outer
+
+
+def on_cpu() -> bool:
+    import torch
+
+    return os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true") or not torch.accelerator.is_available()
+
+
+def host_group() -> Any:
+    """The group for messages between hosts. Through NCCL they would wait for all work queued on the GPUs."""
+    import torch.distributed as dist
+
+    return None if dist.get_backend() == "gloo" else _gloo_beside(dist.group.WORLD)
+
+
+@cache
+def _gloo_beside(world: object) -> Any:
+    import torch.distributed as dist
+
+    return dist.new_group(backend="gloo", timeout=HOST_PATIENCE)
+
+
+def rank() -> int:
+    return _distributed.get_rank() if _distributed else 0
+
+
+def world_size() -> int:
+    return _distributed.get_world_size() if _distributed else 1
+
+
+def is_main() -> bool:
+    return rank() == 0
+
+
+def shard(items: Sequence[T]) -> Sequence[T]:
+    """This process's part. The parts are consecutive, and may be unequal or empty."""
+    return items[len(items) * rank() // world_size() : len(items) * (rank() + 1) // world_size()]
+
+
+def all_gather_object(work: Callable[[], T]) -> list[T]:
+    """Every process's result of `work`, in rank order. A `UserError` in one process is raised in all."""
+    if world_size() == 1:
+        return [work()]
+    outcome: T | UserError
+    try:
+        outcome = work()
+    except UserError as error:
+        outcome = error
+    outcomes: list[Any] = [None] * world_size()
+    _distributed.all_gather_object(outcomes, outcome, host_group())
+    for outcome in outcomes:
+        if isinstance(outcome, UserError):
+            raise outcome
+    return outcomes
+
+
+def on_main(work: Callable[[], T]) -> T:
+    """Do `work` in the main process alone, and hand its result to all."""
+    results: list[Any] = all_gather_object(lambda: work() if is_main() else None)
+    return results[0]

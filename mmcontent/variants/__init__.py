@@ -1,0 +1,1 @@
+"""Image variants and their captions: edits, the engines that paint them, masks, and the identity gate."""

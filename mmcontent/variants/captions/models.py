@@ -1,0 +1,127 @@
+"""Captions from models: for images that have none, and split or reworded by an instruction-tuned model."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+import transformers
+
+from mmcontent.encoders.hf import quiet
+from mmcontent.encoders.hub import loading, pretrained
+from mmcontent.records.images import load_image
+from mmcontent.records.record import Record
+from mmcontent.utils.cache import cache_get_or_compute
+from mmcontent.utils.hashing import digest, file_digest, model_cache_key, stable_hash
+from mmcontent.variants.captions.prompts import Prompt, content_words
+from mmcontent.variants.captions.rules import PLACING, is_faithful, with_style
+
+MAX_TOKENS = 48
+TRIES = 8  # rewordings sampled for each caption
+WHERE = 'Copy the words of this caption that say where the picture was taken, or answer "none".'
+WHERE_EXAMPLES = {
+    "a brown horse at a riding school": "at a riding school",
+    "a green ski jacket": "none",
+    "two kettles in a hardware shop": "in a hardware shop",
+    "a ship in a bottle": "none",
+}
+REWORD = "Say this caption in another order. Keep every noun and adjective, and add none."
+REWORD_EXAMPLES = {
+    "a brown horse with a white mane": "a horse that is brown and has a white mane",
+    "a small wooden chair": "a wooden chair that is small",
+    "a boy holding a yellow kite": "a boy who is holding a yellow kite",
+}
+
+
+class Captioner:
+    """An image-to-text model, such as BLIP."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.cache_key = name, model_cache_key(name)
+
+    def captioned(self, record: Record) -> Record:
+        key = digest(self.cache_key, file_digest(record.image))
+        return replace(record, caption=cache_get_or_compute("captions", key, lambda: self._caption(record)) or None)
+
+    @torch.no_grad()
+    def _caption(self, record: Record) -> str:
+        model, processor = self._loaded
+        inputs = processor(images=load_image(record.image, at_least=512), return_tensors="pt").to(model.device)
+        with quiet():
+            tokens = model.generate(**inputs, max_new_tokens=MAX_TOKENS, do_sample=False)
+        return " ".join(processor.decode(tokens[0], skip_special_tokens=True).split())
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        with loading("captions.captioner", self.name, "or leave it unset"):
+            model = pretrained(transformers.AutoModelForImageTextToText, self.name)
+            return model, transformers.AutoProcessor.from_pretrained(self.name, trust_remote_code=False)
+
+
+class Writer:
+    """An instruction-tuned model, either encoder-decoder or chat. Rules check all that it says."""
+
+    def __init__(self, name: str, seed: int) -> None:
+        self.name, self.seed, self.cache_key = name, seed, model_cache_key(name)
+
+    def split(self, record: Record) -> Record:
+        """Marks a setting that the rules missed, if the model's answer is truly the caption's last phrase."""
+        prompt = Prompt.of(replace(record, content={}))
+        if prompt is None or "background" in record.style or not re.search(rf"\s{PLACING}\s", prompt.subject):
+            return record
+        answer = self._ask(WHERE, WHERE_EXAMPLES, prompt.subject, samples=0)[0]
+        place = re.escape(re.sub(rf"^(?:{PLACING}\s+)?(?:an?\s+|the\s+)?", "", answer))
+        found = re.search(rf"(?<=\s){PLACING}\s+(?:an?|the)\s+{place}$", prompt.subject, re.IGNORECASE)
+        return with_style(record, "background", found[0]) if found else record
+
+    def rewrites(self, record: Record, count: int) -> list[Record]:
+        """Up to `count` more rows for the image. Only the content words are reworded; style words stay as they are."""
+        if not count or (prompt := Prompt.of(replace(record, content={}))) is None:
+            return []
+        faithful = {
+            content_words(answer): answer
+            for answer in self._ask(REWORD, REWORD_EXAMPLES, prompt.subject, samples=TRIES)
+            if is_faithful(prompt.subject, answer) and content_words(answer) != content_words(prompt.subject)
+        }
+        return [replace(record, caption=str(Prompt(one, prompt.style))) for one in list(faithful.values())[:count]]
+
+    def _ask(self, task: str, examples: dict[str, str], caption: str, samples: int) -> Sequence[str]:
+        key = digest(self.cache_key, task, examples, caption, samples and (samples, self.seed))
+        return cache_get_or_compute("captions", key, lambda: self._answers(task, examples, caption, samples))
+
+    @torch.no_grad()
+    def _answers(self, task: str, examples: dict[str, str], caption: str, samples: int) -> list[str]:
+        model, tokenizer = self._loaded
+        if tokenizer.chat_template:
+            turns = [
+                {"role": role, "content": words}
+                for asked, answer in [*examples.items(), (caption, None)]
+                for role, words in (("user", f"{task}\n{asked}"), ("assistant", answer))
+                if words
+            ]
+            inputs = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
+        else:
+            shown = [f"Caption: {asked}\nAnswer: {answer}" for asked, answer in [*examples.items(), (caption, "")]]
+            inputs = tokenizer("\n\n".join([task, *shown]).strip(), return_tensors="pt")
+        sampling = {"do_sample": True, "num_return_sequences": samples, "temperature": 0.8} if samples else {}
+        with quiet(), torch.random.fork_rng(devices=[model.device] if model.device.type == "cuda" else []):
+            torch.manual_seed(stable_hash(self.seed, caption))
+            tokens = model.generate(
+                **inputs.to(model.device), max_new_tokens=MAX_TOKENS, **{"do_sample": False} | sampling
+            )
+        tokens = tokens if model.config.is_encoder_decoder else tokens[:, inputs["input_ids"].shape[1] :]
+        return [
+            one.strip().partition("\n")[0].strip(' ."')
+            for one in tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        ]
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        with loading("captions.model", self.name, "or leave it unset"):
+            is_seq2seq = transformers.AutoConfig.from_pretrained(self.name, trust_remote_code=False).is_encoder_decoder
+            kind = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
+            return pretrained(kind, self.name), transformers.AutoTokenizer.from_pretrained(
+                self.name, trust_remote_code=False
+            )

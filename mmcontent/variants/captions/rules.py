@@ -1,0 +1,87 @@
+"""Rules for free captions: which words are style, which things are named, and whether a rewrite is faithful.
+
+They are for English, and lean to caution. Words that they do not recognise stay content, which no edit touches.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from mmcontent.records.record import Record
+from mmcontent.variants.captions.prompts import Prompt
+from mmcontent.variants.lookalikes import COLOUR_WORDS
+
+DETERMINER = r"(?:an?|the|his|her|their|its|my|our|your|some|several|many|two|three|four|five)"
+PLACING = r"(?:on|in|at|against|under|during|inside|outside)"
+RELATION = (
+    r"(?:in front of|next to|on top of|before|behind|beside|besides|near|by|over|above|below|between|among|onto|into"
+    rf"|through|across|along|around|{PLACING})"
+)
+ADJECTIVES = rf"(?:(?!(?:{RELATION}|and|or|with|of|{DETERMINER})\b)[a-z-]+,?\s+){{0,3}}?"
+# What follows these may describe a design on the object, as in "a mug with a lighthouse on a beach".
+DEPICTS = re.compile(
+    rf"\b(?:with\s+{DETERMINER}|show\w*|featur\w+|depict\w+|(?:poster|print|painting|drawing|picture|photo)s?\s+of)\b",
+    re.IGNORECASE,
+)
+FUNCTION_WORDS = {
+    "a", "an", "the", "this", "that", "which", "who", "it", "its", "there", "here", "is", "are", "was", "were",
+    "be", "being", "has", "have", "having", "with", "of", "and", "s",
+}  # fmt: skip
+
+
+def mark_style(record: Record, cues: Mapping[str, Sequence[str]]) -> Record:
+    """The record with an opening such as "a photo of" and endings such as "on the beach" marked as style."""
+    if record.caption is None or record.engine is not None:
+        return record
+    for name in [*cues] * 2:  # one ending may hide another
+        subject = _subject(record)
+        nouns = "|".join(map(re.escape, cues[name]))
+        if name in record.style or not nouns:
+            continue
+        if name == "medium":
+            found = re.match(rf"(?i:(?:an?\s+|the\s+)?(?:{nouns})\s+of)(?=\s)", subject)
+        else:  # "a jacket in sand" is a colour, and "a jacket in the sand" a place
+            phrase = rf"(?:(?!in\s){PLACING}\s+|{PLACING}\s+{DETERMINER}\s+){ADJECTIVES}(?:{nouns})"
+            found = re.search(rf"(?<=\s){phrase}(?:,?\s+{phrase})*$", subject)
+        if found:
+            record = with_style(record, name, found[0])
+    return record
+
+
+def with_style(record: Record, name: str, phrase: str) -> Record:
+    """The record with one more phrase marked, provided that the phrase can go without taking content along."""
+    marked = replace(record, style={**record.style, name: phrase})
+    rest = _subject(marked)
+    is_safe = name == "medium" or not DEPICTS.search(rest)
+    return marked if is_safe and rest != _subject(record) else record
+
+
+def subjects(record: Record) -> list[str]:
+    """Each thing that the content words name: three for "a man and his dog before a house"."""
+    prompt = Prompt.of(replace(record, content={}))
+    words = prompt.subject if prompt else record.label or ""
+    if prompt and not re.search(rf"\b{DETERMINER}\b", words, re.IGNORECASE) and re.search(r"[A-Z]", words[1:]):
+        return [words]  # a product's name, like "Salt and Vinegar Crisps"
+    words = re.sub(rf"({COLOUR_WORDS.pattern}) and (?={COLOUR_WORDS.pattern})", r"\1-and-", words.lower())
+    parts = re.split(rf"\s+(?:and|{RELATION})\s+|(?<!\bof)\s+(?={DETERMINER}\s)", words)
+    trimmed = [re.sub(r"(?<=\w)(?:,|\s+(?:with|is|are|to))*$", "", part.strip()) for part in parts]
+    return [part for part in trimmed if part and not COLOUR_WORDS.fullmatch(part)]
+
+
+def is_faithful(original: str, rewrite: str) -> bool:
+    """Whether the rewrite has the same content words, and each colour and number still stands by its thing."""
+    before, after = _stems(original), _stems(rewrite)
+    neighbours = set(map(frozenset, pairwise(after)))
+    bound = [pair for pair in pairwise(before) if COLOUR_WORDS.fullmatch(pair[0]) or pair[0][0].isdigit()]
+    return set(before) == set(after) and all(frozenset(pair) in neighbours for pair in bound)
+
+
+def _stems(text: str) -> list[str]:
+    words = re.findall(r"\d+(?:[.,]\d+)*%?|[^\W\d]+[+#]*", text.casefold())
+    return [re.sub(r"(?<=\w{3})ing$", "", word) for word in words if word not in FUNCTION_WORDS]
+
+
+def _subject(record: Record) -> str:
+    prompt = Prompt.of(replace(record, content={}))
+    return prompt.subject if prompt else ""

@@ -1,0 +1,1 @@
+"""The compose engine: cut-outs on new backgrounds, with camera effects. It needs no model."""

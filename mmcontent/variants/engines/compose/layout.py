@@ -1,0 +1,162 @@
+"""Count, pose and clutter: where the copies of an object go, and how the camera sees them.
+
+Nothing is ever mirrored, since that would reverse print and turn a left shoe into a right one.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from mmcontent.variants.engines.compose.canvas import Rng, Spot, blur, centred, motion, paste, resized
+
+
+class Pose(NamedTuple):
+    zoom: tuple[float, float] = (0.9, 1.1)
+    degrees: tuple[float, float] = (0, 6)
+    slant: tuple[float, float] = (0, 0.15)
+
+
+class Copy(NamedTuple):
+    """One copy of the object. Positions are in canvas widths from the centre."""
+
+    x: float
+    y: float
+    degrees: float = 0
+    scale: float = 1
+    gain: float = 1
+
+
+Layout = tuple[float, list[Copy]]  # the object's longest side in canvas widths, and its copies back to front
+
+POSES = {
+    "tilted": Pose(degrees=(12, 45)),
+    "close": Pose(zoom=(1.25, 1.6), degrees=(0, 15)),
+    "far": Pose(zoom=(0.6, 0.75), degrees=(0, 15)),
+    "slanted": Pose(degrees=(0, 20), slant=(0.35, 0.7)),
+}
+
+
+def one(sprite: np.ndarray, zoom: float, rng: Rng) -> Layout:
+    return zoom * rng.uniform(0.68, 0.9), [Copy(*rng.uniform(-0.1, 0.1, 2))]
+
+
+def few(sprite: np.ndarray, zoom: float, rng: Rng) -> Layout:
+    count, start = int(rng.integers(2, 6)), rng.uniform(0, 2 * np.pi)
+    turns = start + np.linspace(0, 2 * np.pi, count, endpoint=False)
+    reach = 0.26 * zoom
+    copies = [
+        Copy(reach * np.cos(turn), reach * np.sin(turn), rng.normal(0, 30), *rng.uniform(0.85, 1.05, 2))
+        for turn in turns
+    ]
+    return zoom * rng.uniform(0.45, 0.6), sorted(copies, key=lambda copy: copy.y)
+
+
+def row(sprite: np.ndarray, zoom: float, rng: Rng) -> Layout:
+    height, width = np.array(sprite.shape[:2]) / max(sprite.shape[:2])
+    size = zoom * rng.uniform(0.6, 0.95) * (1 if width < 0.7 else 0.6)
+    step, centre = max(size * width, 0.08) * rng.uniform(0.92, 1.1), rng.uniform(-0.05, 0.15)
+    half = int(min(rng.uniform(0.35, 0.9) / step + 0.5, 6)) or 1
+    copies = []
+    for depth in reversed(range(int(rng.integers(1, 4)))):
+        shift, y = rng.uniform(-0.4, 0.4), centre - depth * size * height * (0.22 if width < 0.7 else 0.6)
+        for column in sorted(range(-half, half + 1), key=abs, reverse=True):
+            x, gain = (column + shift) * step, 0.8**depth * rng.uniform(0.9, 1.05)
+            copies.append(Copy(x, y + rng.normal(0, 0.01), rng.normal(0, 3), 0.93**depth, gain))
+    return size, copies
+
+
+def pile(sprite: np.ndarray, zoom: float, rng: Rng) -> Layout:
+    share = sprite[..., 3].sum() / max(sprite.shape[:2]) ** 2  # of its bounding square that the object fills
+    size = zoom**0.6 * np.exp(rng.uniform(np.log(0.17), np.log(0.4))) / max(share, 0.15) ** 0.7
+    spacing = size * max(share, 0.15) ** 0.5
+    extent = rng.uniform(0.4, 0.8, 2)
+    copies = []
+    for gain, kept in ((0.6, 1.0), (0.9, 0.75), (1.05, 0.3)):  # deeper layers lie in shade
+        xs, ys = (np.arange(-reach + rng.uniform(0, spacing) / 2, reach, spacing) for reach in extent)
+        places = rng.permutation([(x, y) for x in xs for y in ys])
+        for point in places[: max(1, round(kept * len(places)))]:
+            x, y = point + rng.normal(0, 0.2 * spacing, 2)
+            copies.append(Copy(x, y, rng.uniform(0, 360), rng.uniform(0.85, 1.1), gain * rng.uniform(0.85, 1.08)))
+    return size, [*copies, Copy(rng.uniform(-0.2, 0.2), rng.uniform(-0.2, 0.2), rng.normal(0, 40))]
+
+
+COUNTS = {layout.__name__: layout for layout in (few, row, pile)}
+
+
+def arrange(
+    canvas: np.ndarray, cutout: np.ndarray, count: str | None, pose: str | None, rng: Rng
+) -> tuple[np.ndarray, Spot]:
+    """Set copies of the cut-out into the scene, and say where the foremost one is."""
+    side = len(canvas)
+    zoom, degrees, view = _camera(pose, side, rng)
+    size, copies = (COUNTS[count] if count else one)(cutout, zoom, rng)
+    sprite = _shaded(resized(cutout, size * side), rng.uniform(0.3, 0.8) if count == "pile" else rng.uniform(0, 0.4))
+    canvas = cv2.warpPerspective(
+        canvas, view @ motion(-side / 2, -side / 2), (side, side), borderMode=cv2.BORDER_REFLECT
+    )
+    for copy in copies:
+        matrix = view @ motion(copy.x * side, copy.y * side, copy.degrees, copy.scale)
+        paste(canvas, sprite, matrix, copy.gain)
+    x, y = matrix[:2, 2] / matrix[2, 2]
+    return canvas, Spot(x, y, sprite.shape[1], sprite.shape[0], degrees + copy.degrees, matrix @ centred(sprite))
+
+
+def alone(cutout: np.ndarray, pose: str | None, side: int, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
+    """One copy on an empty canvas, as premultiplied RGBA, and its placement."""
+    zoom, _, view = _camera(pose, side, rng)
+    size, (copy,) = one(cutout, zoom, rng)
+    sprite, matrix = resized(cutout, size * side), view @ motion(copy.x * side, copy.y * side)
+    corner = motion(-sprite.shape[1] / 2, -sprite.shape[0] / 2)
+    return cv2.warpPerspective(sprite, matrix @ corner, (side, side)), matrix @ centred(sprite)
+
+
+def reframe(pixels: np.ndarray, pose: str | None, side: int, rng: Rng) -> tuple[np.ndarray, Spot]:
+    """Pose for an image that cannot be cut out. It crops little, because the object may be anywhere."""
+    zoom, degrees, view = _camera(pose, side, rng)
+    pixels = resized(pixels, side * zoom**0.5)
+    width, height = (round(length / zoom**0.5) or 1 for length in pixels.shape[1::-1])
+    shift = rng.uniform(-0.05, 0.05, 2) * (width, height) + ((width - side) / 2, (height - side) / 2)
+    matrix = motion(*shift) @ view @ motion(-pixels.shape[1] / 2, -pixels.shape[0] / 2)
+    canvas = cv2.warpPerspective(pixels, matrix, (width, height), borderValue=pixels.mean(axis=(0, 1)).tolist())
+    placement = motion(*shift) @ view @ centred(pixels)
+    return canvas, Spot(width / 2, height / 2, 0.6 * width, 0.6 * height, degrees, placement)
+
+
+def place(cutout: np.ndarray, pose: str | None, side: int, rng: Rng) -> np.ndarray:
+    """The placement of a single copy that leaves room for a scene around it."""
+    zoom, _, view = _camera(pose, side, rng)
+    scale = zoom * rng.uniform(0.45, 0.7) * side / max(cutout.shape[:2])
+    x, y = side * rng.uniform(-0.12, 0.12, 2)
+    return view @ motion(x, y, scale=scale) @ centred(cutout)
+
+
+def scatter(canvas: np.ndarray, clutter: Sequence[np.ndarray], rng: Rng) -> np.ndarray:
+    """Other things, dimmed and out of focus so that the picture stays one of the object."""
+    side = len(canvas)
+    for index in rng.integers(len(clutter), size=rng.integers(2, 6)):
+        sprite, (x, y) = resized(clutter[index], side * rng.uniform(0.18, 0.38)), rng.uniform(0, side, 2)
+        degrees = rng.normal(0, 20)
+        for step in range(-1, int(rng.integers(0, 4))):
+            matrix = motion(x, y, degrees) @ motion(step * sprite.shape[1], 0)
+            paste(canvas, sprite, matrix, gain=rng.uniform(0.45, 0.85))
+    return blur(canvas, side * rng.uniform(0.005, 0.014))
+
+
+def _camera(name: str | None, side: int, rng: Rng) -> tuple[float, float, np.ndarray]:
+    """The zoom, the roll, and the matrix from the scene's centre to the canvas."""
+    pose = POSES[name] if name else Pose()
+    degrees = rng.uniform(*pose.degrees) * rng.choice([-1, 1])
+    slant, towards = rng.uniform(*pose.slant), rng.choice([0, 90, 90, 180]) + rng.normal(0, 15)
+    lean = np.array([[1 - 0.35 * slant, 0, 0], [0, 1, 0], [slant / side, 0, 1]])
+    view = motion(side / 2, side / 2, degrees + towards) @ lean @ motion(0, 0, -towards)
+    return rng.uniform(*pose.zoom), degrees, view
+
+
+def _shaded(sprite: np.ndarray, depth: float) -> np.ndarray:
+    """Darken the rim, which studio light leaves bright. Without this, copies look like paper cut-outs."""
+    reach = 0.09 * min(sprite.shape[:2])
+    inside = cv2.GaussianBlur(sprite[..., 3], (0, 0), reach, borderType=cv2.BORDER_CONSTANT)
+    sprite[..., :3] *= (1 - depth * (1 - inside))[..., None]
+    return sprite

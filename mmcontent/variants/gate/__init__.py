@@ -1,0 +1,1 @@
+"""The identity gate, which rejects variants that no longer show their instance."""

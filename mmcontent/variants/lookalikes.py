@@ -1,0 +1,91 @@
+"""What tells an instance from those that resemble it, so that no edit takes that away."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from mmcontent.records.record import Record
+from mmcontent.variants.captions.prompts import Prompt, content_words
+from mmcontent.variants.edits import Trait
+from mmcontent.variants.masks.cutouts import Source
+
+COLOUR_WORDS = re.compile(
+    r"\b(red|orange|yellow|green|blue|purple|violet|pink|brown|beige|black|white|gr[ae]y|navy|teal"
+    r"|turquoise|maroon|gold(en)?|silver)\b"
+)
+TRAIT_COLUMNS: dict[Trait, set[str]] = {
+    "colour": {"colour", "color"},
+    "texture": {"texture", "pattern", "material"},
+}
+SAME_OUTLINE = 0.8  # overlap of two masks, or correlation of two edge maps
+SAME_COLOUR = 12.0  # distance in CIELAB
+GRID = 16
+
+
+class Look(NamedTuple):
+    """A rough description of one source image."""
+
+    outline: np.ndarray  # a unit vector: the mask, or the edges of an image that has none
+    colours: np.ndarray  # CIELAB, of sixteen regions
+    is_cut_out: bool
+
+    @classmethod
+    def of(cls, source: Source) -> "Look":
+        cutout = source.cutout()
+        regions = cv2.resize(cutout, (4, 4), interpolation=cv2.INTER_AREA) + 0.1 * cutout.mean(axis=(0, 1))
+        colours = cv2.cvtColor(regions[..., :3] / regions[..., 3:], cv2.COLOR_RGB2Lab).reshape(-1, 3)
+        if source.mask is None:
+            small = cv2.resize(source.pixels, (4 * GRID, 4 * GRID), interpolation=cv2.INTER_AREA)
+            shape = np.hypot(*np.gradient(small, axis=(0, 1))).max(axis=2)
+        else:
+            spare = [max(cutout.shape[:2]) - side for side in cutout.shape[:2]]
+            shape = np.pad(cutout[..., 3], [(room // 2, room - room // 2) for room in spare])
+        outline = cv2.resize(shape, (GRID, GRID), interpolation=cv2.INTER_AREA).ravel()
+        outline = outline - (outline.mean() if source.mask is None else 0.5)
+        return cls(outline / (np.linalg.norm(outline) + 1e-8), colours, source.mask is not None)
+
+
+class LookAlikes:
+    """Images of two instances look alike if they share a class, an outline, or a caption but for colour."""
+
+    def __init__(self, records: Sequence[Record], looks: Sequence[Look]) -> None:
+        self.records = records
+        self.outlines = np.array([look.outline for look in looks])
+        self.colours = np.array([look.colours for look in looks])
+        self.subjects = [content_words(p.subject) if (p := Prompt.of(record)) else "" for record in records]
+        self.instances = _codes([record.instance for record in records])
+        self.labels = _codes([record.label for record in records])
+        self.names = _codes([" ".join(COLOUR_WORDS.sub("", subject).split()) for subject in self.subjects])
+
+    def resembling(self, index: int, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Which of the images `among` show the instance of image `index` or a look-alike."""
+        alike = self.outlines[among] @ self.outlines[index] > SAME_OUTLINE
+        for codes in (self.instances, self.labels, self.names):
+            alike |= codes[among] == codes[index]
+        return alike
+
+    def protected(self) -> dict[str, set[Trait]]:
+        """For each instance, the traits that its words name or that set it apart from a look-alike."""
+        traits: dict[str, set[Trait]] = defaultdict(set)
+        for index, record in enumerate(self.records):
+            mine = traits[record.instance]
+            mine.update(trait for trait, columns in TRAIT_COLUMNS.items() if columns & set(record.content))
+            if COLOUR_WORDS.search(self.subjects[index]):
+                mine.add("colour")
+            others = self.resembling(index) & (self.instances != self.instances[index])
+            differences = self.colours[others] - self.colours[index]
+            if (np.linalg.norm(differences, axis=2) > SAME_COLOUR / 2).any():
+                mine.add("colour")
+            if (np.linalg.norm(differences.mean(axis=1), axis=1) < SAME_COLOUR).any():  # only detail is left
+                mine.add("texture")
+        return traits
+
+
+def _codes(names: Sequence[str | None]) -> np.ndarray:
+    """Equal numbers for equal names. A missing name equals nothing else."""
+    first: dict[str, int] = {}
+    return np.array([first.setdefault(name, index) if name else index for index, name in enumerate(names)])

@@ -1,0 +1,1 @@
+"""Cutting an instance out of its picture."""

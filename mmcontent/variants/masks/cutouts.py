@@ -1,0 +1,87 @@
+"""Cutting the object out of its picture: by its mask, its transparency, or a plain backdrop."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from mmcontent.records.images import load_with_mask
+from mmcontent.records.record import Record
+
+PLAIN_BORDER = 0.8  # the share of the border that must have the backdrop's colour
+MIN_AREA, MAX_AREA = 0.002, 0.97
+
+
+class Source(NamedTuple):
+    """A source image as floats in 0..1, with its object's mask if there is one to be had."""
+
+    pixels: np.ndarray
+    mask: np.ndarray | None
+
+    def bounds(self) -> tuple[int, int, int, int]:
+        """The object's left, top, width and height."""
+        if self.mask is None:
+            return 0, 0, self.pixels.shape[1], self.pixels.shape[0]
+        return cv2.boundingRect((self.mask > 0.1).astype(np.uint8))
+
+    def placement(self, width: int, height: int) -> np.ndarray:
+        """The matrix from the unit square to the object's bounds, once the image is resized to this."""
+        left, top, across, down = self.bounds()
+        resize = np.diag([width / self.pixels.shape[1], height / self.pixels.shape[0], 1])
+        return resize @ np.array([[across, 0, left], [0, down, top], [0, 0, 1]])
+
+    def cutout(self) -> np.ndarray:
+        """The object as premultiplied RGBA, cropped to its bounds. With no mask, the whole image."""
+        mask = np.ones(self.pixels.shape[:2], np.float32) if self.mask is None else self.mask
+        left, top, width, height = self.bounds()
+        return np.dstack([self.pixels * mask[..., None], mask])[top : top + height, left : left + width]
+
+
+def load_source(record: Record, longest: int) -> Source:
+    image, given = load_with_mask(record.image, record.mask, longest)
+    pixels = np.asarray(image)
+    mask = backdrop_mask(pixels) if given is None else np.asarray(given, np.float32) / 255
+    if mask is not None and not MIN_AREA < (mask > 0.5).mean() < MAX_AREA:
+        mask = None
+    return Source(pixels.astype(np.float32) / 255, mask)
+
+
+def backdrop_mask(pixels: np.ndarray) -> np.ndarray | None:
+    """The mask of whatever stands before a plain backdrop, or None if the backdrop is not plain."""
+    if min(pixels.shape[:2]) < 16:
+        return None
+    smooth = cv2.GaussianBlur(pixels.astype(np.float32), (0, 0), 0.7)
+    backdrop = np.median(_border(smooth), axis=0)
+    distance = np.abs(smooth - backdrop).max(axis=2)
+    noise = float(np.quantile(_border(distance), PLAIN_BORDER))
+    if noise > 10:
+        return None
+    faint, clear = distance > 7 + 2 * noise, distance > 28 + 2 * noise
+    shape = _solid(faint)
+    if not shape.any():
+        return None
+    # Pale parts of an object, like a white carton's corners, melt into a white backdrop and leave a ragged
+    # outline. Taking some backdrop along harms less than losing part of the object.
+    inner = cv2.erode(shape, np.ones((7, 7), np.uint8)).astype(bool)
+    if not inner.any() or (~clear[inner]).mean() > 0.08:
+        shape = cv2.fillConvexPoly(shape, cv2.convexHull(cv2.findNonZero(shape)), 1)
+    else:
+        shape = _solid(clear)
+        if np.ptp(backdrop) > 40:  # a vivid backdrop that shows inside the outline is a real hole
+            shape &= faint
+    shape = cv2.erode(shape, np.ones((3, 3), np.uint8))  # the outermost pixels are half backdrop
+    return cv2.GaussianBlur(shape.astype(np.float32), (0, 0), 0.7)
+
+
+def _solid(found: np.ndarray) -> np.ndarray:
+    """Close small gaps, fill holes and drop specks."""
+    padded = np.pad(found.astype(np.uint8), 4)
+    closed = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))[4:-4, 4:-4].copy()
+    outlines, _ = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    largest = max(map(cv2.contourArea, outlines), default=0)
+    kept = [outline for outline in outlines if cv2.contourArea(outline) > 0.005 * largest]
+    return cv2.drawContours(np.zeros_like(closed), kept, -1, 1, cv2.FILLED)
+
+
+def _border(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])

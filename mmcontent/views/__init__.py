@@ -1,1 +1,0 @@
-"""Views of an instance: edits, the prompts and image variants that they make, and what they must keep."""

@@ -1,0 +1,79 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+from support.stock import IMAGES, TEXTS, stock_embeddings
+
+import mmcontent
+from mmcontent.encoders.loading import load_encoder
+from mmcontent.records.images import load_image
+from mmcontent.records.reading import read_records
+
+CASES = [
+    *(
+        (kind, tune)
+        for kind in ("tiny:clip", "tiny:siglip", "vit", "timm")
+        for tune in ("head", "last:1", "lora", "full")
+    ),
+    ("siglip2", "head"),
+    ("resnet", "head"),
+    ("resnet", "full"),
+]
+
+
+@pytest.mark.parametrize(("kind", "tune"), CASES)
+def test_the_stock_library_reproduces_a_run(models, quick, tmp_path, kind, tune):
+    settings = {"train.lr": 3e-3, "train.steps": 2, "objective.image_text_temperature": "model"}
+    mmcontent.train(quick | settings, model=models(kind), tune=tune, export=True)
+    model, base = mmcontent.load(quick["output"]), mmcontent.load(models(kind))
+    ours = model.embed_images(IMAGES), model.embed_texts(TEXTS)
+    assert (ours[0] - base.embed_images(IMAGES)).abs().max() > 5e-3 < (ours[1] - base.embed_texts(TEXTS)).abs().max()
+    prefix = "open_clip:local-dir:" if models(kind).startswith("open_clip") else ""
+    for folder in (f"{quick['output']}/export", mmcontent.export_model(quick["output"], tmp_path / "out")):
+        torch.testing.assert_close(stock_embeddings(f"{prefix}{folder}"), ours, atol=1e-3, rtol=0)
+        scales = [encoder.library_model.logit_scale for encoder in (load_encoder(folder), model.encoder, base.encoder)]
+        assert scales[0] == scales[1] != scales[2]
+
+
+def test_an_exported_siglip2_lower_cases_by_itself(models, tmp_path):
+    original = transformers.AutoTokenizer.from_pretrained(models("siglip2"))
+    exported = transformers.AutoProcessor.from_pretrained(mmcontent.export_model(models("siglip2"), tmp_path / "out"))
+    expected = original("a red mug", padding="max_length", max_length=64)["input_ids"]
+    assert original("A Red Mug")["input_ids"] != original("a red mug")["input_ids"]
+    assert dict(exported(text="A Red Mug", padding="max_length")) == {"input_ids": expected}
+
+
+def test_export_replaces_only_its_own_files(cli, tmp_path):
+    for _ in range(2):
+        assert cli("export", "tiny:clip", "--out", tmp_path / "out").code == 0
+    (tmp_path / "out/notes.txt").write_text("mine")
+    assert "notes.txt" in cli("export", "tiny:siglip", "--out", tmp_path / "out").err
+    assert (tmp_path / "out/notes.txt").read_text() == "mine"
+
+
+PIPELINE = """
+import sys
+sys.modules["mmcontent"] = None
+from transformers import pipeline
+classify = pipeline("zero-shot-image-classification", sys.argv[1], device="cpu")
+print(classify(sys.argv[2], candidate_labels=["mug", "bottle", "fish"])[0]["label"])
+"""
+
+
+@pytest.mark.real_model
+def test_real_siglip_trains_and_loads_with_no_code_of_ours(tmp_path):
+    settings = {"variants.per_image": 1, "variants.prompts": 0, "train.steps": 3, "train.lr": 1e-4, "export": True}
+    settings["gate.enabled"] = False
+    validation = {"queries": "world:queries:2", "gallery": "world:gallery:2", "zeroshot": "world:gallery:2"}
+    results = mmcontent.train(settings, data="world:train:3", output=tmp_path / "run", validation=validation)
+    assert results["before"]["zeroshot"]["metrics"]["acc1"] == results["after"]["zeroshot"]["metrics"]["acc1"] == 1
+    model, export = mmcontent.load(tmp_path / "run"), tmp_path / "run/export"
+    for ours, library_model in zip(
+        (model.embed_images(IMAGES), model.embed_texts(TEXTS)), stock_embeddings(str(export)), strict=True
+    ):
+        assert (ours * library_model).sum(dim=1).min() > 0.99999
+    picture = tmp_path / "bottle.png"
+    load_image(read_records("world:gallery:2")[1].image).save(picture)
+    assert subprocess.check_output([sys.executable, "-c", PIPELINE, export, picture], text=True).strip() == "bottle"

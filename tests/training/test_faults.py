@@ -1,0 +1,89 @@
+"""Faults of the machine end in recovery or a clear message, and harm no earlier work."""
+
+import errno
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from support.helpers import assert_same_weights, words
+
+import mmcontent
+from mmcontent.records.reading import read_records
+from mmcontent.training import checkpoints
+from mmcontent.training.grad_cache import GradCache
+from mmcontent.utils import cache
+from mmcontent.utils.cache import cache_home
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "shared"))
+
+
+@pytest.mark.parametrize("fault", ["full disk", "out of memory"])
+def test_a_run_says_what_ran_out_and_resumes(cli, quick, tmp_path, monkeypatch, fault):
+    quick |= {"train.save_every": 1}
+    mmcontent.train(quick, output=tmp_path / "whole")
+    save, accumulate = checkpoints.save_file, GradCache.accumulate
+
+    def is_due():
+        return (tmp_path / "run/checkpoints/step-00000002.safetensors").exists()
+
+    def save_until_full(tensors, path, metadata):
+        if is_due():
+            path.write_bytes(b"the start")
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        save(tensors, path, metadata)
+
+    with monkeypatch.context() as patch:
+        if fault == "full disk":
+            patch.setattr(checkpoints, "save_file", save_until_full)
+        else:
+            patch.setattr(
+                GradCache, "accumulate", lambda *given: torch.empty(2**58) if is_due() else accumulate(*given)
+            )
+        result = cli("train", *words(quick))
+    assert result.code == 2 and {"full disk": "No space left", "out of memory": "micro_batch"}[fault] in result.err
+    assert "Resuming at step 2" in cli("train", *words(quick)).err
+    assert_same_weights(quick["output"], tmp_path / "whole")
+
+
+def test_a_full_cache_costs_only_time(catalog, own_cache, monkeypatch, capsys):
+    images, model = [record.image for record in read_records(catalog)], mmcontent.load("tiny:clip")
+
+    def full(path, content):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    assert torch.equal(model.embed_images(images), mmcontent.load("tiny:clip", cache=False).embed_images(images))
+    assert "without the cache" in capsys.readouterr().err
+
+
+def test_jobs_that_share_a_cache_and_evict_each_other_agree(own_cache, monkeypatch):
+    images = [record.image for record in read_records("world:train:24")]
+    expected = mmcontent.load("tiny:siglip", cache=False).embed_images(images)
+    monkeypatch.setenv("MMCONTENT_CACHE_GB", "0.0001")
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(
+            lambda model: model.embed_images(images), [mmcontent.load("tiny:siglip") for _ in range(4)]
+        ):
+            torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+    assert 0 < cache.usage()["activations"][1] <= 1.2e5
+
+
+def test_the_cache_evicts_what_was_used_longest_ago_and_clears_only_itself(cli, own_cache, tmp_path, monkeypatch):
+    images = [record.image for record in read_records("world:train:8")]
+    mmcontent.load("tiny:siglip").embed_images(images)
+    entries = list((cache_home() / "activations").rglob("*.safetensors"))
+    for entry in entries:
+        os.utime(entry, (1, 1))
+    mmcontent.load("tiny:siglip").embed_images(images[:2])
+    used = {entry for entry in entries if entry.stat().st_mtime > 1}
+    monkeypatch.setenv("MMCONTENT_CACHE_GB", str(2.5 * entries[0].stat().st_size / 1e9))
+    cache.trim()
+    assert len(used) == 2 and set(filter(Path.exists, entries)) == used
+    (tmp_path / "shared/models").mkdir()
+    assert "activations" in cli("cache", "--clear").out
+    assert list((tmp_path / "shared").iterdir()) == [tmp_path / "shared/models"]

@@ -1,0 +1,251 @@
+import json
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from support.helpers import assert_same_weights, log_of, weights, words
+
+import mmcontent
+from mmcontent import UserError
+from mmcontent.config.run import Run
+from mmcontent.config.settings import build_recipe
+from mmcontent.encoders.loading import load_encoder
+from mmcontent.encoders.tower import Tower
+from mmcontent.records.reading import read_records
+from mmcontent.training import trainer
+from mmcontent.training.grad_cache import GradCache
+from mmcontent.training.optimizers import parameter_groups
+from mmcontent.training.trainer import Trainer
+
+
+def test_the_tiny_recipe_learns_unseen_instances_offline(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = cli("train", "recipes/tiny.yaml")
+    assert result.code == 0 and "before" in result.out and "synthetic" not in result.out
+    results = json.loads(Path("runs/tiny/results.json").read_text())
+    before, after = (results[when]["identity"]["metrics"] for when in ("before", "after"))
+    assert after["map"] > before["map"] + 0.1
+    exported = mmcontent.evaluate_identity("world:queries", "runs/tiny/export", gallery="world:gallery")
+    assert exported["metrics"] == pytest.approx(after, abs=0.02)
+    assert Image.open("runs/tiny/searches.png").width > 1000
+
+
+def test_without_validation_data_the_table_says_what_it_is(cli, quick):
+    result = cli("train", *words({key: value for key, value in quick.items() if "validation" not in key}))
+    assert "synthetic" in result.out and "Zero-shot skill went unmeasured" in result.out
+    trained, held_out = (read_records(Path(quick["output"]) / name) for name in ("variants", "held_out"))
+    assert not {r.image.read_bytes() for r in trained} & {r.image.read_bytes() for r in held_out}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"objective.positives": "class"},
+        {"objective.positives": "caption", "variants.per_image": 0, "train.views": 1},
+        {"objective.positives": "image", "variants.per_image": 0, "train.augment": True},
+        {"objective.form": "sigmoid", "objective.image_text_temperature": "model"},
+        {"model": "tiny:clip", "tune": "last:1", "train.precision": "bf16", "train.lr": 1e-3},
+    ],
+    ids=lambda settings: str(next(iter(settings.values()))),
+)
+def test_the_loss_falls(quick, settings):
+    mmcontent.train(quick | {"train.steps": 25, "train.batch_size": 16} | settings)
+    losses = [entry["loss"] for entry in log_of(quick["output"]) if "loss" in entry]
+    assert sum(losses[-5:]) < sum(losses[:5])
+    assert {tensor.dtype for tensor in weights(quick["output"]).values()} == {torch.float32}
+
+
+def test_a_bare_folder_trains_the_image_tower(quick, catalog):
+    mmcontent.train(quick, data=catalog.parent / "pictures")
+    step = log_of(quick["output"])[1]
+    assert step["image_image"] > 0 and step["image_text"] == step["text_text"] == 0
+    with pytest.raises(UserError, match="no positive pair"):
+        mmcontent.train(quick, data=catalog.parent / "pictures", output=catalog.parent / "b", variants={"per_image": 0})
+
+
+def test_a_manifest_of_variants_trains_like_its_source(cli, quick, tmp_path):
+    cli("variants", quick["data"], "--out", tmp_path / "v", "--per-image", 2, "--size", 48, "--no-gate")
+    mmcontent.train(quick)
+    premade = {"data": tmp_path / "v/manifest.csv", "output": tmp_path / "b", "variants.per_image": 0}
+    mmcontent.train(quick | premade)
+    first, second = (log_of(run)[1] for run in (quick["output"], tmp_path / "b"))
+    assert first["image_image"] == second["image_image"]
+
+
+def test_logits_keep_their_range_when_the_spread_of_cosines_changes(quick, monkeypatch):
+    batches, calibrate = [], trainer.calibrated_logits
+    monkeypatch.setattr(trainer, "calibrated_logits", lambda *given: batches.append(given[-1]) or calibrate(*given))
+    mmcontent.train(quick | {"train.steps": 30, "train.lr": 3e-3, "train.interpolate": 1, "objective.keep": 0})
+    cosines, logits = [], []
+    for model in map(mmcontent.load, ("tiny:siglip", quick["output"])):
+        cosines.append(model.embed_images(batches[0].images) @ model.embed_texts(batches[0].texts).T)
+        logits.append(
+            cosines[-1] * model.encoder.library_model.logit_scale.exp() + model.encoder.library_model.logit_bias
+        )
+    assert cosines[1].std().item() != pytest.approx(cosines[0].std().item(), rel=0.2)
+    torch.testing.assert_close(torch.std_mean(logits[1]), torch.std_mean(logits[0]), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("temperature", ["model", 0.05])
+def test_a_rate_of_zero_changes_nothing_even_above_the_usual_scale(quick, tmp_path, temperature):
+    encoder = load_encoder("tiny:siglip")
+    encoder.library_model.logit_scale.data.fill_(math.log(117))
+    encoder.save_stock(tmp_path / "model")
+    settings = {
+        "train.lr": 0,
+        "tune": "full",
+        "objective.form": "sigmoid",
+        "objective.image_text_temperature": temperature,
+    }
+    mmcontent.train(quick | settings, model=tmp_path / "model")
+    torch.testing.assert_close(weights(quick["output"]), dict(encoder.library_model.named_parameters()), atol=0, rtol=0)
+
+
+def test_each_tower_has_its_rate_and_only_matrices_decay(quick):
+    encoder = load_encoder("tiny:siglip")
+    encoder.tune("full")
+    for group in parameter_groups(encoder, build_recipe(quick | {"train.lr": 1, "train.text_lr": 2})):
+        for name in group["names"]:
+            assert group["peak"] == (2 if name.startswith("text") else 1)
+            assert (group["weight_decay"] == 0) == any(word in name for word in ("bias", "norm", "probe"))
+
+
+def test_interpolation_applies_on_load_and_can_change_afterwards(quick):
+    mmcontent.train(quick)
+    base, tuned = load_encoder("tiny:siglip").library_model.state_dict(), weights(quick["output"])
+    for alpha in (0, 0.3, 1):
+        mmcontent.train(output=quick["output"], train={"interpolate": alpha})
+        expected = base | {name: (1 - alpha) * base[name] + alpha * value for name, value in tuned.items()}
+        torch.testing.assert_close(load_encoder(quick["output"]).library_model.state_dict(), expected)
+
+
+def test_the_cache_changes_nothing_and_serves_later_runs_and_evaluation(quick, tmp_path, monkeypatch):
+    mmcontent.train(quick, cache=False, output=tmp_path / "off")
+    mmcontent.train(quick)
+    assert_same_weights(quick["output"], tmp_path / "off")
+    mmcontent.export_model(quick["output"], tmp_path / "export")
+    rows, run_frozen = [], Tower.run_frozen
+    monkeypatch.setattr(Tower, "run_frozen", lambda tower, inputs: rows.extend(inputs) or run_frozen(tower, inputs))
+    mmcontent.train(quick, seed=1, output=tmp_path / "again")
+    mmcontent.evaluate_identity("world:queries:4", tmp_path / "export", gallery="world:gallery:4")
+    assert rows == []
+
+
+def test_a_cache_that_would_not_fit_is_left_off(quick, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 1000))
+    mmcontent.train(quick)
+    assert "would not fit" in capsys.readouterr().err
+    assert (
+        len(list((tmp_path / "cache/mmcontent/activations").rglob("*.safetensors"))) == 2
+    )  # one to measure, for each tower
+
+
+def interrupted(settings, monkeypatch, at):
+    take_step = Trainer.take_step
+
+    def fail(trainer, sampler):
+        if trainer.step == at:
+            raise ZeroDivisionError
+        return take_step(trainer, sampler)
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Trainer, "take_step", fail)
+        mmcontent.train(settings)
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_resuming_gives_the_weights_and_log_of_an_unbroken_run(quick, tmp_path, monkeypatch, capsys, damaged):
+    settings = {"tune": "lora", "lora.dropout": 0.2, "objective.form": "sigmoid", "train.augment": True}
+    settings = quick | settings | {"train.steps": 7, "train.save_every": 2}
+    mmcontent.train(settings, output=tmp_path / "whole")
+    interrupted(settings, monkeypatch, at=5)
+    with pytest.raises(UserError, match="has not finished"):
+        mmcontent.load(quick["output"])
+    if damaged:
+        newest = Run(Path(quick["output"])).checkpoints()[0]
+        newest.write_bytes(newest.read_bytes()[:-4] + b"oops")
+    mmcontent.train(output=quick["output"])
+    assert f"Resuming at step {2 if damaged else 4}" in capsys.readouterr().err
+    assert_same_weights(quick["output"], tmp_path / "whole")
+    logs = [[(e["step"], e.get("loss")) for e in log_of(run)] for run in (quick["output"], tmp_path / "whole")]
+    assert logs[0] == logs[1]
+
+
+def test_checkpoints_also_come_by_time(quick, monkeypatch):
+    interrupted(quick | {"train.save_minutes": 1e-9}, monkeypatch, at=3)
+    assert [path.name for path in Run(Path(quick["output"])).checkpoints()] == [
+        "step-00000003.safetensors",
+        "step-00000002.safetensors",
+    ]
+
+
+def test_a_resume_refuses_what_would_change_the_weights(quick, catalog, tmp_path):
+    shutil.copytree(mmcontent.export_model("tiny:siglip", tmp_path / "a"), tmp_path / "b")
+    quick["model"] = tmp_path / "a"
+    mmcontent.train(quick)
+    stored = (Path(quick["output"]) / "recipe.yaml").read_text()
+    with pytest.raises(UserError, match=r"seed was 0 and is now 1; train.steps was 4 and is now 9"):
+        mmcontent.train(quick | {"seed": 1, "train.steps": 9})
+    with pytest.raises(UserError, match="other model contents"):
+        mmcontent.train(quick, model="tiny:clip")
+    assert (Path(quick["output"]) / "recipe.yaml").read_text() == stored
+    mmcontent.train(
+        quick | {"train.micro_batch": 3, "model": tmp_path / "b", "data": catalog.rename(tmp_path / "c.csv")}
+    )
+    Image.new("RGB", (9, 9)).save(read_records(tmp_path / "c.csv")[0].image)
+    with pytest.raises(UserError, match="other data contents"):
+        mmcontent.train(output=quick["output"])
+
+
+def test_an_output_in_use_or_of_another_kind_is_left_alone(quick, catalog):
+    with pytest.raises(UserError, match="is not a run"):
+        mmcontent.train(quick, output=catalog.parent)
+    with Run(Path(quick["output"])).held(), pytest.raises(UserError, match="Another job"):
+        mmcontent.train(quick)
+
+
+def test_non_finite_steps_are_skipped_and_many_stop_the_run(quick, tmp_path, monkeypatch):
+    accumulate, calls, poisoned = GradCache.accumulate, [], {2}
+
+    def poison(gradients, batch, seed):
+        outcome = accumulate(gradients, batch, seed)
+        calls.append(seed)
+        if len(calls) in poisoned:
+            next(p for p in gradients.student.parameters() if p.grad is not None).grad.fill_(math.nan)
+        return outcome
+
+    monkeypatch.setattr(GradCache, "accumulate", poison)
+    mmcontent.train(quick)
+    assert all(tensor.isfinite().all() for tensor in weights(quick["output"]).values())
+    assert [entry["grad_norm"] is None for entry in log_of(quick["output"])[1:5]] == [False, True, False, False]
+    poisoned.update(range(100))
+    with pytest.raises(UserError, match="not finite for 10 steps"):
+        mmcontent.train(quick | {"train.steps": 50, "output": tmp_path / "b"})
+
+
+def test_collapse_is_reported(quick, tmp_path, capsys):
+    encoder = load_encoder("tiny:siglip")
+    encoder.library_model.vision_model.head.mlp.fc2.bias.data.fill_(1000)
+    encoder.save_stock(tmp_path / "model")
+    mmcontent.train(quick, model=tmp_path / "model")
+    assert capsys.readouterr().err.count("nearly the same embedding") == 1
+
+
+def test_the_log_and_the_trackers(quick, tmp_path, monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1"}
+    for name, value in (offline | {"WANDB_DIR": str(tmp_path), "TRACKIO_DIR": str(tmp_path / "trackio")}).items():
+        monkeypatch.setenv(name, value)
+    mmcontent.train(quick | {"log.trackers": ["tensorboard", "wandb", "trackio"], "validation.every": 2})
+    log = log_of(quick["output"])
+    assert [entry["step"] for entry in log if "identity/map" in entry] == [0, 2, 4]
+    terms = {"image_image", "image_text", "text_text", "keep"}
+    assert terms | {"alignment", "uniformity", "images_per_second"} <= set(log[1])
+    events = EventAccumulator(f"{quick['output']}/mmcontent").Reload().Scalars("loss")
+    assert [event.value for event in events] == pytest.approx([entry["loss"] for entry in log if "loss" in entry])
+    assert list(tmp_path.glob("wandb/offline-run-*")) and list((tmp_path / "trackio").rglob("mmcontent*"))

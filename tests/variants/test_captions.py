@@ -1,0 +1,146 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.helpers import noise_image, recipe
+
+from mmcontent.records.reading import read_records
+from mmcontent.records.record import Record
+from mmcontent.records.scan import DatasetScan
+from mmcontent.variants.captions.models import REWORD, Writer
+from mmcontent.variants.captions.prompts import Prompt
+from mmcontent.variants.captions.rules import is_faithful, mark_style, subjects
+from mmcontent.variants.edits import load_vocabulary
+from mmcontent.variants.masks.cutouts import load_source
+from mmcontent.variants.masks.segmentation import Segmenter
+from mmcontent.variants.planning import VariantMaker
+from mmcontent.variants.preparation import worded
+
+
+def marked(caption, label=None):
+    return mark_style(Record("a.png", "a", caption, label), load_vocabulary().cues)
+
+
+@pytest.mark.parametrize(
+    ("caption", "subject", "style"),
+    [
+        ("A photo of a dog on the beach at sunset.", "a dog", ["A photo of", "at sunset", "on the beach"]),
+        ("a beach towel on a sandy beach", "a beach towel", ["on a sandy beach"]),
+        ("a cat on grass in a park", "a cat", ["on grass in a park"]),
+        ("a bottle of milk, on a wooden table", "a bottle of milk", ["on a wooden table"]),
+        (
+            "a mug with blue stripes against a white background",
+            "a mug with blue stripes",
+            ["against a white background"],
+        ),
+    ],
+)
+def test_rules_mark_settings(caption, subject, style):
+    record = marked(caption)
+    assert (Prompt.of(record).subject, sorted(record.style.values())) == (subject, style)
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "a beach towel",
+        "a kitchen table",
+        "a jacket in sand",
+        "a ship in a bottle",
+        "a mug with a lighthouse on a beach",
+        "a poster of a wolf in the snow",
+        "Cat on the Beach",
+        "a photo frame",
+        "on the beach",
+    ],
+)
+def test_rules_leave_content_alone(caption):
+    assert marked(caption).style == {}
+
+
+def test_a_setting_that_is_the_class_stays():
+    assert marked("a stain on a carpet", "carpet").style == {}
+
+
+@pytest.mark.parametrize(
+    ("caption", "named"),
+    [
+        ("a man and his dog before a house", ["a man", "his dog", "a house"]),
+        ("a woman with a bicycle", ["a woman", "a bicycle"]),
+        ("a black and white cat", ["a black-and-white cat"]),
+        ("a bottle of the finest oil", ["a bottle of the finest oil"]),
+        ("a mug with blue stripes", ["a mug with blue stripes"]),
+        ("cats and dogs", ["cats", "dogs"]),
+        ("Salt and Vinegar Crisps", ["Salt and Vinegar Crisps"]),
+        (None, []),
+    ],
+)
+def test_the_things_that_a_caption_names(caption, named):
+    assert subjects(marked(caption)) == named
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "verdict"),
+    [
+        ("a cup that is red and has a blue lid", True),
+        ("a red cup", False),
+        ("a red cup with a blue plastic lid", False),
+        ("a blue cup with a red lid", False),
+        ("a red cup without a blue lid", False),
+    ],
+)
+def test_a_rewrite_may_not_lose_invent_or_swap_words(rewrite, verdict):
+    assert is_faithful("a red cup with a blue lid", rewrite) == verdict
+
+
+def test_what_a_model_says_is_checked(monkeypatch):
+    answers = {"a red cup in a garage": "a garage", "a red cup in a box": "in a shed"}
+    rewrites = ["a cup that is red", "a red mug", "A red cup", "a big red cup"]
+    monkeypatch.setattr(
+        Writer, "_answers", lambda _, task, __, one, ___: rewrites if task == REWORD else [answers[one]]
+    )
+    records = [Record(f"{index}.png", str(index), caption) for index, caption in enumerate(answers)]
+    found = worded(DatasetScan(records, [], {}), recipe({"captions.model": "scripted"})).records
+    assert [(one.caption, dict(one.style)) for one in found] == [
+        ("a red cup in a garage", {"background": "in a garage"}),
+        ("a cup that is red, in a garage", {"background": "in a garage"}),
+        ("a red cup in a box", {}),
+    ]
+
+
+@pytest.mark.real_model
+def test_a_real_instruction_model_rewords():
+    record = Record("a.png", "a", "a black dog with a red collar")
+    rewrites = Writer("HuggingFaceTB/SmolLM2-135M-Instruct", seed=0).rewrites(record, 2)
+    assert rewrites and all(one.caption != record.caption and "collar" in one.caption for one in rewrites)
+
+
+def test_a_captioner_fills_only_the_gaps(catalog, models):
+    records = read_records(catalog)[:2]
+    scan = DatasetScan.of([records[0], replace(records[1], caption=None)])
+    first, second = worded(scan, recipe({"captions.captioner": models("blip")})).records
+    assert first == records[0] and set(second.caption.split()) <= {"red", "mug", "fish", "car"}
+
+
+@pytest.mark.real_model
+def test_masks_keep_every_named_thing_or_none(tmp_path):
+    things = {record.label: Image.open(record.image) for record in read_records("world:train:6")}
+    scene = noise_image(0, (5, 8)).resize((500, 300), Image.Resampling.BICUBIC).point(lambda value: 110 + value // 3)
+    truths = {}
+    for label, corner in (("umbrella", (15, 40)), ("car", (260, 50))):
+        scene.paste(things[label], corner, things[label])
+        truth = Image.new("L", scene.size)
+        truth.paste(things[label].getchannel("A"), corner)
+        truths[label] = np.asarray(truth) > 127
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    scene.rotate(180).save(tmp_path / "a.png", exif=exif)
+    segmenter = Segmenter(recipe().masks)
+    for caption, truth in (("a car", truths["car"]), ("an umbrella beside a car", truths["car"] | truths["umbrella"])):
+        found = load_source(segmenter.masked(Record(tmp_path / "a.png", "a", caption)), 500).mask > 0.5
+        assert (found & truth).sum() / (found | truth).sum() > 0.8
+    records = [Record(tmp_path / "a.png", caption, caption) for caption in ("a car", "a giraffe and a car")]
+    settings = recipe({"variants.per_image": 3, "gate.enabled": False})
+    variants = VariantMaker(DatasetScan.of(records), settings).for_training(tmp_path / "out")
+    assert {one.instance for one in variants if "count" in one.style or "background" in one.style} == {"a car"}
