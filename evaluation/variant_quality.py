@@ -17,7 +17,7 @@ from statistics import fmean
 import numpy as np
 from PIL import Image, ImageOps
 
-from mmcontent.config.schema import Masks
+from mmcontent.config.sections.variants import Masks
 from mmcontent.config.settings import build_recipe
 from mmcontent.records.grid import Cell, draw_grid
 from mmcontent.records.images import load_image, load_with_mask

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.subspaces import Subspace
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Gallery",
     "InstanceLoss",

@@ -3,7 +3,6 @@
 import logging
 
 from mmcontent.utils.logging import logger
-from mmcontent.utils.progress import console
 from mmcontent.utils.text import printable
 
 
@@ -11,6 +10,8 @@ class ConsoleHandler(logging.Handler):
     """Writes through the console of the progress bars, so that a message never tears one."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        from mmcontent.utils.progress import console
+
         message = printable(record.getMessage())
         if record.levelno >= logging.WARNING:
             console.print(f"Warning: {message}", style="yellow")

@@ -62,7 +62,7 @@ def suite(
     """Score models on several data sets, with intervals, and write a report."""
     if bad := [one for one in place or () if "=" not in one]:
         raise UserError(f"Cannot read --set {bad[0]}. Write it as NAME=DATA.")
-    from mmcontent.cli.tables import print_suite
+    from mmcontent.cli.tables.evaluate import print_suite
     from mmcontent.evaluation.report.suite import evaluate_suite
 
     with distributed.init_distributed():
@@ -73,7 +73,7 @@ def suite(
 
 
 def _show(result: dict[str, Any], json_file: Path | None) -> None:
-    from mmcontent.cli.tables import print_result
+    from mmcontent.cli.tables.evaluate import print_result
 
     if distributed.is_main():
         print_result(result)

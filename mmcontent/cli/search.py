@@ -60,7 +60,7 @@ def search(
         raise UserError("--calibrate has no rate to set. Add one, such as --false-accept 0.05.")
     if add and not _holds_embeddings(gallery):
         raise UserError(f"--add extends a file of embeddings, which {gallery} is not. Make one with `mmcontent embed`.")
-    from mmcontent.cli.tables import print_matches
+    from mmcontent.cli.tables.search import print_matches
 
     known, answers = _gallery(gallery, model, folders, space), []
     if add:

@@ -53,7 +53,7 @@ def identifiability(
     json_file: JsonFile = None,
 ) -> None:
     """Simulate data with known latents, and see which of them contrastive training recovers."""
-    from mmcontent.cli.tables import print_simulations
+    from mmcontent.cli.tables.study import print_simulations
     from mmcontent.study.identifiability import study_identifiability
     from mmcontent.study.simulator import SIZES
 
@@ -85,7 +85,7 @@ def world(
     seeds: Annotated[int, Option(min=1)] = 3,
 ) -> None:
     """Train small encoders from scratch on rendered objects, under each kind of positives. Running it again resumes."""
-    from mmcontent.cli.tables import print_table
+    from mmcontent.cli.tables.base import print_table
     from mmcontent.study.scenes import Laws
     from mmcontent.study.world import study_world
     from mmcontent.study.world_plots import tables
@@ -122,7 +122,7 @@ def compare(
     shared = parse_settings(word for word in words if word not in recipes)
     grid = {key: values.split(",") for key, _, values in (one.partition("=") for one in tune or ())}
 
-    from mmcontent.cli.tables import print_table
+    from mmcontent.cli.tables.base import print_table
     from mmcontent.study.compare import compare as run_all
     from mmcontent.study.summary import table
 

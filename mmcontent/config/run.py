@@ -11,7 +11,8 @@ from typing import Any
 import yaml
 
 from mmcontent.config.documents import check_format
-from mmcontent.config.schema import Recipe
+from mmcontent.config.fields import MAY_CHANGE, PATH
+from mmcontent.config.schema import Recipe, keys_marked, values_when_absent
 from mmcontent.config.settings import build_recipe, check_keys, merge, read_settings
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
@@ -19,19 +20,6 @@ from mmcontent.utils.files import atomic, remove, split_columns, write_json
 
 FORMAT = 1
 LOCAL_OPEN_CLIP = "open_clip:local-dir:"
-
-# Keys that do not shape the weights. For the paths among them, a fingerprint of the contents stands in.
-MAY_CHANGE = (
-    "output", "data", "model", "variants.vocabulary", "folders", "stream", "max_unreadable", "cache", "export",
-    "train.micro_batch", "train.checkpoint_activations", "train.save_every", "train.save_minutes",
-    "train.compile", "train.interpolate", "validation.", "log.", "diffusion.batch_size", "diffusion.offload",
-    "variants.shards",
-)  # fmt: skip
-PLACES = (
-    "model", "variants.vocabulary", "validation.queries", "validation.gallery", "validation.zeroshot",
-    "diffusion.generator", "diffusion.controlnet", "diffusion.ip_adapter", "gate.model", "masks.detector",
-    "masks.segmenter", "captions.model", "captions.captioner",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -73,8 +61,9 @@ class Run:
         return self.weights_file.is_file() or bool(self.checkpoints())
 
     def recipe(self) -> Recipe:
+        """The stored recipe. A key that is newer than the run gets the value under which the run was made."""
         self.facts()
-        return build_recipe(read_settings(self.recipe_file))
+        return build_recipe(values_when_absent() | read_settings(self.recipe_file))
 
     def facts(self) -> dict[str, Any]:
         """The format version, and fingerprints of what the run was made from."""
@@ -161,7 +150,7 @@ def resolve_recipe(named: Mapping[str, Any]) -> Recipe:
     changes = [
         f"{key} was {stored[key]} and is now {value}".replace(" None", " null")
         for key, value in recipe.flat().items()
-        if value != stored[key] and not key.startswith(MAY_CHANGE)
+        if value != stored[key] and key not in keys_marked(MAY_CHANGE)
     ]
     if changes and run.has_weights():
         raise UserError(f"Cannot resume {run.folder}: {'; '.join(changes)}. Change it back, or choose a new output.")
@@ -188,7 +177,8 @@ def _anchored(recipe: Recipe) -> Recipe:
         return str(path.resolve()) if (name and os.path.exists(path)) or is_pattern else name  # noqa: PTH110
 
     settings = recipe.flat()
-    for key in PLACES:
-        settings[key] = settings[key] and anchor(settings[key])
+    for key in keys_marked(PATH):
+        value = settings[key]
+        settings[key] = [anchor(name) for name in value] if isinstance(value, list) else value and anchor(value)
     output = str(Path(recipe.output).expanduser())
-    return build_recipe(settings | {"data": [anchor(name) for name in recipe.data], "output": output})
+    return build_recipe(settings | {"output": output})

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.config.documents import read_yaml, validate
-from mmcontent.config.schema import Diffusion, Recipe, flatten
+from mmcontent.config.schema import Recipe, flatten, recipe_fields
+from mmcontent.config.sections.variants import Diffusion
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import own_or_shipped
 
@@ -56,7 +57,7 @@ def build_recipe(settings: Mapping[str, Any]) -> Recipe:
 
 
 def check_keys(settings: Iterable[str]) -> None:
-    known = list(Recipe(data=["-"], output="-").flat())
+    known = [key for key, _ in recipe_fields()]
     for key in settings:
         if key not in known:
             last = key.rpartition(".")[2].lstrip("-")

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mmcontent.config.schema import CONTENT
+from mmcontent.config.sections.objective import CONTENT
 from mmcontent.encoders.cache import Activations, Item
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.loading import best_device, load_encoder

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from mmcontent.config.documents import check_format
-from mmcontent.config.schema import CONTENT, Style
+from mmcontent.config.sections.objective import CONTENT, Style
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.tower import Features, Tower
 from mmcontent.utils.errors import UserError, first_line

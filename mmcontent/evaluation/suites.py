@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mmcontent.config.documents import read_yaml, validate
-from mmcontent.config.schema import AsList, Section, Texts
+from mmcontent.config.fields import AsList, Section, Texts
 from mmcontent.evaluation.labels import Scheme
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import asset, own_or_shipped

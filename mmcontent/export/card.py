@@ -10,8 +10,10 @@ import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from mmcontent.config.documents import check_format
-from mmcontent.config.run import PLACES, Run
-from mmcontent.config.schema import Diffusion, Recipe
+from mmcontent.config.fields import PATH
+from mmcontent.config.run import Run
+from mmcontent.config.schema import Recipe, keys_marked
+from mmcontent.config.sections.variants import Diffusion
 from mmcontent.export.formats import Options
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic
@@ -136,7 +138,7 @@ def _shown(recipe: Recipe, alpha: float) -> Iterator[tuple[str, Any]]:
             if key == "data":
                 yield key, [public_name(name) or LOCAL for name in value]
             else:
-                yield key, public_name(value) or LOCAL if key in PLACES else value
+                yield key, public_name(value) or LOCAL if key in keys_marked(PATH) else value
 
 
 def _licence(name: str) -> str | None:

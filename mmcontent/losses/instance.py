@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from mmcontent.config.documents import validate
-from mmcontent.config.schema import Objective
+from mmcontent.config.sections.objective import Objective
 from mmcontent.losses.contrastive import AlignUniformLoss, ContrastiveLoss
 from mmcontent.losses.gather import Views, gather, process, processes, summed
 from mmcontent.losses.relations import plain_identities

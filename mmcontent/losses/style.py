@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from mmcontent.config.schema import Style
+from mmcontent.config.sections.objective import Style
 from mmcontent.losses.contrastive import AlignmentLoss, ContrastiveLoss, UniformityLoss
 from mmcontent.losses.gather import Views
 from mmcontent.losses.relations import Identities, relate_by_style

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mmcontent.config.schema import Variants
+from mmcontent.config.sections.variants import Variants
 from mmcontent.records.folders import BY_INSTANCE, SUFFIXES
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmcontent.config.schema import Train
+from mmcontent.config.sections.training import Train
 from mmcontent.encoders.cache import Item
 from mmcontent.losses.relations import Identities
 from mmcontent.records.images import load_image

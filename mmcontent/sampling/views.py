@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmcontent.config.schema import Positives
+from mmcontent.config.sections.objective import Positives
 from mmcontent.encoders.cache import Item
 from mmcontent.losses.relations import NOTHING, Identity
 from mmcontent.records.record import Record

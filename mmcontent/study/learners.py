@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mmcontent.config.schema import Style
+from mmcontent.config.sections.objective import Style
 from mmcontent.encoders.styles import StyleHeads
 from mmcontent.losses.gather import Views
 from mmcontent.losses.instance import InstanceLoss

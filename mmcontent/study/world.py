@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from mmcontent.config.schema import CONTENT
+from mmcontent.config.sections.objective import CONTENT
 from mmcontent.evaluation.inputs import FORMAT
 from mmcontent.study.learners import METHODS, PROPERTIES, SLOTS, Learner, train
 from mmcontent.study.scenes import TRAINING, UNSEEN, Laws, Shots, World

@@ -1,5 +1,6 @@
 """Finding shipped files, and writing files so that they are never half there."""
 
+import glob
 import json
 import re
 import shutil
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+DRAFT_NAME = 50  # characters of the end of a name that its draft keeps
 
 
 def asset(name: str) -> Path:
@@ -35,7 +38,7 @@ def split_columns(data: str) -> tuple[str, dict[str, str]]:
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a path at which to make a file or folder. It becomes `target` only if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".partial-{uuid.uuid4().hex[:12]}{target.suffix}")
+    draft = target.with_name(f".partial-{uuid.uuid4().hex[:12]}-{target.name[-DRAFT_NAME:]}")
     try:
         yield draft
         draft.replace(target)
@@ -53,6 +56,14 @@ def shared_folder(target: Path) -> Iterator[Path]:
     except OSError:
         if not target.is_dir():
             raise
+
+
+def remove_drafts(target: Path) -> None:
+    """Delete what a killed job left of `target`, beside it and in it."""
+    target = target.resolve()
+    beside = target.parent.glob(f".partial-{'?' * 12}-{glob.escape(target.name[-DRAFT_NAME:])}")
+    for draft in [*beside, *target.glob(".partial-*")]:
+        remove(draft)
 
 
 def remove(path: Path) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from mmcontent.config.documents import read_yaml, validate
-from mmcontent.config.schema import Section, Texts
+from mmcontent.config.fields import Section, Texts
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import asset, own_or_shipped
 from mmcontent.utils.hashing import stable_hash

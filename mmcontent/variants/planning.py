@@ -8,7 +8,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mmcontent.config.schema import Recipe, Variants
+from mmcontent.config.schema import Recipe
+from mmcontent.config.sections.variants import Variants
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.pack import write_shards
 from mmcontent.records.record import Record

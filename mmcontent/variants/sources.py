@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmcontent.config.schema import Masks
+from mmcontent.config.sections.variants import Masks
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
 from mmcontent.utils.hashing import file_digest, stable_hash

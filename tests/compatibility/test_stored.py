@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.helpers import assert_same_weights, recipe
 
 import mmcontent
 from mmcontent.config.settings import read_settings
 from mmcontent.records.reading import read_records
+from support.helpers import assert_same_weights, recipe
 
 STORED = Path(__file__).parents[1] / "fixtures/format_1"
 

@@ -1,7 +1,6 @@
 import pytest
 import torch
 from PIL import Image
-from support.helpers import noise_image
 from torch.nn.functional import normalize
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -11,6 +10,7 @@ from mmcontent.encoders.cache import Activations
 from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.tower import Features
 from mmcontent.records.reading import read_records
+from support.helpers import noise_image
 
 TEXTS = ["a red mug with blue dots", "fish", "a car"]
 

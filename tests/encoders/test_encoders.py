@@ -5,7 +5,6 @@ import pytest
 import torch
 import transformers
 from PIL import Image
-from support.stock import IMAGES, TEXTS, stock_embeddings
 from torch.nn.functional import normalize
 
 import mmcontent
@@ -15,6 +14,7 @@ from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.tiny import tiny_folder
 from mmcontent.encoders.tower import Tower
 from mmcontent.records.reading import read_records
+from support.stock import IMAGES, TEXTS, stock_embeddings
 
 KINDS = ["tiny:clip", "tiny:siglip", "siglip2", "vit", "timm", "resnet"]
 

@@ -4,11 +4,11 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file
-from support.helpers import words
 
 import mmcontent
 from mmcontent import UserError
 from mmcontent.encoders.tiny import tiny_folder
+from support.helpers import words
 
 
 def test_an_unreachable_hub_is_named(cli, quick, monkeypatch):

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from support.helpers import weights
 
 import mmcontent
 from mmcontent import UserError
 from mmcontent.config.run import Run
 from mmcontent.encoders.loading import load_base, load_encoder
+from support.helpers import weights
 
 
 @pytest.mark.parametrize("kind", ["tiny:siglip", "vit", "timm"])

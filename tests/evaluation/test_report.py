@@ -5,13 +5,13 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from support.helpers import weights, words
 
 import mmcontent
 from mmcontent.encoders.loading import load_encoder
 from mmcontent.evaluation.sweep import best_alpha
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
+from support.helpers import weights, words
 
 HOSTILE = '<script>document.title="run"</script><img src="http://127.0.0.1:9/x"> $a^$ | *b*'
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)

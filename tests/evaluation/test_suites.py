@@ -14,7 +14,6 @@ from PIL import Image
 from scipy import stats
 from scipy.spatial.distance import pdist
 from sklearn.metrics import average_precision_score
-from support.helpers import noise_image, write_tar
 
 import mmcontent
 from mmcontent import UserError
@@ -25,6 +24,7 @@ from mmcontent.evaluation.probes import few_shot_figures, separate_units, split
 from mmcontent.evaluation.suites import load_suite
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.records.reading import read_records
+from support.helpers import noise_image, write_tar
 
 
 def lay_out(root, *folders):

@@ -4,12 +4,12 @@ import sys
 import pytest
 import torch
 import transformers
-from support.stock import IMAGES, TEXTS, stock_embeddings
 
 import mmcontent
 from mmcontent.encoders.loading import load_encoder
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
+from support.stock import IMAGES, TEXTS, stock_embeddings
 
 CASES = [
     *(

@@ -10,14 +10,14 @@ import torch
 import transformers
 from huggingface_hub import ModelCard
 from safetensors.torch import load_file
-from support.helpers import noise_image
-from support.stock import TEXTS, stock_embeddings
 
 import mmcontent
 from mmcontent import UserError
 from mmcontent.encoders.hf import TransformersEncoder
 from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.tiny import tiny_folder
+from support.helpers import noise_image
+from support.stock import TEXTS, stock_embeddings
 
 
 def run_snippet(folder, tmp_path, base=""):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support.stand_in_hub import TOKEN, stand_in_hub
 
 CLIENT = """

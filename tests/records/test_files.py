@@ -16,7 +16,6 @@ import numpy as np
 import openpyxl
 import pytest
 from PIL import Image
-from support.helpers import words, write_tar
 
 import mmcontent
 from mmcontent import UserError
@@ -25,6 +24,7 @@ from mmcontent.records.images import UnreadableImage, load_image
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
+from support.helpers import words, write_tar
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

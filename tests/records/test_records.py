@@ -7,7 +7,6 @@ import unicodedata
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from support.helpers import noise_image
 
 from mmcontent import UserError
 from mmcontent.records.folders import BY_INSTANCE
@@ -16,6 +15,7 @@ from mmcontent.records.manifest import read_manifest, write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
+from support.helpers import noise_image
 
 CLEAN = 'image,caption,instance,class\na.png,"crème, brûlée",007,NA\nb.png,null,1e3,x\n'
 SAVED_AS = {

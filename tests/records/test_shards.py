@@ -3,7 +3,6 @@ import json
 
 import datasets
 import pytest
-from support.helpers import noise_image, write_shards, write_tar
 
 from mmcontent import UserError
 from mmcontent.config.settings import build_recipe
@@ -11,6 +10,7 @@ from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 from mmcontent.records.shards import open_shards
 from mmcontent.sampling.streamed import StreamSampler
+from support.helpers import noise_image, write_shards, write_tar
 
 
 def png(seed):

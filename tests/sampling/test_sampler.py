@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from mmcontent.config.schema import Train
+from mmcontent.config.sections.training import Train
 from mmcontent.records.record import Record
 from mmcontent.sampling.sampler import InstanceSampler
 from mmcontent.sampling.views import build_groups

@@ -2,7 +2,6 @@ import json
 from collections import Counter
 
 import pytest
-from support.helpers import log_of, write_shards
 
 import mmcontent
 from mmcontent import UserError
@@ -10,6 +9,7 @@ from mmcontent.config.settings import build_recipe
 from mmcontent.records.reading import read_records
 from mmcontent.records.shards import open_shards
 from mmcontent.sampling.streamed import StreamSampler
+from support.helpers import log_of, write_shards
 
 
 def test_a_stream_is_shuffled_covers_everything_and_resumes(quick, tmp_path):

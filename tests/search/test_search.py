@@ -5,12 +5,12 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from sklearn.metrics import adjusted_rand_score
-from support.helpers import noise_image
 from torch.nn.functional import normalize
 
 import mmcontent
 from mmcontent import Gallery, Subspace, UserError
 from mmcontent.records.reading import read_records
+from support.helpers import noise_image
 
 MODEL = ["--model", "tiny:clip"]
 

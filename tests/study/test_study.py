@@ -5,11 +5,11 @@ import pytest
 import torch
 from PIL import Image
 from scipy import special
-from support.helpers import words
 
 import mmcontent
 from mmcontent.config.settings import read_settings
 from mmcontent.study import latents, simulator
+from support.helpers import words
 
 
 def rng():

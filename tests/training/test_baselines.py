@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support.helpers import log_of, weights
 from torch.nn.functional import normalize
 
 import mmcontent
@@ -12,6 +11,7 @@ from mmcontent import InstanceLoss, UserError
 from mmcontent.config.settings import build_recipe, read_settings
 from mmcontent.losses import contrastive
 from mmcontent.records.reading import read_records
+from support.helpers import log_of, weights
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import worker
-from support.helpers import assert_same_weights, log_of, words, write_shards
-from support.launchers import accelerate, finish, free_port, launch, start
 
 import mmcontent
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
+from support import worker
+from support.helpers import assert_same_weights, log_of, words, write_shards
+from support.launchers import accelerate, finish, free_port, launch, start
 
 
 def assert_same_gradients(found, expected):

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from support.helpers import assert_same_weights, log_of, noise_image, recipe, write_shards
 from torch.overrides import TorchFunctionMode
 
 import mmcontent
@@ -12,6 +11,7 @@ from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.tower import Features
 from mmcontent.training import memory
 from mmcontent.training.trainer import Trainer
+from support.helpers import assert_same_weights, log_of, noise_image, recipe, write_shards
 
 
 class Reads(TorchFunctionMode):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.helpers import assert_same_weights, words
 
 import mmcontent
 from mmcontent.records.reading import read_records
@@ -15,6 +14,7 @@ from mmcontent.training import checkpoints
 from mmcontent.training.grad_cache import GradCache
 from mmcontent.utils import cache
 from mmcontent.utils.cache import cache_home
+from support.helpers import assert_same_weights, words
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 import pytest
 import torch
-from support.helpers import log_of, weights, words
-from support.launchers import accelerate, free_port
 
 import mmcontent
+from support.helpers import log_of, weights, words
+from support.launchers import accelerate, free_port
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 

@@ -5,12 +5,11 @@ import math
 import pytest
 import torch
 import transformers
-from support.helpers import assert_same_weights, log_of, words, write_shards
 from torch.nn.functional import normalize
 
 import mmcontent
 from mmcontent import UserError
-from mmcontent.config.schema import Style
+from mmcontent.config.sections.objective import Style
 from mmcontent.losses import contrastive
 from mmcontent.losses.gather import Views
 from mmcontent.losses.relations import Identities, Identity
@@ -18,6 +17,7 @@ from mmcontent.losses.style import StyleLoss
 from mmcontent.records.reading import read_records
 from mmcontent.sampling.views import style_values
 from mmcontent.variants.edits import load_vocabulary
+from support.helpers import assert_same_weights, log_of, words, write_shards
 
 HEADS = {"style.properties": ["background", "light"]}
 # The instance, background and light of six images and then three texts. 0 is not known.

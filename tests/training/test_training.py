@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
-from support.helpers import assert_same_weights, log_of, weights, words
 
 import mmcontent
 from mmcontent import UserError
@@ -19,6 +18,7 @@ from mmcontent.training import trainer
 from mmcontent.training.grad_cache import GradCache
 from mmcontent.training.optimizers import parameter_groups
 from mmcontent.training.trainer import Trainer
+from support.helpers import assert_same_weights, log_of, weights, words
 
 
 def test_the_tiny_recipe_learns_unseen_instances_offline(cli, tmp_path, monkeypatch):

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
-from support.helpers import noise_image, recipe
 
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
@@ -16,6 +15,7 @@ from mmcontent.variants.masks.cutouts import load_source
 from mmcontent.variants.masks.segmentation import Segmenter
 from mmcontent.variants.planning import VariantMaker
 from mmcontent.variants.preparation import worded
+from support.helpers import noise_image, recipe
 
 
 def marked(caption, label=None):

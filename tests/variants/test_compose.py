@@ -2,8 +2,6 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
-from support.drawings import SHIRT, draw
-from support.helpers import noise_image, recipe
 
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
@@ -13,6 +11,8 @@ from mmcontent.variants.engines.compose.effects import EFFECTS, compose
 from mmcontent.variants.engines.compose.shapes import SHAPES
 from mmcontent.variants.masks.cutouts import load_source
 from mmcontent.variants.planning import VariantMaker
+from support.drawings import SHIRT, draw
+from support.helpers import noise_image, recipe
 
 ALL = load_vocabulary().properties
 PENCIL = [(46, 5), (54, 5), (54, 95), (46, 95)]

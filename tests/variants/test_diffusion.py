@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support.helpers import noise_image, words, write_shards
-from support.launchers import launch
-from support.tiny_generators import FAMILIES
 
 import mmcontent
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.variants.engines.diffusion.generator import Generator
+from support.helpers import noise_image, words, write_shards
+from support.launchers import launch
+from support.tiny_generators import FAMILIES
 
 FAST = {"diffusion.steps": 2, "gate.enabled": False, "masks.auto": False, "variants.size": 64}
 

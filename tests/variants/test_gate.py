@@ -4,8 +4,6 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from support.drawings import draw
-from support.helpers import recipe
 
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
@@ -15,6 +13,8 @@ from mmcontent.variants.engines.compose.engine import Composer
 from mmcontent.variants.gate.descriptors import as_painting
 from mmcontent.variants.gate.identity import Gate, threshold
 from mmcontent.variants.planning import VariantMaker
+from support.drawings import draw
+from support.helpers import recipe
 
 
 def gate_on(records, model):

@@ -4,8 +4,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
-from support.drawings import draw
-from support.helpers import noise_image, recipe
 
 from mmcontent import UserError
 from mmcontent.records.reading import read_records
@@ -16,6 +14,8 @@ from mmcontent.variants.edits import load_vocabulary
 from mmcontent.variants.masks.cutouts import load_source
 from mmcontent.variants.planning import VariantMaker
 from mmcontent.variants.preparation import make_variants
+from support.drawings import draw
+from support.helpers import noise_image, recipe
 
 ALL = load_vocabulary().properties
 

@@ -10,7 +10,7 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from PIL import Image
 from torch import nn
 
-from mmcontent.config.schema import Lora
+from mmcontent.config.sections.tuning import Lora
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.tower import Features, Tower
 from mmcontent.utils.errors import UserError

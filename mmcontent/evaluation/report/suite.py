@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.config.run import Run
-from mmcontent.config.schema import CONTENT
+from mmcontent.config.sections.objective import CONTENT
 from mmcontent.encoders.loading import best_device, load_base, trained_weights
 from mmcontent.encoders.model import Model, load
 from mmcontent.evaluation.report.comparison import Comparison

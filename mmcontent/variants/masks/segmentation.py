@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_convert, box_iou, nms
 
-from mmcontent.config.schema import Masks
+from mmcontent.config.sections.variants import Masks
 from mmcontent.encoders.hub import loading, pretrained
 from mmcontent.records.images import ORIENTATION_TAG, load_image
 from mmcontent.records.record import Record

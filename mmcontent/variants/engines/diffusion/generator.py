@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mmcontent.config.schema import Diffusion
+from mmcontent.config.sections.variants import Diffusion
 from mmcontent.encoders.hub import loading
 from mmcontent.encoders.loading import best_device
 from mmcontent.utils.errors import UserError, first_line

@@ -1,0 +1,5 @@
+"""The `identify` command."""
+
+import typer
+
+app = typer.Typer()

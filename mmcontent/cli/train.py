@@ -1,0 +1,32 @@
+"""The `train` command."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument
+
+from mmcontent.cli.options import read_settings_words, stoppable
+from mmcontent.utils import distributed
+
+app = typer.Typer()
+
+
+@app.command()
+def train(
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[RECIPE.yaml] [KEY=VALUE]...", help="For example: data=catalog.csv output=runs/shop"),
+    ] = None,
+) -> None:
+    """Make variants, fine-tune, and compare with the base model. Running it again resumes."""
+    from mmcontent.config.run import resolve_recipe
+
+    recipe = resolve_recipe(read_settings_words(words))
+
+    from mmcontent.cli.tables.train import print_comparison
+    from mmcontent.pipeline import run_recipe
+
+    with stoppable(), distributed.init_distributed():
+        results = run_recipe(recipe)
+        if distributed.is_main():
+            print_comparison(results, recipe)

@@ -1,0 +1,142 @@
+"""The settings of variants: how many, by which engine, and their masks, captions and gate."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mmcontent.config.fields import (
+    MAY_CHANGE,
+    PATH,
+    AsList,
+    Count,
+    Fraction,
+    NonNegative,
+    Section,
+    Text,
+)
+
+Mode = Literal["scene", "restyle", "lookalike", "caption"]
+
+
+class Variants(Section):
+    engine: Annotated[list[Literal["compose", "diffusion", "crops"]], AsList, Field(min_length=1)] = Field(
+        default=["compose"]
+    )
+    """What paints the [variants](variants.md): `compose`, `diffusion`, or a list of them that take turns. `crops` alone
+    gives plain crops, with no gate, for [baselines](studies.md)."""
+
+    per_image: Annotated[int, Field(ge=0)] | None = None
+    """Variants of each source image; 0 for none. By default each instance is topped up to `enough_views`."""
+
+    enough_views: Count = 17
+    """Without `per_image`, each instance is topped up to this many images."""
+
+    fraction: Fraction = 1.0
+    """The share of the source images that get variants."""
+
+    seed: int = 0
+    """Runs that share it share their variants, and so the cache."""
+
+    size: Annotated[int, Field(ge=32, le=2048)] = 256
+    """A variant's longer side in pixels. Raise it for a model with larger input."""
+
+    vocabulary: Annotated[Text | None, PATH, MAY_CHANGE] = None
+    """Your own copy of `data/edits.yaml`."""
+
+    prompts: Annotated[int, Field(ge=0)] = 4
+    """Augmented prompts for each caption of an instance."""
+
+    describe: bool = True
+    """A variant's caption names its edit. If not, it is its source's."""
+
+    shards: Annotated[bool, MAY_CHANGE] = False
+    """Also write WebDataset shards."""
+
+
+class Diffusion(Section):
+    generator: Annotated[Text, PATH] = "stable-diffusion-v1-5/stable-diffusion-inpainting"
+    """A hub id or a folder."""
+
+    modes: Annotated[list[Mode], AsList, Field(min_length=1)] = Field(default=["scene"])
+    """A list of `scene`, `restyle`, `lookalike` and `caption`."""
+
+    steps: Count | None = None
+    """Denoising steps. By default the generator decides."""
+
+    guidance: NonNegative | None = None
+    """The guidance scale. By default the generator decides."""
+
+    size: Annotated[int, Field(ge=32, le=2048, multiple_of=8)] | None = None
+    """The side of the canvas. By default the generator decides."""
+
+    strength: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """How far `restyle` departs from the source."""
+
+    negative_prompt: Text | None = None
+    """What to steer away from."""
+
+    controlnet: Annotated[Text | None, PATH] = None
+    """A ControlNet for Canny edges."""
+
+    controlnet_scale: NonNegative = 0.8
+    """The ControlNet's weight."""
+
+    ip_adapter: Annotated[Text | None, PATH] = None
+    """A file with `image_encoder/` beside it, as in `h94/IP-Adapter/models/ip-adapter_sd15.safetensors`."""
+
+    ip_adapter_scale: NonNegative = 0.6
+    """The IP-Adapter's weight."""
+
+    per_class: Count = 8
+    """Objects of each class for `data=words:`."""
+
+    batch_size: Annotated[Count, MAY_CHANGE] = 4
+    """Pictures at once on each process."""
+
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`fp16` on a GPU and `fp32` on a CPU; or `bf16`."""
+
+    offload: Annotated[bool, MAY_CHANGE] = False
+    """Keep on the GPU only the part of the generator that is in use."""
+
+
+class Gate(Section):
+    enabled: bool = True
+    """Reject variants whose object changed. See [the gate](gate.md)."""
+
+    model: Annotated[Text, PATH] = "facebook/dinov2-small"
+    """A DINOv2 or DINOv3 ViT."""
+
+    keep: Annotated[float, Field(ge=0.5, le=1)] = 0.95
+    """The share of true composites that its threshold must keep."""
+
+    retries: Annotated[int, Field(ge=0, le=20)] = 2
+    """Further tries for a rejected variant."""
+
+
+class Masks(Section):
+    auto: bool = True
+    """Ask models for the [mask](variants.md#masks) of an image that has no other."""
+
+    detector: Annotated[Text, PATH] = "google/owlvit-base-patch32"
+    """An OWL-ViT or OWLv2 model."""
+
+    segmenter: Annotated[Text, PATH] = "facebook/sam2.1-hiera-tiny"
+    """A SAM 2 model."""
+
+    confidence: Fraction = 0.5
+    """Below this, an image gets whole-image edits."""
+
+
+class Captions(Section):
+    split: bool = True
+    """Mark the style words of [free captions](variants.md#free-captions)."""
+
+    model: Annotated[Text | None, PATH] = None
+    """An instruction-tuned model that splits and rewords captions."""
+
+    rewrites: Annotated[int, Field(ge=0, le=8)] = 2
+    """The most rewrites that it adds to a caption."""
+
+    captioner: Annotated[Text | None, PATH] = None
+    """An image-to-text model for images with no caption."""
