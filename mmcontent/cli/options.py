@@ -35,7 +35,7 @@ def stoppable() -> Iterator[None]:
 
 def read_settings_words(words: list[str] | None) -> dict[str, Any]:
     """The settings in `[RECIPE.yaml] [KEY=VALUE]...`, under dotted keys."""
-    from mmcontent.config.settings import merge, read_settings
+    from mmcontent.config.settings import merge, parse_settings, read_settings
 
     words = list(words or [])
     has_file = bool(words) and ("=" not in words[0] or Path(words[0]).is_file())
