@@ -6,6 +6,7 @@ from pathlib import Path
 from mmcontent.config.run import Run
 from mmcontent.records.folders import SUFFIXES
 from mmcontent.records.record import Record
+from mmcontent.records.scan import DatasetScan
 from mmcontent.utils.hashing import file_digest
 
 
@@ -27,3 +28,9 @@ def overlap_warnings(model: object, records: Sequence[Record], data: str) -> lis
             "so its figures there are for objects that it knows."
         )
     return warnings
+
+
+def training_contents(scan: DatasetScan) -> dict[str, list[str]]:
+    """What a run stores in `trained_on.json`, to tell later whether test data were trained on."""
+    images = {scan.seen[record.image].digest for record in scan.records}
+    return {"images": sorted(images), "instances": sorted({record.instance for record in scan.records})}

@@ -1,18 +1,23 @@
 """A run's validation: the tasks that its recipe names, scored before, during and after training."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mmcontent.config.schema import Recipe
+from mmcontent.config.sections.validation import Validation as ValidationSettings
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.evaluation.inputs import FORMAT
 from mmcontent.evaluation.ranking import Ranking
 from mmcontent.evaluation.searches import draw_searches
+from mmcontent.evaluation.splits import Split
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.evaluation.zeroshot import ZeroShotTask
+from mmcontent.records.record import Record
 from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError
 
 
 @dataclass
@@ -22,12 +27,30 @@ class Validation:
     synthetic: bool = False  # whether the identity queries are held-out variants
 
     @classmethod
-    def read(cls, recipe: Recipe) -> "Validation":
-        named = recipe.validation
-        return cls(
-            IdentityTask.read(named.queries, named.gallery) if named.queries else None,
-            ZeroShotTask.read(named.zeroshot) if named.zeroshot else None,
-        )
+    def read(cls, settings: ValidationSettings | Recipe, split: Split | None = None) -> "Validation":
+        named = settings.validation if isinstance(settings, Recipe) else settings
+        identity = None
+        if named.queries:
+            identity = IdentityTask.read(named.queries, named.gallery)
+        elif split and split.queries:
+            identity = IdentityTask.of(split.queries, split.gallery)
+        elif named.gallery:
+            raise UserError("validation.gallery is set but validation.queries is not. Name the photos to search with.")
+        return cls(identity, ZeroShotTask.read(named.zeroshot) if named.zeroshot else None)
+
+    @property
+    def needs_variants(self) -> bool:
+        return self.identity is None
+
+    def with_variants(self, variants: Sequence[Record], sources: Sequence[Record]) -> "Validation":
+        return replace(self, identity=IdentityTask.of(variants, sources) if variants else None, synthetic=True)
+
+    def require_real_queries(self) -> None:
+        if self.identity is None or self.synthetic:
+            raise UserError("train.interpolate=auto has no real data to choose on. Set validation.queries.")
+
+    def metrics(self, model: Model) -> dict[str, float]:
+        return self.figures(model)
 
     def images(self) -> list[Path]:
         identity = [*self.identity.queries, *self.identity.gallery] if self.identity else []
