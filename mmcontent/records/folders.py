@@ -61,7 +61,14 @@ def _record(root: Path, path: Path, levels: list[str]) -> Record:
     instance = path.as_posix()
     if "instance" in names:  # dogs/01 and cats/01 are two instances
         instance = "/".join(names[level] for level in ("class", "instance") if level in names)
-    return Record(root / path, instance, label=names.get("class"), domain=names.get("domain"), origin=str(root))
+    return Record(
+        root / path,
+        instance,
+        label=names.get("class"),
+        domain=names.get("domain"),
+        origin=str(root),
+        has_id="instance" in names,
+    )
 
 
 def _captions(image: Path) -> list[str]:

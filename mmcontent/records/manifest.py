@@ -1,12 +1,14 @@
 """Manifests: tables with one record in each row."""
 
 import difflib
+import json
 import os
 import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-from mmcontent.records.record import Record
+from mmcontent.records.record import Record, is_file_name
 from mmcontent.records.rows import Row
 from mmcontent.records.tables import read_rows, write_csv
 from mmcontent.utils import limits
@@ -32,15 +34,21 @@ def read_manifest(path: Path, columns: Mapping[str, str] | None = None) -> list[
 
 
 def write_manifest(path: Path, records: Iterable[Record]) -> None:
-    write_rows(path, (record.columns() for record in records))
+    """Write records as CSV, with the user's other columns."""
+    write_rows(path, (record.row() for record in records))
 
 
-def write_rows(path: Path, rows: Iterable[Mapping[str, str | Path | None]]) -> None:
-    """Write CSV, with paths relative to the file so that the two can move together."""
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Write CSV, with paths relative to the file so that the two can move together. A tuple becomes a JSON list."""
     folder = path.parent.resolve()
 
-    def cell(value: str | Path | None) -> str:
-        return Path(os.path.relpath(value, folder)).as_posix() if isinstance(value, Path) else value or ""
+    def plain(value: Any) -> Any:
+        return Path(os.path.relpath(value, folder)).as_posix() if isinstance(value, Path) else value
+
+    def cell(value: Any) -> str:
+        if isinstance(value, tuple):
+            return json.dumps(list(map(plain, value)), ensure_ascii=False)
+        return "" if value is None else str(plain(value))
 
     write_csv(path, [{name: cell(value) for name, value in row.items()} for row in rows])
 
@@ -82,6 +90,9 @@ def words_as_record(row: Row, image: Path, origin: str, mask: Path | None = None
         seed=words.get("seed"),
         mode=words.get("mode") if "engine" in words else None,
         origin=origin,
+        group=words.get("group"),
+        split=words.get("split"),
+        has_id=not is_file_name(words["instance"], source or image),
     )
 
 

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.records.folders import BY_CLASS, SUFFIXES, read_folder
 from mmcontent.records.manifest import COLUMNS, read_manifest
-from mmcontent.records.record import Record
+from mmcontent.records.record import Record, without_namesakes
 from mmcontent.records.shards import open_shards
 from mmcontent.records.unpack import unpacked
 from mmcontent.records.world import world_manifest
@@ -16,7 +18,7 @@ from mmcontent.utils.files import split_columns
 MANIFEST_NAMES = ("manifest.csv", "manifest.jsonl", "metadata.csv", "metadata.jsonl")
 
 
-def read_records(data: str | Path, folders: str | None = None, usual: Sequence[str] = BY_CLASS) -> list[Record]:
+def read_records(data: Any, folders: str | None = None, usual: Sequence[str] = BY_CLASS) -> list[Record]:
     """Read a manifest, a folder, shards or a rendered set. `folders` names a folder's levels, else `usual` does."""
     file, columns = (str(data), {}) if os.path.exists(data) else split_columns(str(data))  # noqa: PTH110
     if unknown := [name for name in columns if name not in COLUMNS and not name.startswith(("content.", "style."))]:
@@ -40,3 +42,11 @@ def read_records(data: str | Path, folders: str | None = None, usual: Sequence[s
     if not records:
         raise UserError(f"{data} is empty. Add {'images' if path.is_dir() else 'a row for each image'}.")
     return records
+
+
+def read_training_data(
+    data: Sequence[Any], folders: str | None = None, columns: Columns | None = None, reading: Reading | None = None
+) -> list[Record]:
+    """The records of a recipe's `data`."""
+    records = [record for name in data for record in read_records(name, folders)]
+    return without_namesakes(records) if data[1:] else records

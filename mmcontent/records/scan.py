@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from mmcontent.records.duplicates import signatures_of
 from mmcontent.records.images import UnreadableImage, load_image
 from mmcontent.records.record import Record
 from mmcontent.utils.errors import UserError
@@ -91,6 +92,10 @@ class DatasetScan:
                 for record in self.records
             ]
         )
+
+    def signatures(self, images: Sequence[Path]) -> np.ndarray:
+        """What `find_near_copies` compares, for images that were decoded: uint8 [n, 16, 16, 3]."""
+        return signatures_of([one for image in images if (one := self.seen[image].thumbnail) is not None])
 
     def near_duplicates(self) -> list[list[str]]:
         """Groups of instances that share a source picture, exactly or after resizing or recompression."""

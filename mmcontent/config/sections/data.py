@@ -1,11 +1,89 @@
 """How the training data is read."""
 
-from mmcontent.config.fields import Section
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, create_model
+
+from mmcontent.config.fields import MAY_CHANGE, Count, Positive, Section, Texts, WhenAbsent
+
+# The fingerprint of the records stands in for every key that decides how they are read.
+Column = Annotated[str | None, MAY_CHANGE]
+
+# `class` is a keyword, so that field cannot be declared like the others.
+_CLASS_FIELD: dict[str, Any] = {"class": (Column, Field(None, description="The column of class names."))}
+_WithClass: Any = create_model("_WithClass", __base__=Section, **_CLASS_FIELD)
 
 
-class Columns(Section):
-    """Which of the data's columns holds each of ours."""
+class Columns(_WithClass):
+    """Which of the data's columns holds each of ours. By default the usual names decide, and `-` means none."""
+
+    image: Column = None
+    """The column of pictures: paths, addresses or bytes."""
+
+    more_images: Column = None
+    """A column of further pictures of the same thing."""
+
+    caption: Column = None
+    """The column of captions."""
+
+    instance: Column = None
+    """The column of ids."""
+
+    mask: Column = None
+    """The column of masks."""
+
+    box: Column = None
+    """The column of boxes around the objects: left, top, right and bottom in pixels."""
+
+    domain: Column = None
+    """The column of domains."""
+
+    group: Column = None
+    """The column that says what was photographed together, such as one encounter or one video."""
+
+    split: Column = None
+    """The column that says which rows are for training, validation and testing."""
+
+    negative_caption: Column = None
+    """The column of hard negatives in words."""
+
+    negative_image: Column = None
+    """The column of hard negatives in pictures."""
+
+    content: Annotated[Texts, MAY_CHANGE] = Field(default_factory=list)
+    """Columns that hold properties of the object. `Colour` is read as `content.colour`."""
+
+    style: Annotated[Texts, MAY_CHANGE] = Field(default_factory=list)
+    """Columns that hold the style words of the caption. `Background` is read as `style.background`."""
+
+    def mapping(self) -> dict[str, str]:
+        """The data's column for each of ours that is named."""
+        named = {ours: theirs for ours, theirs in self.model_dump().items() if isinstance(theirs, str)}
+        named |= {f"content.{column.lower()}": column for column in self.content}
+        named |= {f"style.{column.lower()}": column for column in self.style}
+        return named
 
 
 class Reading(Section):
     """How files become records."""
+
+    encoding: Annotated[str | None, MAY_CHANGE] = None
+    """The encoding of manifests and caption files that are not UTF-8, such as `cp1251`. By default it is detected."""
+
+    sample_key: Annotated[Literal["first_dot", "last_dot"], MAY_CHANGE] = "first_dot"
+    """Where the name of a sample ends in a tar archive. With `last_dot`, `cat.1.jpg` and `cat.2.jpg` are two things."""
+
+    downloads: Annotated[Count, MAY_CHANGE] = 16
+    """How many pictures are downloaded at once."""
+
+    retries: Annotated[int, Field(ge=0), MAY_CHANGE] = 3
+    """How often a failed download is tried again."""
+
+    timeout: Annotated[Positive, MAY_CHANGE] = 20.0
+    """Seconds that a server may stay silent. A whole picture may take ten times as long."""
+
+    max_download_mb: Annotated[Positive, MAY_CHANGE] = 100.0
+    """The largest picture that is downloaded."""
+
+    rules: Annotated[int, Field(ge=1, le=2), WhenAbsent(1)] = 2
+    """The version of the reading rules. Runs made before version 2 keep 1, which knows fewer columns and layouts."""
