@@ -1,0 +1,111 @@
+"""What is known of some pictures, as tensors, and how a model computes it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mmcontent.encoders.model import Model
+from mmcontent.evaluation.inputs import fill
+from mmcontent.evaluation.scoring.patches import patch_codes
+from mmcontent.records.record import Record
+from mmcontent.utils import distributed
+from mmcontent.utils.progress import bar
+
+IMAGES_AT_ONCE = 128  # whose patch tokens are held in memory
+
+
+@dataclass(frozen=True)
+class Descriptors:
+    """One row for each picture. A part is None if no picture has it.
+
+    Attributes:
+        embeddings: Unit vectors, [n, d].
+        patches: See `patch_codes`.
+        captions: The mean direction of each picture's captions, fp16 [n, d]. Zero where it has none.
+        variants: Likewise, of its variants.
+    """
+
+    embeddings: Tensor
+    patches: Tensor | None = None
+    captions: Tensor | None = None
+    variants: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.embeddings)
+
+    def __getitem__(self, rows: Tensor | slice | list[int]) -> "Descriptors":
+        return Descriptors(**{name: part[rows] for name, part in self.parts().items()})
+
+    def parts(self) -> dict[str, Tensor]:
+        """Those that are there, by name."""
+        named = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: part for name, part in named.items() if part is not None}
+
+    @classmethod
+    def concatenate(cls, blocks: Sequence["Descriptors"]) -> "Descriptors":
+        """Join blocks of rows. A block that lacks a part gets zeros for it."""
+        examples = {name: part for block in blocks for name, part in block.parts().items()}
+        joined = {}
+        for name, example in examples.items():
+            zero = example.new_zeros(example.shape[1:])
+            joined[name] = torch.cat(
+                [block.parts().get(name, zero.expand(len(block), *zero.shape)) for block in blocks]
+            )
+        return cls(**joined)
+
+
+def describe_images(model: Model, images: Sequence[Any], with_patches: bool) -> Descriptors:
+    """The embeddings of images and, if asked for and the model has patch tokens, their patch codes."""
+    if not (with_patches and getattr(model, "has_patches", False) and images):
+        return Descriptors(model.embed_images(images))
+    mine = distributed.shard(images)
+    by_process = distributed.all_gather_object(lambda: list(_describe_in_chunks(model, mine)))
+    return Descriptors.concatenate([block for blocks in by_process for block in blocks])
+
+
+def texts_of(records: Iterable[Record]) -> list[str]:
+    """The distinct captions of one picture's records, or else the name of its class."""
+    return sorted({text for record in records if (text := record.caption or record.label)})
+
+
+def describe_captions(model: Model, texts: Sequence[Sequence[str]], template: str) -> Tensor | None:
+    """`Descriptors.captions`, from the texts of each picture."""
+    if not (any(texts) and getattr(model, "has_text", True)):
+        return None
+    embeddings = model.embed_texts([fill(template, text) for own in texts for text in own])
+    return _mean_directions(embeddings, [len(own) for own in texts])
+
+
+def describe_variants(model: Model, pictures: Sequence[Path], variants: Iterable[Record]) -> Tensor | None:
+    """`Descriptors.variants`. Records that were not made from one of the pictures are passed over."""
+    by_source: dict[Path, dict[Path, None]] = defaultdict(dict)
+    for variant in variants:
+        if variant.original != variant.image:
+            by_source[variant.original.resolve()][variant.image] = None
+    if not by_source:
+        return None
+    files = [by_source.get(picture.resolve(), {}) for picture in pictures]
+    if not any(files):
+        return None
+    embeddings = model.embed_images([file for own in files for file in own])
+    return _mean_directions(embeddings, [len(own) for own in files])
+
+
+def _describe_in_chunks(model: Any, images: Sequence[Any]) -> Iterator[Descriptors]:
+    with bar("Embedding images", len(images), transient=True) as advance:
+        for start in range(0, len(images), IMAGES_AT_ONCE):
+            embeddings, tokens = model.embed_with_patches(images[start : start + IMAGES_AT_ONCE])
+            yield Descriptors(embeddings, patch_codes(tokens))
+            advance(len(embeddings))
+
+
+def _mean_directions(embeddings: Tensor, counts: list[int]) -> Tensor:
+    owners = torch.repeat_interleave(torch.tensor(counts))
+    sums = torch.zeros(len(counts), embeddings.shape[1]).index_add_(0, owners, embeddings)
+    return normalize(sums, dim=1).half()
