@@ -18,7 +18,8 @@ class SumOverChunks(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, score: Score, size: int, rows: Tensor, columns: Tensor, *parameters: Tensor) -> Tensor:
-        ctx.score, ctx.parameters = score, parameters
+        ctx.score = score
+        ctx.parameters = parameters
         ctx.parts = [slice(start, start + size) for start in range(0, len(rows), size)]
         ctx.save_for_backward(rows, columns)
         total = score(ctx.parts[0], rows[ctx.parts[0]], columns)

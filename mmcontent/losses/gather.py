@@ -1,4 +1,4 @@
-"""Collecting a batch from all processes so that gradients flow back to each. The losses need nothing more."""
+"""Collecting a batch from all processes so that gradients flow back to each."""
 
 from typing import Any, NamedTuple
 
@@ -12,24 +12,25 @@ from mmcontent.utils.distributed import host_group
 
 
 class Views(NamedTuple):
-    """Unit embeddings of images or of texts, and whose they are."""
+    """Unit embeddings of images or of texts, of the shape [batch, width], and whose they are."""
 
     embeddings: Tensor
     identities: Identities
 
 
-def processes() -> int:
+def world_size() -> int:
+    """The size of torch's default process group. Losses follow it in any loop, ours or the user's."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
-def process() -> int:
-    return dist.get_rank() if processes() > 1 else 0
+def rank() -> int:
+    return dist.get_rank() if world_size() > 1 else 0
 
 
-def summed(values: Tensor) -> Tensor:
+def all_reduce_sum(values: Tensor) -> Tensor:
     """The sum over all processes, without gradient."""
     total = values.detach().clone()
-    if processes() > 1:
+    if world_size() > 1:
         dist.all_reduce(total)
     return total
 
@@ -39,37 +40,39 @@ def gather(images: Views, texts: Views) -> tuple[Views, Views]:
 
     Both kinds travel together, so the backward pass has one collective and its order cannot differ.
     """
-    if processes() == 1:
+    if world_size() == 1:
         return images, texts
-    tables = [views.identities.table for views in (images, texts)]
-    shapes = torch.stack(_all_gather(torch.tensor([table.shape for table in tables]), host_group()))
-    counts, width = shapes[:, :, 0].tolist(), int(shapes[:, :, 1].max())
-    spare = max(map(sum, counts)) - sum(counts[process()])
-    table = torch.cat([pad(table, (0, width - table.shape[1])) for table in tables])
-    all_tables = _all_gather(pad(table, (0, 0, 0, spare)))
-    all_embeddings = _Gather.apply(pad(torch.cat([images.embeddings, texts.embeddings]), (0, 0, 0, spare)))
+    mine = images.identities.joined(texts.identities)
+    shape = torch.tensor([len(images.identities), len(mine), *mine.widths])
+    shapes = torch.stack(_all_gather(shape, host_group()))
+    image_counts = shapes[:, 0].tolist()
+    totals = shapes[:, 1].tolist()
+    widths = shapes[:, 2:].amax(dim=0).tolist()
+    padding = (0, 0, 0, max(totals) - len(mine))
+    tables = _all_gather(pad(mine.pack(widths), padding))
+    embeddings = _AllGatherWithGrad.apply(pad(torch.cat([images.embeddings, texts.embeddings]), padding))
 
-    def collect(are_texts: bool) -> Views:
-        spans = [slice(first, first + second) if are_texts else slice(first) for first, second in counts]
-        table = torch.cat([all_tables[rank][span] for rank, span in enumerate(spans)])
-        table = table[:, : int(shapes[:, int(are_texts), 1].max())]
-        embeddings = torch.cat([all_embeddings[rank][span] for rank, span in enumerate(spans)])
-        return Views(embeddings, Identities(table, are_texts, images.identities.styles))
+    def collect(spans: list[slice], are_texts: bool) -> Views:
+        table = torch.cat([tables[process][span] for process, span in enumerate(spans)])
+        points = torch.cat([embeddings[process][span] for process, span in enumerate(spans)])
+        return Views(points, Identities.unpack(table, widths, are_texts))
 
-    return collect(are_texts=False), collect(are_texts=True)
+    all_images = collect([slice(count) for count in image_counts], are_texts=False)
+    all_texts = collect([slice(*ends) for ends in zip(image_counts, totals, strict=True)], are_texts=True)
+    return all_images, all_texts
 
 
-class _Gather(torch.autograd.Function):
+class _AllGatherWithGrad(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, values: Tensor) -> Tensor:
+    def forward(ctx: Any, values: Tensor) -> Tensor:
         return torch.stack(_all_gather(values))
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return summed(gradient.contiguous())[process()]
+    def backward(ctx: Any, grad_output: Tensor) -> Tensor:
+        return all_reduce_sum(grad_output.contiguous())[rank()]
 
 
 def _all_gather(values: Tensor, group: Any = None) -> list[Tensor]:
-    parts = [torch.empty_like(values) for _ in range(processes())]
+    parts = [torch.empty_like(values) for _ in range(world_size())]
     dist.all_gather(parts, values.contiguous(), group)
     return parts

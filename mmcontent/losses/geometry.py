@@ -11,8 +11,9 @@ MAX_ROWS = 1024
 
 @torch.no_grad()
 def geometry(views: Views) -> dict[str, Tensor]:
-    """Both figures for the first rows of a batch. One that has no pairs to go on is NaN."""
-    embeddings, identities = views.embeddings[:MAX_ROWS], views.identities[:MAX_ROWS]
+    """Both metrics for the first rows of a batch. One that has no pairs to go on is NaN."""
+    embeddings = views.embeddings[:MAX_ROWS]
+    identities = views.identities[:MAX_ROWS]
     distances = (2 - 2 * embeddings @ embeddings.T).clamp(min=0)
     positive, _ = relate(identities, identities)
     distinct = torch.ones_like(positive).triu(1)

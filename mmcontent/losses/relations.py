@@ -1,6 +1,6 @@
 """The one place that decides whether two views are a positive pair, a negative pair, or ignored."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ from torch import Tensor
 from mmcontent.utils.devices import to_device
 from mmcontent.utils.hashing import stable_hash
 
-NOTHING = 0  # pads `content`, and stands for a style that is not known; `stable_hash` never gives it
+NOTHING = 0  # pads a list of ids, and stands for a style that is not known; `stable_hash` never gives it
 
 
 class Identity(NamedTuple):
-    """All that the objective knows of one view. Ids are hashes, so they agree across processes."""
+    """All that the loss knows of one view. Ids are hashes, so they agree across processes."""
 
     same: int  # views that share this are positives: the instance, or a baseline's class, caption or file
     instance: int
@@ -22,75 +22,157 @@ class Identity(NamedTuple):
     view: int  # equal for one image drawn twice, and for identical texts
     content: tuple[int, ...]  # of a text, its content words; of an image, all that are true of it
     style: tuple[int, ...] = ()  # its value of each property that has a style head
+    setting: tuple[int, ...] = ()  # of a text, the phrases that name its setting; of an image, all that are true of it
+    is_class_name: bool = False  # of a text that says no more than its class
+
+
+SCALAR_FIELDS = ("same", "instance", "near_duplicates", "view", "is_class_name")
+LIST_FIELDS = ("content", "style", "setting")
 
 
 @dataclass(frozen=True)
 class Identities:
-    """The identities of a batch of images, or of texts. A row holds the four ids, the styles, then the content."""
+    """The identities of a batch of images, or of texts: `Identity`, with an integer tensor for each field.
 
-    table: Tensor
+    Scalar fields have the shape [batch]. The others have the shape [batch, width], padded with `NOTHING`.
+    """
+
+    same: Tensor
+    instance: Tensor
+    near_duplicates: Tensor
+    view: Tensor
+    is_class_name: Tensor
+    content: Tensor
+    style: Tensor
+    setting: Tensor
     are_texts: bool
-    styles: int = 0
 
     @classmethod
     def of(cls, identities: Sequence[Identity], are_texts: bool, styles: int = 0) -> "Identities":
-        width = max((len(identity.content) for identity in identities), default=0) or 1
-        rows = [[*ids, *style, *content, *[NOTHING] * (width - len(content))] for *ids, content, style in identities]
-        return cls(torch.tensor(rows, dtype=torch.int64).reshape(len(rows), 4 + styles + width), are_texts, styles)
+        """Stack identities. `styles` is the number of style heads, which an empty batch cannot show."""
+        tensors = {}
+        for name in SCALAR_FIELDS:
+            tensors[name] = torch.tensor([int(getattr(one, name)) for one in identities], dtype=torch.int64)
+        for name in LIST_FIELDS:
+            rows = [getattr(one, name) for one in identities]
+            width = styles if name == "style" else max(map(len, rows), default=0)
+            padded = [[*row, *[NOTHING] * (width - len(row))] for row in rows]
+            tensors[name] = torch.tensor(padded, dtype=torch.int64).reshape(len(rows), width)
+        return cls(are_texts=are_texts, **tensors)
 
     @classmethod
-    def mixed(cls, images: "Identities", texts: "Identities") -> "Identities":
-        """Both kinds in one table, with no content: enough to relate them by style."""
-        return replace(images, table=torch.cat([one.table[:, : 4 + one.styles] for one in (images, texts)]))
+    def unpack(cls, table: Tensor, widths: Sequence[int], are_texts: bool) -> "Identities":
+        """The inverse of `pack`."""
+        scalars, *lists = table.split([len(SCALAR_FIELDS), *widths], dim=1)
+        tensors = dict(zip(SCALAR_FIELDS + LIST_FIELDS, [*scalars.unbind(dim=1), *lists], strict=True))
+        return cls(are_texts=are_texts, **tensors)
 
-    def __len__(self) -> int:
-        return len(self.table)
+    def pack(self, widths: Sequence[int]) -> Tensor:
+        """All fields side by side in one tensor, with the lists padded to `widths`."""
+        columns = [getattr(self, name)[:, None] for name in SCALAR_FIELDS]
+        for name, width, wanted in zip(LIST_FIELDS, self.widths, widths, strict=True):
+            columns.append(torch.nn.functional.pad(getattr(self, name), (0, wanted - width)))
+        return torch.cat(columns, dim=1)
 
-    def __getitem__(self, rows: slice) -> "Identities":
-        return replace(self, table=self.table[rows])
+    @property
+    def widths(self) -> list[int]:
+        return [getattr(self, name).shape[1] for name in LIST_FIELDS]
+
+    def joined(self, other: "Identities") -> "Identities":
+        """These rows, then those of `other`."""
+        widths = [max(pair) for pair in zip(self.widths, other.widths, strict=True)]
+        return self.unpack(torch.cat([self.pack(widths), other.pack(widths)]), widths, self.are_texts)
 
     def to(self, device: torch.device) -> "Identities":
-        return replace(self, table=to_device(self.table, device))
+        return self.unpack(to_device(self.pack(self.widths), device), self.widths, self.are_texts)
+
+    def __len__(self) -> int:
+        return len(self.same)
+
+    def __getitem__(self, rows: slice) -> "Identities":
+        return replace(self, **{name: getattr(self, name)[rows] for name in SCALAR_FIELDS + LIST_FIELDS})
 
 
-def relate(rows: Identities, columns: Identities) -> tuple[Tensor, Tensor]:
-    """Which pairs are positive and which are ignored. All others are negative."""
-    same, same_instance, near_duplicates, same_view = (
-        rows.table[:, field, None] == columns.table[None, :, field] for field in range(4)
-    )
+class Pairs(NamedTuple):
+    """Boolean masks of the shape [rows, columns]. A pair that is in neither is a negative."""
+
+    positive: Tensor
+    ignored: Tensor
+
+
+Relation = Callable[[Identities, Identities], Pairs]
+
+
+def relate(rows: Identities, columns: Identities) -> Pairs:
+    """Relate views by who they show. The table in docs/method.md says the same in words."""
+    same = _equal(rows.same, columns.same)
+    same_view = _equal(rows.view, columns.view)
     just_as_true = torch.zeros_like(same)
     if rows.are_texts or columns.are_texts:
-        for content in rows.table[:, 4 + rows.styles :].T:
-            for other in columns.table[:, 4 + columns.styles :].T:
-                just_as_true |= (content[:, None] == other) & (content[:, None] != NOTHING)
+        for content in rows.content.T:
+            just_as_true |= _is_among(content, columns.content)
     if not (rows.are_texts and columns.are_texts):
-        just_as_true |= near_duplicates & ~same_instance
+        share_a_picture = _equal(rows.near_duplicates, columns.near_duplicates)
+        just_as_true |= share_a_picture & ~_equal(rows.instance, columns.instance)
     if rows.are_texts != columns.are_texts:
-        return same, just_as_true & ~same
-    return same & ~same_view, same_view | (just_as_true & ~same)
+        return Pairs(same, just_as_true & ~same)
+    return Pairs(same & ~same_view, same_view | (just_as_true & ~same))
 
 
-def relate_by_style(index: int, rows: Identities, columns: Identities) -> tuple[Tensor, Tensor]:
-    """The same for the space of one style property. A view whose value is not known takes no part."""
-    mine, theirs = rows.table[:, 4 + index, None], columns.table[None, :, 4 + index]
-    ignored = (mine == NOTHING) | (theirs == NOTHING) | (rows.table[:, 3, None] == columns.table[None, :, 3])
-    return (mine == theirs) & ~ignored, ignored
+def relate_by_setting(rows: Identities, columns: Identities) -> Pairs:
+    """Rank the positives of `relate` between images and texts, in either order.
+
+    A text that names a setting is a positive for the images of its instance that show all of it, and a negative
+    for that instance's other images. A bare name is as true of them all, and takes no part.
+    """
+    if not rows.are_texts:
+        positive, ignored = relate_by_setting(columns, rows)
+        return Pairs(positive.T, ignored.T)
+    names_a_setting = (rows.setting != NOTHING).any(dim=1, keepdim=True)
+    counts = relate(rows, columns).positive & names_a_setting
+    is_shown = counts
+    for phrase in rows.setting.T:
+        is_shown = is_shown & (_is_among(phrase, columns.setting) | (phrase[:, None] == NOTHING))
+    return Pairs(is_shown, ~counts)
+
+
+def relate_by_style(index: int, rows: Identities, columns: Identities) -> Pairs:
+    """Relate views by their value of one style property. A view whose value is not known takes no part."""
+    mine = rows.style[:, index]
+    theirs = columns.style[:, index]
+    ignored = (mine[:, None] == NOTHING) | (theirs == NOTHING) | _equal(rows.view, columns.view)
+    return Pairs(_equal(mine, theirs) & ~ignored, ignored)
 
 
 def plain_identities(
     images: Iterable[Hashable], texts: Iterable[Hashable], captions: Sequence[str] | None, process: int
 ) -> tuple[Identities, Identities]:
     """Identities from nothing but each view's instance and, if known, the texts as written."""
-    image_instances, text_instances = ([stable_hash(name) for name in names] for names in (images, texts))
-    words = [stable_hash(process, "text", row) for row in range(len(text_instances))]
-    if captions is not None:
-        words = [stable_hash(" ".join(caption.casefold().split())) for caption in captions]
-    said: dict[int, dict[int, None]] = {}
-    for instance, content in zip(text_instances, words, strict=True):
-        said.setdefault(instance, {})[content] = None
+    image_instances = [stable_hash(name) for name in images]
+    text_instances = [stable_hash(name) for name in texts]
+    if captions is None:
+        contents = [stable_hash(process, "text", row) for row in range(len(text_instances))]
+    else:
+        contents = [stable_hash(" ".join(caption.casefold().split())) for caption in captions]
+    said_of: dict[int, set[int]] = {}
+    of_texts = []
+    for instance, content in zip(text_instances, contents, strict=True):
+        said_of.setdefault(instance, set()).add(content)
+        of_texts.append(Identity(instance, instance, instance, content, (content,)))
     of_images = [
-        Identity(one, one, one, stable_hash(process, row), tuple(said.get(one, ())))
-        for row, one in enumerate(image_instances)
+        Identity(instance, instance, instance, stable_hash(process, row), tuple(said_of.get(instance, ())))
+        for row, instance in enumerate(image_instances)
     ]
-    of_texts = [Identity(one, one, one, text, (text,)) for one, text in zip(text_instances, words, strict=True)]
     return Identities.of(of_images, are_texts=False), Identities.of(of_texts, are_texts=True)
+
+
+def _equal(rows: Tensor, columns: Tensor) -> Tensor:
+    return rows[:, None] == columns[None, :]
+
+
+def _is_among(ids: Tensor, lists: Tensor) -> Tensor:
+    """Whether each of `ids` [rows] is in each of the padded `lists` [columns, width]."""
+    found = torch.zeros(len(ids), len(lists), dtype=torch.bool, device=ids.device)
+    for column in lists.T:
+        found |= _equal(ids, column)
+    return found & (ids[:, None] != NOTHING)
