@@ -61,6 +61,7 @@ def quick(catalog, tmp_path):
         "model": "tiny:siglip",
         "data": str(catalog),
         "output": str(tmp_path / "run"),
+        "tune": "head",
         "variants.per_image": 2,
         "variants.size": 48,
         "variants.prompts": 1,

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import sys
+import warnings
 from typing import NoReturn
 
 from mmcontent.cli.commands import app
@@ -19,6 +20,7 @@ def main() -> None:
     _reuse_freed_memory()
     _start_and_end_quickly()
     show_messages()
+    warnings.filterwarnings("ignore", message="(Possibly c|C)orrupt EXIF")  # the pixels are read all the same
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows, or an ASCII locale, lacks most letters
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from mmcontent.config.schema import FORMAT
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.text import decode_text
 
+FORMAT = 2  # of recipes, and the newest that any YAML file may state
+
 S = TypeVar("S", bound=BaseModel)
 
-EXAMPLES = {"data": "data=catalog.csv", "output": "output=runs/shop"}
 
 
 class _Loader(yaml.SafeLoader):
@@ -62,7 +62,8 @@ def _parsed(text: str) -> Any:
 
 def _require_modest(values: object, path: Path) -> None:
     """Aliases let a few lines stand for billions of values, or for themselves."""
-    waiting, count = [(values, 0)], 0
+    waiting = [(values, 0)]
+    count = 0
     while waiting:
         value, depth = waiting.pop()
         if (count := count + 1) > limits.YAML or depth > limits.NESTING:
@@ -81,14 +82,19 @@ def validate(schema: type[S], values: Mapping[str, Any], where: str = "") -> S:
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        faults = error.errors()
+        raise explained(error, where) from None
+
+
+def explained(error: ValidationError, where: str = "") -> UserError:
+    """The first of pydantic's complaints, as one line."""
+    faults = error.errors()
     fault = faults[0]
     alike = [other for other in faults if other["loc"][:-1] == fault["loc"][:-1] and other["input"] is fault["input"]]
     is_union = len(alike) > 1 and "literal" in str(alike[-1]["loc"][-1])
     key = ".".join(map(str, fault["loc"][:-1] if is_union else fault["loc"]))
     if fault["type"] == "missing":
-        raise UserError(f"{where}'{key}' is not set. Add {EXAMPLES.get(key, 'it')}.")
+        return UserError(f"{where}'{key}' is not set. Add it.")
     if fault["type"] == "extra_forbidden":
-        raise UserError(f"{where}unknown key '{key}'. Correct or delete it.")
+        return UserError(f"{where}unknown key '{key}'. Correct or delete it.")
     wanted = ", or ".join(other["msg"].removeprefix("Value error, ") for other in (alike if is_union else [fault]))
-    raise UserError(f"{where}{key}={fault['input']} is not valid: {wanted.replace('Input', 'it')}.")
+    return UserError(f"{where}{key}={fault['input']} is not valid: {wanted.replace('Input', 'it')}.")

@@ -19,11 +19,12 @@ from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic, remove, split_columns, write_json
 
 FORMAT = 1
-LOCAL_OPEN_CLIP = "open_clip:local-dir:"
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run's folder. docs/recipes.md lists what it holds."""
+
     folder: Path
 
     @classmethod
@@ -55,7 +56,10 @@ class Run:
         return sorted(self.folder.glob("checkpoints/step-*.safetensors"), reverse=True)
 
     def exists(self) -> bool:
-        return self.facts_file.is_file()
+        """Whether the folder is a run. Other tools write files called `run.json` too."""
+        if not self.facts_file.is_file():
+            return False
+        return self.recipe_file.is_file() or self.has_weights() or self._is_only_claimed()
 
     def has_weights(self) -> bool:
         return self.weights_file.is_file() or bool(self.checkpoints())
@@ -73,6 +77,10 @@ class Run:
             raise UserError(f"{self.facts_file} is damaged. Restore it, or train into a new output.") from None
         check_format(facts.get("format"), FORMAT, self.facts_file)
         return facts
+
+    def chosen(self) -> list[str]:
+        """The keys of the recipe whose values were chosen for the user."""
+        return self.facts().get("chosen", [])
 
     def alpha(self) -> float:
         """The degree of interpolation: the recipe's, or the one that `auto` chose."""
@@ -99,13 +107,14 @@ class Run:
 
     def require_same(self, what: str, fingerprint: str, where: object) -> None:
         """Refuse to go on with `data`, a `model` or a `vocabulary` that the stored weights did not come from."""
-        if self.has_weights() and self.facts()[what] != fingerprint:
+        if self.has_weights() and self.facts().get(what) != fingerprint:
             raise UserError(
                 f"{self.folder} was trained with other {what} contents than {where} now has. "
                 "Put the original back, or train into a new output."
             )
 
     def record(self, recipe: Recipe, **facts: Any) -> None:
+        """Store the recipe, and facts about what the run is made from."""
         write_json(self.facts_file, {"format": FORMAT, **facts})
         with atomic(self.recipe_file) as draft:
             draft.write_text(yaml.safe_dump(recipe.model_dump(), sort_keys=False, allow_unicode=True), "utf-8")
@@ -134,51 +143,10 @@ class Run:
         finally:
             lock.release()
 
-
-def resolve_recipe(named: Mapping[str, Any]) -> Recipe:
-    """The recipe for these settings. If its output holds weights, unnamed keys come from that run."""
-    named = merge(named)
-    check_keys(named)
-    run = Run(Path(str(named.get("output") or "")).expanduser())
-    if not named.get("output") or not (run.exists() and run.recipe_file.exists()):
-        recipe = build_recipe(named)
-        if run.folder.exists() and not run.exists() and not _is_empty_folder(run.folder):
-            raise UserError(f"output={run.folder} exists and is not a run. Choose a new or empty folder.")
-        return _anchored(recipe)
-    stored = run.recipe().flat()
-    recipe = _anchored(build_recipe(merge(stored, named)))
-    changes = [
-        f"{key} was {stored[key]} and is now {value}".replace(" None", " null")
-        for key, value in recipe.flat().items()
-        if value != stored[key] and key not in keys_marked(MAY_CHANGE)
-    ]
-    if changes and run.has_weights():
-        raise UserError(f"Cannot resume {run.folder}: {'; '.join(changes)}. Change it back, or choose a new output.")
-    return recipe
+    def _is_only_claimed(self) -> bool:
+        """Whether `run.json` is as `held` first writes it."""
+        with suppress(OSError, ValueError):
+            return json.loads(self.facts_file.read_bytes()) == {"format": FORMAT}
+        return False
 
 
-def _is_empty_folder(path: Path) -> bool:
-    return path.is_dir() and all(child.name.startswith(".") for child in path.iterdir())
-
-
-def _anchored(recipe: Recipe) -> Recipe:
-    """With absolute paths, so that the stored recipe means the same from any working directory."""
-
-    def anchor(name: str) -> str:
-        if (file := split_columns(name)[0]) != name:
-            return anchor(file) + name.removeprefix(file)
-        if "::" in name:
-            return "::".join(map(anchor, name.split("::")))
-        for prefix in (LOCAL_OPEN_CLIP, "words:"):
-            if name.startswith(prefix):
-                return prefix + anchor(name.removeprefix(prefix))
-        path = Path(name).expanduser()
-        is_pattern = "://" not in name and any(sign in name for sign in "{*")
-        return str(path.resolve()) if (name and os.path.exists(path)) or is_pattern else name  # noqa: PTH110
-
-    settings = recipe.flat()
-    for key in keys_marked(PATH):
-        value = settings[key]
-        settings[key] = [anchor(name) for name in value] if isinstance(value, list) else value and anchor(value)
-    output = str(Path(recipe.output).expanduser())
-    return build_recipe(settings | {"output": output})

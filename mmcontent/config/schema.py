@@ -1,9 +1,10 @@
 """Every setting of a run, with its default."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field
+from mmcontent.config.documents import FORMAT, explained
+from pydantic import Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from mmcontent.config.fields import MAY_CHANGE, PATH, Fraction, Marker, Section, Text, Texts, WhenAbsent
@@ -14,21 +15,62 @@ from mmcontent.config.sections.tuning import Lora, TuneMode
 from mmcontent.config.sections.validation import Validation
 from mmcontent.config.sections.variants import Captions, Diffusion, Gate, Masks, Variants
 
-FORMAT = 1
 MAX_UNREADABLE = 0.05
 
 
-class Recipe(Section):
-    """All the settings of a run. docs/recipes.md describes each."""
+class TrainingSettings(Section):
+    """The part of a recipe that the trainer needs."""
 
     format: int = FORMAT
-    """The version of the recipe format."""
+    """The version of the recipe format. A recipe that states an earlier one keeps the defaults of that version."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Decides batches, crops, dropout and adapters. Variants and prompts follow `variants.seed`."""
+
+    tune: Annotated[TuneMode, WhenAbsent("head")] = "head"
+    """What trains: `head`, `last:N`, `lora`, `full`, `clap` or [your own mode](extending.md#a-tuning-mode). For `auto`,
+    see [defaults](#defaults)."""
+
+    tune_text: TuneMode | None = None
+    """What trains in the text tower, if that is not what `tune` says. `frozen` is nothing."""
+
+    cache: Annotated[bool | Literal["auto"], MAY_CHANGE] = "auto"
+    """Keep frozen layers' activations on disk. `auto` does if they fit under the cap and in half the free space."""
+
+    objective: Objective = Objective()
+    style: Style = Style()
+    lora: Lora = Lora()
+    train: Train = Train()
+    log: Log = Log()
+
+    @property
+    def trains_no_block(self) -> bool:
+        return {self.tune, self.tune_text} <= {"head", "clap", "frozen", None}
+
+    def changed(self, section: str, **values: Any) -> Self:
+        """A copy with other values in one section. They are not validated."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting under its dotted key."""
+        return dict(flatten(self.model_dump()))
+
+
+class Recipe(TrainingSettings):
+    """All the settings of a run, checked and immutable. docs/recipes.md describes each.
+
+    Sections take mappings, as in `Recipe(data="catalog.csv", output="runs/shop", train={"steps": 200})`.
+    `data` and `output` may wait until the recipe is passed to `train`.
+    """
 
     model: Annotated[Text, PATH, MAY_CHANGE] = "google/siglip-base-patch16-224"
     """The base model. See [models](models.md)."""
 
-    data: Annotated[Texts, Field(min_length=1), PATH, MAY_CHANGE]
+    data: Annotated[Texts, PATH, MAY_CHANGE] = Field(default_factory=list)
     """What to train on, or a list of such things. See [data](data.md)."""
+
+    output: Annotated[Text, MAY_CHANGE] = ""
+    """The run's folder: new, empty, or a run to resume."""
 
     folders: Annotated[str | None, MAY_CHANGE] = None
     """What the levels of an image folder mean, such as `class/instance`. By default their number decides."""
@@ -38,21 +80,6 @@ class Recipe(Section):
 
     max_unreadable: Annotated[Fraction, MAY_CHANGE] = MAX_UNREADABLE
     """The share of images that may be skipped as corrupt. One always may, unless this is 0."""
-
-    output: Annotated[Text, MAY_CHANGE]
-    """The run's folder: new, empty, or a run to resume."""
-
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    """Decides batches, crops, dropout and adapters. Variants and prompts follow `variants.seed`."""
-
-    tune: TuneMode = "head"
-    """What trains: `head`, `last:N`, `lora`, `full` or `clap`."""
-
-    tune_text: TuneMode | None = None
-    """What trains in the text tower, if that is not what `tune` says."""
-
-    cache: Annotated[bool | Literal["auto"], MAY_CHANGE] = "auto"
-    """Keep frozen layers' activations on disk. `auto` does if they fit under the cap and in half the free space."""
 
     export: Annotated[bool, MAY_CHANGE] = False
     """Also write the finished model to `export/` in the run."""
@@ -64,22 +91,15 @@ class Recipe(Section):
     gate: Gate = Gate()
     masks: Masks = Masks()
     captions: Captions = Captions()
-    objective: Objective = Objective()
-    style: Style = Style()
-    lora: Lora = Lora()
-    train: Train = Train()
     validation: Validation = Validation()
-    log: Log = Log()
 
-    @property
-    def trains_no_block(self) -> bool:
-        return self.tune in ("head", "clap")
+    if not TYPE_CHECKING:  # type checkers keep the signature that the fields give
 
-    def changed(self, section: str, **values: Any) -> "Recipe":
-        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
-
-    def flat(self) -> dict[str, Any]:
-        return dict(flatten(self.model_dump()))
+        def __init__(self, **settings: Any) -> None:
+            try:
+                super().__init__(**settings)
+            except ValidationError as error:
+                raise explained(error) from None
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.config.documents import read_yaml, validate
-from mmcontent.config.schema import Recipe, flatten, recipe_fields
+from mmcontent.config.schema import Recipe, flatten, recipe_fields, values_when_absent
 from mmcontent.config.sections.variants import Diffusion
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import own_or_shipped
+
+
+REQUIRED = {"data": "catalog.csv", "output": "runs/shop"}
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -43,7 +46,19 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def build_recipe(settings: Mapping[str, Any]) -> Recipe:
+    """The recipe that dotted keys add up to, with its data and output named."""
+    recipe = build_settings(settings)
+    for key, example in REQUIRED.items():
+        if not getattr(recipe, key):
+            raise UserError(f"'{key}' is not set. Add {key}={example}.")
+    return recipe
+
+
+def build_settings(settings: Mapping[str, Any]) -> Recipe:
+    """The same, whether or not they name data and an output."""
     check_keys(settings)
+    if str(settings.get("format")) == "1":
+        settings = values_when_absent() | dict(settings)
     nested: dict[str, Any] = {}
     for key, value in settings.items():
         section, dot, name = key.partition(".")
@@ -69,20 +84,17 @@ def check_keys(settings: Iterable[str]) -> None:
 
 
 def _check_together(recipe: Recipe) -> None:
-    train, objective = recipe.train, recipe.objective
+    train = recipe.train
+    objective = recipe.objective
     if train.steps and train.epochs:
         raise UserError("Both train.steps and train.epochs are set. Keep one.")
-    if train.batch_size < 2 * train.views:
+    if train.batch_size and train.batch_size < 2 * train.views:
         raise UserError(
             f"train.batch_size={train.batch_size} holds fewer than two instances of train.views={train.views} "
             f"images. Raise it to at least {2 * train.views}."
         )
-    if not (objective.image_image or objective.image_text or objective.text_text):
+    if not (objective.image_image or objective.image_text or objective.text_text or objective.bank or objective.terms):
         raise UserError("objective.image_image, image_text and text_text are all 0. Give one of them a weight.")
-    if recipe.validation.gallery and not recipe.validation.queries:
-        raise UserError("validation.gallery is set but validation.queries is not. Name the photos to search with.")
-    if train.interpolate == "auto" and not recipe.validation.queries:
-        raise UserError("train.interpolate=auto has no real data to choose on. Set validation.queries.")
     generates = "diffusion" in recipe.variants.engine or any(name.startswith("words:") for name in recipe.data)
     if not generates and recipe.diffusion.generator != Diffusion().generator:
         raise UserError(

@@ -9,7 +9,7 @@ Hidden files do not count as contents, so a command must leave alone those that 
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -56,7 +56,7 @@ def output_folder(
     overwrite: bool = False,
     writes: Sequence[str] = ("*",),
     scratch: Sequence[str] = (),
-    adopt: bool = False,
+    adopt: bool | Collection[str] = False,
 ) -> Iterator[None]:
     """Guard a block that writes into a folder, or replaces its contents. The other arguments are `output_file`'s.
 
@@ -65,7 +65,7 @@ def output_folder(
             is the command's, other files may lie in it.
         scratch: Subfolders of intermediate work, which may be huge and may be left by a killed job. Once the folder
             is the command's, their files are neither listed nor checked.
-        adopt: Whether the caller knows the folder for its own, though it may have no receipt.
+        adopt: For a folder with no receipt: whether the caller knows it for its own, or the files in it that it does.
     """
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Name a new or empty folder.")
@@ -100,7 +100,7 @@ class _Output:
     is_folder: bool
     writes: Sequence[str] = ("*",)
     scratch: Sequence[str] = ()
-    adopt: bool = False
+    adopt: bool | Collection[str] = False
 
     @property
     def receipt(self) -> Path:
@@ -113,15 +113,13 @@ class _Output:
         is_ours = written is not None or self.adopt
         foreign = {}
         for name, file in self._files(everything=not is_ours):
-            is_adopted = written is None and self.adopt
+            is_adopted = written is None and (self.adopt if isinstance(self.adopt, bool) else name in self.adopt)
             if is_adopted or _is_unchanged(file, (written or {}).get(name)):
                 continue
             if not overwrite:
-                fault = "has changed since" if name in (written or {}) else "is not a file that"
-                verb = "wrote it" if name in (written or {}) else "wrote"
-                raise UserError(
-                    f"{file} {fault} `mmcontent {self.command}` {verb}. Choose another place, or add --overwrite."
-                )
+                writer = f"`mmcontent {self.command}`"
+                fault = f"has changed since {writer} wrote it" if name in (written or {}) else f"is not from {writer}"
+                raise UserError(f"{file} {fault}. Choose another place, or add --overwrite.")
             foreign[name] = _size_and_time(file)
         remove_drafts(self.path)
         if self.scratch:  # so that the work of a job that gets killed is known for ours

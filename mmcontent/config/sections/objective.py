@@ -1,5 +1,6 @@
 """The settings of the loss."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
@@ -9,6 +10,7 @@ from mmcontent.config.fields import (
     Positive,
     Section,
     Texts,
+    WhenAbsent
 )
 
 CONTENT = "content"  # the name of a model's own space, beside those of style
@@ -18,11 +20,13 @@ Positives = Literal["instance", "class", "caption", "image"]
 
 
 class Objective(Section):
+    """The loss. [The method](method.md) explains its terms."""
+
     positives: Positives = "instance"
     """What "same" means: `instance`, `class`, `caption` or `image`."""
 
     form: Literal["softmax", "sigmoid", "align_uniform"] = "softmax"
-    """Or `sigmoid`, or `align_uniform`."""
+    """The form of the contrastive terms: `softmax`, `sigmoid` or `align_uniform`."""
 
     image_image: NonNegative = 1.0
     """Weight of the image-image term."""
@@ -36,31 +40,66 @@ class Objective(Section):
     keep: NonNegative = 0.0
     """Weight of the term that holds embeddings near the base model's."""
 
+    setting: Annotated[NonNegative | None, WhenAbsent(0)] = None
+    """Weight of the term by which a text prefers the view that shows its setting. See [defaults](#defaults)."""
+
+    bank: Annotated[NonNegative | None, WhenAbsent(0)] = None
+    """Weight of the term between each image and a bank of all instances. See [defaults](#defaults)."""
+
+    bank_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """The share of an instance's entry in the bank that stays when a batch shows the instance."""
+
+    terms: Texts = Field(default_factory=list)
+    """[Your own terms](extending.md#a-loss-term), each as `package.module:Class`, with `*0.5` after it for a weight."""
+
+    freeze_class_names: Annotated[bool, WhenAbsent(False)] = True
+    """A caption that only names its class moves images, but not the text tower."""
+
     temperature: Positive = 0.05
-    """Of the image-image and text-text terms."""
+    """Of the image-image, text-text and bank terms."""
+
+    setting_temperature: Positive = 0.015
+    """Of the setting term."""
 
     image_text_temperature: Positive | Literal["model"] = 0.015
-    """Or `model`, which trains the model's own scale and bias."""
+    """Of the image-text term: a number, or `model`, which trains the model's own scale and bias."""
+
+    @field_validator("terms")
+    @classmethod
+    def _have_weights(cls, terms: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"[^*]+(\*\s*\d*\.?\d+(e-?\d+)?)?", term) for term in terms):
+            raise ValueError("write each as package.module:Class, or as package.module:Class*0.5")
+        return terms
+
+    def named_terms(self) -> dict[str, float]:
+        """The weight of each term that comes from the registry of loss terms."""
+        weights = {"keep": self.keep, "setting": self.setting}
+        for term in self.terms:
+            name, _, weight = term.partition("*")
+            weights[name.strip()] = float(weight or 1)
+        return {name: weight for name, weight in weights.items() if weight}
 
 
 class Style(Section):
+    """Further spaces for style properties. See [style heads](styles.md)."""
+
     properties: Texts = Field(default_factory=list)
     """The properties that each get a space, such as `[background, light]`."""
 
     form: Literal["looc", "eastwood"] = "looc"
-    """Or `eastwood`."""
+    """The form of their loss: `looc` or `eastwood`."""
 
     size: Annotated[int, Field(ge=2, le=1024)] = 32
     """Dimensions of each space."""
 
     weight: Positive = 1.0
-    """Of their term in the loss."""
+    """Weight of their term in the loss."""
 
     temperature: Positive = 0.1
-    """Of their term in the loss."""
+    """Temperature of that term."""
 
     lr: NonNegative = 0.002
-    """Their peak rate, since they start from random weights."""
+    """Their peak learning rate, since they start from random weights."""
 
     @field_validator("properties")
     @classmethod

@@ -12,36 +12,39 @@ from mmcontent.config.fields import (
     NonNegative,
     Positive,
     Section,
+    WhenAbsent
 )
 
 
 class Train(Section):
+    """The optimisation."""
+
     steps: Count | None = None
-    """Set one. An epoch draws as many images as there are, variants included."""
+    """Steps of the optimizer. Set this or `train.epochs`. See [defaults](#defaults)."""
 
     epochs: Positive | None = None
-    """Set one. An epoch draws as many images as there are, variants included."""
+    """An epoch draws as many images as there are, variants included."""
 
     lr: NonNegative | None = None
-    """The peak rate of AdamW: 5e-4 for `head` and `clap`, 2e-4 for `lora`, 3e-5 for `last:N`, 1e-5 for `full`."""
+    """The peak learning rate of AdamW. See [defaults](#defaults)."""
 
     image_lr: NonNegative | None = None
-    """A rate for one tower. 0 leaves it as it is."""
+    """The image tower's learning rate, if not `train.lr`. 0 leaves the tower as it is."""
 
     text_lr: NonNegative | None = None
-    """A rate for one tower. 0 leaves it as it is."""
+    """The same for the text tower."""
 
     warmup: Fraction = 0.1
     """The share of steps over which the rate rises. Half a cosine follows."""
 
     weight_decay: NonNegative = 0.01
-    """Of matrices only: never biases, norms, scale or bias."""
+    """Weight decay, of matrices only: never biases, norms, scale or bias."""
 
     max_grad_norm: Positive | None = 1.0
-    """`null` turns clipping off."""
+    """Gradients are clipped to this norm. `null` turns clipping off."""
 
-    batch_size: Annotated[int, Field(ge=2)] = 192
-    """Images in a step, over all processes."""
+    batch_size: Annotated[int, Field(ge=2)] | None = None
+    """Images in a step, over all processes. Hard negatives come on top. See [defaults](#defaults)."""
 
     views: Count = 2
     """Images of each instance in a step."""
@@ -50,7 +53,14 @@ class Train(Section):
     """The chance that a view after the first is a real image, if the instance has one left."""
 
     micro_batch: Annotated[Count | None, MAY_CHANGE] = None
-    """Images that one process passes through the model at once. It changes memory, not the result."""
+    """Images that one process passes through the model at once. It changes memory, not the result. By default,
+    what a GPU holds; on a CPU 256 for `head`, else 16."""
+
+    patch_dropout: Annotated[Annotated[float, Field(ge=0, lt=1)] | None, WhenAbsent(0)] = None
+    """The share of each image's patch tokens that the trained layers do not see. See [defaults](#defaults)."""
+
+    workers: Annotated[Annotated[int, Field(ge=0)] | None, MAY_CHANGE] = None
+    """The data loader's worker processes, for each training process. By default up to 8 beside a GPU, else none."""
 
     augment: bool = False
     """A fresh crop of each image at every step. Images then bypass the cache."""
@@ -62,7 +72,7 @@ class Train(Section):
     """Recompute activations to save memory."""
 
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    """Or `bf16`, or `fp16` on a GPU. It applies to frozen layers too. Weights and the loss stay in fp32."""
+    """`fp32`, `bf16`, or `fp16` on a GPU. It applies to frozen layers too. Weights and the loss stay in fp32."""
 
     compile: Annotated[bool, MAY_CHANGE] = False
     """Run the trained layers through `torch.compile`."""
@@ -80,6 +90,8 @@ class Train(Section):
 
 
 class Log(Section):
+    """Where the metrics of each step go."""
+
     every: Annotated[Count, MAY_CHANGE] = 1
     """Steps between lines of `log.jsonl`."""
 

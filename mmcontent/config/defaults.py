@@ -1,0 +1,81 @@
+"""The settings that are chosen for the user, from the data and the model. A run stores what was chosen."""
+
+import math
+from typing import Any, NamedTuple, TypeVar
+
+from mmcontent.config.schema import TrainingSettings
+from mmcontent.config.sections.training import Train
+
+S = TypeVar("S", bound=TrainingSettings)
+
+AUTO_BLOCKS = 3  # of the image tower, which `tune=auto` trains
+DEFAULT_LR = {"head": 5e-4, "clap": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
+OTHER_LR = 1e-4  # for a user's own tuning mode
+DEFAULT_BATCH_SIZE = 192
+DEFAULT_EPOCHS = 10
+MIN_EPOCHS = 2
+MIN_STEPS = 100
+FULL_EPOCHS_UP_TO = 20_000  # images; beyond that, epochs fall with the square root of the size
+
+
+class DataSize(NamedTuple):
+    """What the defaults need to know of indexed data."""
+
+    instances: int
+    images: int  # real ones and variants
+    several_photos: float  # the share of the instances that have more than one real image
+
+
+class ModelSize(NamedTuple):
+    """What the defaults need to know of the model. These are the values of SigLIP B/16."""
+
+    image_blocks: int = 12
+    has_text: bool = True
+
+
+def complete(settings: S, data: DataSize | None, model: ModelSize) -> S:
+    """`settings` with a value for each key that was left to us. `data` is None for a stream."""
+    if settings.tune == "auto":
+        settings = settings.model_copy(update={"tune": "head"})
+    train: dict[str, Any] = {
+        "lr": DEFAULT_LR.get(settings.tune.partition(":")[0], OTHER_LR),
+        "batch_size": DEFAULT_BATCH_SIZE,
+        "patch_dropout": 0.0,
+        "interpolate": _alpha(data),
+    }
+    settings = _filled(settings, "train", train)
+    settings = _filled(settings, "objective", {"bank": 0.0, "setting": 0.0})
+    # Format 1 counts its epochs in the variants that pass the gate, which only the trainer knows.
+    if data and settings.train.epochs is None and settings.format > 1:
+        settings = _filled(settings, "train", {"steps": _steps(settings.train, data)})
+    return settings
+
+
+def total_steps(train: Train, steps_per_epoch: float) -> int:
+    """The length of a run, whether its settings give steps or epochs."""
+    if train.steps:
+        return train.steps
+    steps = math.ceil((train.epochs or DEFAULT_EPOCHS) * steps_per_epoch - 1e-9)
+    return max(steps, 1 if train.epochs else MIN_STEPS)
+
+
+def steps_per_epoch(train: Train, data: DataSize) -> float:
+    """About how many steps draw as many images as there are."""
+    instances = min(data.instances, (train.batch_size or DEFAULT_BATCH_SIZE) // train.views)
+    views = min(train.views, data.images / data.instances)
+    return data.images / (instances * views)
+
+
+def _steps(train: Train, data: DataSize) -> int:
+    epochs = max(MIN_EPOCHS, DEFAULT_EPOCHS * min(1, math.sqrt(FULL_EPOCHS_UP_TO / data.images)))
+    return max(MIN_STEPS, math.ceil(epochs * steps_per_epoch(train, data) - 1e-9))
+
+
+def _alpha(data: DataSize | None) -> float:
+    """Several real images of an instance teach more than variants of one, and earn a longer step from the base."""
+    return 0.5 if data is None else round(0.4 + 0.2 * data.several_photos, 2)
+
+
+def _filled(settings: S, section: str, defaults: dict[str, Any]) -> S:
+    given = getattr(settings, section)
+    return settings.changed(section, **{key: value for key, value in defaults.items() if getattr(given, key) is None})
