@@ -8,7 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from mmcontent.config.run import Run, resolve_recipe
+from mmcontent.config.defaults import ModelSize, complete
+from mmcontent.config.resolve import resolve_recipe
+from mmcontent.config.run import Run
 from mmcontent.config.schema import Recipe
 from mmcontent.config.settings import merge, read_settings
 from mmcontent.encoders.cache import Item
@@ -20,10 +22,12 @@ from mmcontent.evaluation.report.writing import write_report
 from mmcontent.evaluation.sweep import COARSE, FINE, best_alpha, sweep
 from mmcontent.evaluation.validation import Validation
 from mmcontent.records.shards import streamed
+from mmcontent.records.spec import anchored
 from mmcontent.sampling.indexed import IndexedData
 from mmcontent.sampling.streamed import StreamedData
 from mmcontent.training.metrics_logger import require_trackers
 from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.logging import info, warn
@@ -38,7 +42,7 @@ def train(recipe: str | Path | Mapping[str, Any] | None = None, /, **settings: A
     Keys may be dotted or nested: `train={"steps": 50}`. Returns what the run's `results.json` holds.
     """
     named = read_settings(Path(recipe)) if isinstance(recipe, str | Path) else recipe or {}
-    return run_recipe(resolve_recipe(merge(named, settings)))
+    return run_recipe(resolve_recipe(merge(named, settings), anchored))
 
 
 def run_recipe(recipe: Recipe) -> dict[str, Any]:
@@ -47,10 +51,15 @@ def run_recipe(recipe: Recipe) -> dict[str, Any]:
         require_trackers(recipe)
         vocabulary = digest(vocabulary_of(recipe.variants).model_dump())
         data, validation = _open_data(recipe), Validation.read(recipe)
+        if recipe.train.interpolate == "auto":
+            validation.require_real_queries()
+        if run.folder.exists() and not run.exists() and any(run.folder.glob("[!.]*")):
+            raise UserError(f"output={run.folder} exists and is not a run. Choose a new or empty folder.")
         run.require_same("data", data.fingerprint(), data.name)
         run.require_same("vocabulary", vocabulary, recipe.variants.vocabulary or "the built-in one")
         if recipe.train.interpolate is None:
             recipe = recipe.changed("train", interpolate=data.usual_alpha())
+        recipe = complete(recipe, None, ModelSize())
         with run.held():
             data.make_views(run.folder / "variants")
             if validation.identity is None:
@@ -92,7 +101,7 @@ def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validat
     _fill_cache(base, recipe, [*([] if recipe.train.augment else data.images()), *validation.images()], texts)
     sampler, steps = data.sampler(base)
     trainer = Trainer(accelerator, base, recipe, steps)
-    if not recipe.train.augment and len(data.images()) <= min(MAX_EMBEDDED, steps * recipe.train.batch_size):
+    if not recipe.train.augment and len(data.images()) <= min(MAX_EMBEDDED, steps * (recipe.train.batch_size or 192)):
         trainer.gradients.embed_base(data.images(), texts)
 
     def validate(weights: dict[str, Tensor]) -> dict[str, float]:

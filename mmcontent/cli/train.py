@@ -19,9 +19,10 @@ def train(
     ] = None,
 ) -> None:
     """Make variants, fine-tune, and compare with the base model. Running it again resumes."""
-    from mmcontent.config.run import resolve_recipe
+    from mmcontent.config.resolve import resolve_recipe
+    from mmcontent.records.spec import anchored
 
-    recipe = resolve_recipe(read_settings_words(words))
+    recipe = resolve_recipe(read_settings_words(words), anchored)
 
     from mmcontent.cli.tables.train import print_comparison
     from mmcontent.pipeline import run_recipe

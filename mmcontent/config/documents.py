@@ -18,7 +18,6 @@ FORMAT = 2  # of recipes, and the newest that any YAML file may state
 S = TypeVar("S", bound=BaseModel)
 
 
-
 class _Loader(yaml.SafeLoader):
     """Safe YAML that leaves numbers and dates as text for the schema to read, and refuses a repeated key."""
 

@@ -1,7 +1,6 @@
 """What a run folder holds, for all who read or write one."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,12 +10,11 @@ from typing import Any
 import yaml
 
 from mmcontent.config.documents import check_format
-from mmcontent.config.fields import MAY_CHANGE, PATH
-from mmcontent.config.schema import Recipe, keys_marked, values_when_absent
-from mmcontent.config.settings import build_recipe, check_keys, merge, read_settings
+from mmcontent.config.schema import Recipe, values_when_absent
+from mmcontent.config.settings import build_recipe, read_settings
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.files import atomic, remove, split_columns, write_json
+from mmcontent.utils.files import atomic, remove, write_json
 
 FORMAT = 1
 
@@ -150,3 +148,7 @@ class Run:
         return False
 
 
+def resolve_recipe(named: Mapping[str, Any]) -> Recipe:
+    from mmcontent.config.resolve import resolve_recipe as resolve
+
+    return resolve(named, lambda name: str(Path(name).resolve()) if Path(name).exists() else name)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from mmcontent.config.documents import FORMAT, explained
 from pydantic import Field, ValidationError
 from pydantic.fields import FieldInfo
 
+from mmcontent.config.documents import FORMAT, explained
 from mmcontent.config.fields import MAY_CHANGE, PATH, Fraction, Marker, Section, Text, Texts, WhenAbsent
 from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.config.sections.objective import Objective, Style

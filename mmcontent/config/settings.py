@@ -11,7 +11,6 @@ from mmcontent.config.sections.variants import Diffusion
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import own_or_shipped
 
-
 REQUIRED = {"data": "catalog.csv", "output": "runs/shop"}
 
 

@@ -68,7 +68,7 @@ class InstanceSampler:
         self, units: Sequence[InstanceGroup], settings: Train, seed: int, embed: Callable[[list[Item]], np.ndarray]
     ) -> None:
         self.units, self.settings, self.seed = units, settings, seed
-        self.per_batch = min(len(units), settings.batch_size // settings.views)
+        self.per_batch = min(len(units), (settings.batch_size or 192) // settings.views)
         self.group_size = min(max(2, self.per_batch // 4), 16)
         self.classes: dict[str | None, list[int]] = defaultdict(list)
         for index, unit in enumerate(units):

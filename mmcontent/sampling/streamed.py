@@ -122,7 +122,7 @@ class StreamSampler:
 
     def _draw(self, rng: np.random.Generator) -> Drawn:
         """This process's share of `batch_size` images, or all that it has if that is fewer."""
-        wanted, samples = len(distributed.shard(range(self.recipe.train.batch_size))), self._distinct_samples()
+        wanted, samples = len(distributed.shard(range(self.recipe.train.batch_size or 192))), self._distinct_samples()
         views: Drawn = []
         # As many at once as are sure to be needed, so that they can be decoded side by side.
         while some := list(islice(samples, max(0, math.ceil((wanted - len(views)) / self.recipe.train.views)))):

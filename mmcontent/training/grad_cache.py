@@ -19,7 +19,7 @@ from torch import Tensor
 from mmcontent.encoders.cache import Item
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.tower import Features
-from mmcontent.losses.gather import Views, summed
+from mmcontent.losses.gather import Views, all_reduce_sum
 from mmcontent.losses.instance import InstanceLoss
 from mmcontent.training.loader import LoadedBatch
 from mmcontent.utils import distributed
@@ -74,10 +74,10 @@ class GradCache:
         loss.total.backward()
         for parameter in self.objective.parameters():
             if parameter.grad is not None:
-                parameter.grad = summed(parameter.grad) / distributed.world_size()
+                parameter.grad = all_reduce_sum(parameter.grad) / distributed.world_size()
 
         self._backward(chunks, outputs, images, texts)
-        terms = {"loss": summed(loss.total) / distributed.world_size(), **loss.terms}
+        terms = {"loss": all_reduce_sum(loss.total) / distributed.world_size(), **loss.terms}
         return Outcome(terms, Views(self.objective.content(images), image_views.identities))
 
     def _chunks(self, load: LoadedBatch, texts: list[str], seed: int) -> list[Chunk]:

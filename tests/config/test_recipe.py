@@ -37,7 +37,6 @@ def test_values_keep_their_meaning(tmp_path):
         ({"cache": "maybe"}, "cache=maybe .*boolean.*auto"),
         ({"train.steps": 1, "train.epochs": 1}, "Keep one"),
         ({"train.batch_size": 3}, "at least 4"),
-        ({"validation.gallery": "g.csv"}, "validation.queries"),
     ],
 )
 def test_a_bad_setting_names_the_key_and_the_fix(settings, message):

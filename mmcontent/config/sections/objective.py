@@ -5,13 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from mmcontent.config.fields import (
-    NonNegative,
-    Positive,
-    Section,
-    Texts,
-    WhenAbsent
-)
+from mmcontent.config.fields import NonNegative, Positive, Section, Texts, WhenAbsent
 
 CONTENT = "content"  # the name of a model's own space, beside those of style
 

@@ -4,16 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mmcontent.config.fields import (
-    MAY_CHANGE,
-    AsList,
-    Count,
-    Fraction,
-    NonNegative,
-    Positive,
-    Section,
-    WhenAbsent
-)
+from mmcontent.config.fields import MAY_CHANGE, AsList, Count, Fraction, NonNegative, Positive, Section, WhenAbsent
 
 
 class Train(Section):
