@@ -8,3 +8,4 @@ mixed_precision: "no" # precision belongs to the recipe: train.precision
 fsdp_config:
   fsdp_version: 2
   fsdp_reshard_after_forward: true # false is faster, and takes more memory
+  fsdp_cpu_ram_efficient_loading: false # every process needs the whole base model; true may leave all but one with zeros

@@ -14,6 +14,12 @@ set -euo pipefail
 FIRST_HOST=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 export FIRST_HOST
 
+# After SIGTERM, torch's agent kills the workers in 30 s by default, which may be before they have saved.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-110}
+
+# Gloo uses the address that a node's own name resolves to, and on some clusters that is the loopback one.
+# If the nodes cannot connect, name the interface that joins them: GLOO_SOCKET_IFNAME=ib0 sbatch ...
+
 # Single quotes, because each node must expand its own SLURM_NODEID.
 srun --kill-on-bad-exit bash -c 'exec .venv/bin/accelerate launch \
   --config_file recipes/accelerate/multi_node.yaml \
