@@ -1,5 +1,6 @@
 """The `study` commands."""
 
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -7,10 +8,13 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from mmcontent.cli.options import JsonFile, Out, stoppable
+from mmcontent.cli.options import JsonFile, Out, Overwrite, stoppable
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
+from mmcontent.utils.outputs import output_file
+
+DEFAULT_LOST = (0.1, 0.3, 0.6, 1.0)
 
 app = typer.Typer(help="Test which positives isolate content.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -28,7 +32,7 @@ class Size(StrEnum):
     published = "published"
 
 
-class Causes(StrEnum):
+class CausalModel(StrEnum):
     A = "A"
     B = "B"
 
@@ -51,17 +55,20 @@ def identifiability(
     steps: Annotated[int | None, Option(min=1, help="In place of the size's own.")] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     json_file: JsonFile = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Simulate data with known latents, and see which of them contrastive training recovers."""
     from mmcontent.cli.tables.study import print_simulations
     from mmcontent.study.identifiability import study_identifiability
     from mmcontent.study.simulator import SIZES
 
+    chosen_size = SIZES[size]._replace(steps=steps or SIZES[size].steps)
     rows = []
-    for row in study_identifiability(study or (), SIZES[size]._replace(steps=steps or SIZES[size].steps), seed):
-        rows.append(row)
-        if json_file:  # at once, so that a stop loses little
-            write_json(json_file, rows)
+    with output_file(json_file, "study identifiability", overwrite=overwrite) if json_file else nullcontext():
+        for row in study_identifiability(study or (), chosen_size, seed):
+            rows.append(row)
+            if json_file:  # after each row, so that a stop loses little
+                write_json(json_file, rows)
     print_simulations(rows)
 
 
@@ -69,7 +76,7 @@ def identifiability(
 def world(
     out: Out,
     model: Annotated[
-        list[Causes] | None,
+        list[CausalModel] | None,
         Option(case_sensitive=False, help="A: the class causes the traits. B: the reverse.  [default: both]"),
     ] = None,
     method: Annotated[list[Method] | None, Option(help="Repeat it for several.  [default: all]")] = None,
@@ -83,16 +90,18 @@ def world(
     ] = None,
     steps: Annotated[int, Option(min=1)] = 500,
     seeds: Annotated[int, Option(min=1)] = 3,
+    overwrite: Overwrite = False,
 ) -> None:
     """Train small encoders from scratch on rendered objects, under each kind of positives. Running it again resumes."""
     from mmcontent.cli.tables.base import print_table
-    from mmcontent.study.scenes import Laws
+    from mmcontent.study.scenes import WorldConfig
     from mmcontent.study.world import study_world
     from mmcontent.study.world_plots import tables
 
-    worlds = [Laws(one.value, tie, reveal) for one in Causes if one in (model or Causes)]
-    methods = [one.value for one in Method if one in (method or Method)]
-    for table in tables(study_world(worlds, methods, lost or (0.1, 0.3, 0.6, 1.0), steps, seeds, out)):
+    worlds = [WorldConfig(choice.value, tie, reveal) for choice in CausalModel if not model or choice in model]
+    methods = [choice.value for choice in Method if not method or choice in method]
+    summary = study_world(worlds, methods, lost or DEFAULT_LOST, steps, seeds, out, overwrite)
+    for table in tables(summary):
         print_table(*table)
     print(f"The tables and the plot are {out / 'world.md'} and {out / 'world.png'}.")
 
@@ -110,6 +119,7 @@ def compare(
     tune: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Values for each recipe to choose from on validation data.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Train recipes with several seeds, and put their scores in one table and plot. Running it again resumes."""
     from mmcontent.config.settings import parse_settings
@@ -117,17 +127,22 @@ def compare(
     recipes = [word for word in words if "=" not in word or Path(word).is_file()]
     if not recipes:
         raise UserError("There is no recipe to compare. Name some, such as recipes/rivals/flyp.yaml.")
-    if bad := [one for one in tune or () if not all(one.partition("="))]:
-        raise UserError(f"Cannot read --tune {bad[0]}. Write it as train.lr=1e-4,5e-4.")
     shared = parse_settings(word for word in words if word not in recipes)
-    grid = {key: values.split(",") for key, _, values in (one.partition("=") for one in tune or ())}
+    grid = dict(map(_parse_grid_option, tune or ()))
 
     from mmcontent.cli.tables.base import print_table
     from mmcontent.study.compare import compare as run_all
-    from mmcontent.study.summary import table
+    from mmcontent.study.compare_plots import table
 
     with stoppable(), distributed.init_distributed():
-        summary = run_all(list(map(Path, recipes)), shared, grid, suite, data, seeds, out)
+        summary = run_all(list(map(Path, recipes)), shared, grid, suite, data, seeds, out, overwrite)
         if distributed.is_main():
             print_table(*table(summary))
             print(f"The table and the plot are {out / 'compare.md'} and {out / 'compare.png'}.")
+
+
+def _parse_grid_option(option: str) -> tuple[str, list[str]]:
+    key, _, values = option.partition("=")
+    if not key or not values:
+        raise UserError(f"Cannot read --tune {option}. Write it as train.lr=1e-4,5e-4.")
+    return key, values.split(",")

@@ -3,27 +3,33 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mmcontent.config.run import resolve_recipe
 from mmcontent.config.schema import Recipe
 from mmcontent.config.settings import merge, read_settings
-from mmcontent.encoders.model import Model, load
-from mmcontent.evaluation.inputs import FORMAT
+from mmcontent.encoders.model import load
 from mmcontent.evaluation.suites import load_suite
 from mmcontent.evaluation.sweep import identity_score
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.pipeline import run_recipe
-from mmcontent.study.summary import over_seeds, write_summary
-from mmcontent.utils import distributed
+from mmcontent.study import compare_plots
+from mmcontent.study.summary import FORMAT, StudyFolder, over_seeds
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.logging import info, warn
 
 Settings = Mapping[str, Any]
-Results = Mapping[str, Any]
+Results = Mapping[str, Any]  # what a run's `results.json` holds
 
-SHOWN = {"recall@1": "picture", "map": "mAP", "text_acc1": "caption", "acc1": "zero-shot"}
+METRIC_LABELS = {"recall@1": "picture", "map": "mAP", "text_acc1": "caption", "acc1": "zero-shot"}
+
+
+class Candidate(NamedTuple):
+    """One point of the grid for one recipe, and its run for each seed."""
+
+    choice: Settings
+    runs: list[Recipe]
 
 
 def compare(
@@ -34,81 +40,107 @@ def compare(
     data: Path | None,
     seeds: int,
     out: Path,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
-    """`shared` overrides every recipe. `grid` holds the values that each may choose from, with its first seed."""
+    """Train and score recipes, and write `compare.json`, `.md` and `.png`. Finished runs are reused.
+
+    Args:
+        recipes: The recipe files. Each one's name is that of its row.
+        shared: Settings that override every recipe.
+        grid: For some keys, the values that each recipe chooses from, on validation data and with its first seed.
+        suite: What to score on: a suite's name or file, or any data.
+        data: The folder that holds the suite's sets.
+    """
     choices = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-    plans = _plans(recipes, shared, choices, seeds, out)
-    chosen, missing = load_suite(suite, data, {})
-    for line in missing:
-        warn(line)
-    sets = [TestSet.read(*one) for one in chosen.sets.items()]
-    if not any(one.identity or one.zeroshot for one in sets):
-        raise UserError(f"{suite} has no identity or zero-shot task. Add 'instance' or 'class' labels.")
-    bases = dict.fromkeys(plan[0][0].model for plan in plans.values())
-    rows = [_row("base" if len(bases) == 1 else name, [_scores(load(name), sets)], {}, []) for name in bases]
-    summary = {"format": FORMAT, "title": chosen.title, "seeds": seeds, "rows": rows}
-    for name, plan in plans.items():
-        tried = [_train(runs[0]) for runs in plan]
-        best = max(range(len(plan)), key=lambda at: len(plan) > 1 and _validation_score(tried[at]))
-        results = [tried[best], *map(_train, plan[best][1:])]
-        scores = [_scores(load(recipe.output), sets) for recipe in plan[best]]
-        rows.append(_row(name, scores, choices[best], results))
-        distributed.on_main(lambda: write_summary(out, summary))
+    plan = _plan(recipes, shared, choices, seeds, out)
+    title, test_sets = _read_suite(suite, data)
+    inputs = [*recipes, Path(suite)]
+    folder = StudyFolder(out, "compare", "runs", compare_plots.markdown, compare_plots.plot, inputs, overwrite)
+    with folder.writing():
+        bases = dict.fromkeys(candidates[0].runs[0].model for candidates in plan.values())
+        rows = [_row("base" if len(bases) == 1 else name, [_score(name, test_sets)], {}, []) for name in bases]
+    summary = {"format": FORMAT, "title": title, "seeds": seeds, "rows": rows}
+    for name, candidates in plan.items():
+        best, results = _tune_and_train(candidates)
+        rows.append(_row(name, [_score(run.output, test_sets) for run in best.runs], best.choice, results))
+        folder.write(summary)
     return summary
 
 
-def _plans(
+def _plan(
     recipes: Sequence[Path], shared: Settings, choices: Sequence[Settings], seeds: int, out: Path
-) -> dict[str, list[list[Recipe]]]:
-    """For each recipe, choice and seed, the run. All are checked before any trains."""
+) -> dict[str, list[Candidate]]:
+    """The candidates of each row. Every run's recipe is checked before any trains."""
     if len({path.stem for path in recipes}) < len(recipes):
         raise UserError("Two recipes have the same file name, which names their row. Rename one.")
-    if owned := [key for key in ("seed", "output") if key in shared or key in choices[0]]:
-        raise UserError(f"A comparison sets {owned[0]} itself. Use --seeds and --out.")
+    for key in ("seed", "output"):
+        if key in shared or key in choices[0]:
+            raise UserError(f"A comparison sets {key} itself. Use --seeds and --out.")
 
-    def run(path: Path, choice: Settings, seed: int) -> Recipe:
-        folder = out / "runs" / path.stem / f"{digest(choice)[:6] + '-' if choice else ''}seed-{seed}"
-        recipe = resolve_recipe(merge(read_settings(path), shared, choice, {"seed": seed, "output": folder}))
+    def resolve(path: Path, choice: Settings, seed: int) -> Recipe:
+        prefix = f"{digest(choice)[:6]}-" if choice else ""
+        own = {"seed": seed, "output": out / "runs" / path.stem / f"{prefix}seed-{seed}"}
+        recipe = resolve_recipe(merge(read_settings(path), shared, choice, own))
         if len(choices) > 1 and not (recipe.validation.queries or recipe.validation.zeroshot):
             raise UserError("--tune has no real data to choose on. Set validation.queries or validation.zeroshot.")
         return recipe
 
-    return {path.stem: [[run(path, one, seed) for seed in range(seeds)] for one in choices] for path in recipes}
+    return {
+        path.stem: [Candidate(choice, [resolve(path, choice, seed) for seed in range(seeds)]) for choice in choices]
+        for path in recipes
+    }
 
 
-def _train(recipe: Recipe) -> dict[str, Any]:
-    info(f"\n{recipe.output}")
+def _read_suite(name: str, data: Path | None) -> tuple[str, list[TestSet]]:
+    suite, missing = load_suite(name, data, {})
+    for message in missing:
+        warn(message)
+    test_sets = [TestSet.read(set_name, entry) for set_name, entry in suite.sets.items()]
+    if not any(test_set.identity or test_set.zeroshot for test_set in test_sets):
+        raise UserError(f"{name} has no identity or zero-shot task. Add 'instance' or 'class' labels.")
+    return suite.title, test_sets
+
+
+def _tune_and_train(candidates: Sequence[Candidate]) -> tuple[Candidate, list[Results]]:
+    """The candidate whose first seed validates best, and the results of all its seeds."""
+    first_seeds = [_train(candidate.runs[0]) for candidate in candidates]
+    scores = [_validation_score(results) or 0.0 for results in first_seeds]
+    best = scores.index(max(scores))
+    return candidates[best], [first_seeds[best], *map(_train, candidates[best].runs[1:])]
+
+
+def _train(recipe: Recipe) -> Results:
+    info(f"Run {recipe.output}")
     return run_recipe(recipe)
 
 
-def _is_validated(run: Results) -> bool:
-    return "zeroshot" in run["after"] or ("identity" in run["after"] and not run["synthetic"])
+def _validation_score(results: Results) -> float | None:
+    """By identity if there were real queries, else by zero-shot accuracy, and None if there was neither."""
+    after = results["after"]
+    if "identity" in after and not results["synthetic"]:
+        return identity_score(after["identity"]["metrics"])
+    return after["zeroshot"]["metrics"]["acc1"] if "zeroshot" in after else None
 
 
-def _validation_score(run: Results) -> float:
-    """By identity if there are real queries, and else by zero-shot accuracy."""
-    if "identity" in run["after"] and not run["synthetic"]:
-        return identity_score(run["after"]["identity"]["metrics"])
-    return run["after"]["zeroshot"]["metrics"]["acc1"]
-
-
-def _scores(model: Model, sets: Sequence[TestSet]) -> dict[str, float]:
-    model = model.remembering()
+def _score(name: str, test_sets: Sequence[TestSet]) -> dict[str, float]:
+    model = load(name, cache=True).remembering()
     scores: dict[str, float] = {}
-    for test in sets:
-        for task in (test.identity, test.zeroshot):
+    for test_set in test_sets:
+        for task in (test_set.identity, test_set.zeroshot):
             metrics = task.evaluate(model)["metrics"] if task else {}
-            scores |= {f"{test.name}: {words}": metrics[key] for key, words in SHOWN.items() if key in metrics}
+            scores |= {
+                f"{test_set.name}: {text}": metrics[key] for key, text in METRIC_LABELS.items() if key in metrics
+            }
     return scores
 
 
 def _row(name: str, scores: Sequence[Mapping[str, float]], choice: Settings, runs: Sequence[Results]) -> dict[str, Any]:
-    """`validation` is what to choose between rows by, since the figures are of test data."""
-    validated = [{"score": _validation_score(run)} for run in runs if _is_validated(run)]
+    """`validation` is what to choose between rows by, since the other metrics are of test data."""
+    validation = [{"score": score} for score in map(_validation_score, runs) if score is not None]
     return {
         "name": name,
         "chosen": dict(choice),
-        "interpolate": [run["interpolate"] for run in runs],
-        "validation": over_seeds(validated)["score"] if validated else None,
+        "interpolate": [results["interpolate"] for results in runs],
+        "validation": over_seeds(validation)["score"] if validation else None,
         "figures": over_seeds(scores),
     }

@@ -7,29 +7,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmcontent.encoders.loading import best_device
-from mmcontent.evaluation.inputs import FORMAT
-from mmcontent.study.latents import ContentAndStyle, Objects, Process, Sphere, TwoModalities
-from mmcontent.study.simulator import Size, simulate
+from mmcontent.study.latents import ContentAndStyle, LatentProcess, Objects, Sphere, TwoModalities
+from mmcontent.study.simulator import SimulationSize, simulate
+from mmcontent.study.summary import FORMAT
 
 
 class Setting(NamedTuple):
+    """One row of a study. `published` is the paper's R² of content and of style."""
+
     study: str
     name: str
-    process: Callable[[np.random.Generator], Process]
-    published: tuple[float, float] | None = None  # content and style R²
+    make_process: Callable[[np.random.Generator], LatentProcess]
+    published: tuple[float, float] | None = None
+
+
+def _kugelgen(name: str, published: tuple[float, float], probability: float, correlated: bool, causal: bool) -> Setting:
+    process = partial(ContentAndStyle, change_probability=probability, correlated=correlated, causal=causal)
+    return Setting("kugelgen", name, process, published)
 
 
 SETTINGS = [
     Setting("zimmermann", "sphere", partial(Sphere, concentration=10)),
-    *(
-        Setting("kugelgen", name, partial(ContentAndStyle, chance=chance, statistical=tied, causal=causal), published)
-        for name, chance, tied, causal, published in [
-            ("independent", 1, False, False, (1.00, 0.07)),
-            ("p=0.75", 0.75, False, False, (1.00, 0.06)),
-            ("p=0.75, statistical", 0.75, True, False, (0.98, 0.37)),
-            ("p=0.75, statistical, causal", 0.75, True, True, (0.99, 0.80)),
-        ]
-    ),
+    _kugelgen("independent", (1.00, 0.07), 1, correlated=False, causal=False),
+    _kugelgen("p=0.75", (1.00, 0.06), 0.75, correlated=False, causal=False),
+    _kugelgen("p=0.75, statistical", (0.98, 0.37), 0.75, correlated=True, causal=False),
+    _kugelgen("p=0.75, statistical, causal", (0.99, 0.80), 0.75, correlated=True, causal=True),
     Setting("daunhawer", "independent", TwoModalities),
     *(
         Setting(f"model_{model.lower()}", f"{positives} positives", partial(Objects, model=model, positives=positives))
@@ -39,11 +41,15 @@ SETTINGS = [
 ]
 
 
-def study_identifiability(studies: Sequence[str], size: Size, seed: int) -> Iterator[dict[str, Any]]:
-    """A row for each setting of the named studies, or of all."""
-    for setting in (one for one in SETTINGS if one.study in studies or not studies):
-        process, title = setting.process(np.random.default_rng([seed, 1])), f"{setting.study}, {setting.name}"
-        figures = simulate(process, size, seed, best_device(), title)
-        published = dict(zip(("published_content_r2", "published_style_r2"), setting.published or (), strict=False))
-        names = {"format": FORMAT, "study": setting.study, "setting": setting.name, "seed": seed, "steps": size.steps}
-        yield names | {"content_r2": None, "style_r2": None} | figures | published
+def study_identifiability(studies: Sequence[str], size: SimulationSize, seed: int) -> Iterator[dict[str, Any]]:
+    """Yield a row of metrics for each setting of the named studies, or of all if none is named."""
+    for setting in SETTINGS:
+        if studies and setting.study not in studies:
+            continue
+        process = setting.make_process(np.random.default_rng([seed, 1]))
+        row = {"format": FORMAT, "study": setting.study, "setting": setting.name, "seed": seed, "steps": size.steps}
+        row |= {"content_r2": None, "style_r2": None}
+        row |= simulate(process, size, seed, best_device(), f"{setting.study}, {setting.name}")
+        if setting.published:
+            row["published_content_r2"], row["published_style_r2"] = setting.published
+        yield row

@@ -1,71 +1,89 @@
-"""A comparison as one table and one plot."""
+"""What the studies share: metrics over seeds, and the folder that holds a study's summary."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-import matplotlib
-from matplotlib.figure import Figure
-
-from mmcontent.evaluation.report.plots import STYLE
+from mmcontent.utils import distributed
 from mmcontent.utils.files import atomic, write_json
-from mmcontent.utils.pages import markdown_table
+from mmcontent.utils.outputs import output_folder
+
+FORMAT = 1
+
+Summary = Mapping[str, Any]  # what a study's JSON file holds; each of its rows has its metrics under "figures"
+Table = tuple[list[str], list[list[str]]]  # headings and rows
 
 
-def over_seeds(scores: Sequence[Mapping[str, float]]) -> dict[str, Any]:
-    columns = {key: [one[key] for one in scores] for key in scores[0]}
-    return {
-        key: {"mean": fmean(values), "deviation": stdev(values) if values[1:] else None, "seeds": values}
-        for key, values in columns.items()
-    }
+def over_seeds(metrics: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+    """The mean, the standard deviation and the values of each metric, from the metrics of each seed."""
+    summaries = {}
+    for key in metrics[0]:
+        values = [of_seed[key] for of_seed in metrics]
+        deviation = stdev(values) if len(values) > 1 else None
+        summaries[key] = {"mean": fmean(values), "deviation": deviation, "seeds": values}
+    return summaries
 
 
-def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
-    write_json(folder / "compare.json", summary)
-    with atomic(folder / "compare.md") as draft:
-        note = f"Percent, as the mean ± the standard deviation of {summary['seeds']} seeds."
-        draft.write_text(f"{markdown_table(*table(summary))}\n\n{note}\n", "utf-8", errors="replace")
-    with atomic(folder / "compare.png") as draft:
-        _plot(summary, draft)
+def format_percent(metric: Mapping[str, Any] | None) -> str:
+    """One of `over_seeds`' summaries as "mean ± deviation", or nothing for None."""
+    if metric is None:
+        return ""
+    mean = f"{100 * metric['mean']:z.1f}"
+    return mean if metric["deviation"] is None else f"{mean} ± {100 * metric['deviation']:.1f}"
 
 
-def table(summary: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
-    rows = summary["rows"]
-    tuned = list(rows[-1]["chosen"])
-    cells = [
-        [
-            row["name"],
-            *map(cell, row["figures"].values()),
-            cell(row["validation"]) if row["validation"] else "",
-            ", ".join(f"{alpha:g}" for alpha in row["interpolate"]),
-            *(str(row["chosen"].get(key, "")) for key in tuned),
-        ]
-        for row in rows
-    ]
-    return ["", *rows[0]["figures"], "validation", "α", *tuned], cells
+@dataclass(frozen=True)
+class StudyFolder:
+    """The output of `mmcontent study NAME`: `NAME.json`, `.md` and `.png`, beside a subfolder of resumable work.
 
+    Each write is guarded by itself, so that a study that is killed between two of them can resume.
+    """
 
-def cell(figure: Mapping[str, Any]) -> str:
-    spread = "" if figure["deviation"] is None else f" ± {100 * figure['deviation']:.1f}"
-    return f"{100 * figure['mean']:z.1f}{spread}"
+    path: Path
+    name: str
+    work: str
+    markdown: Callable[[Summary], str]
+    plot: Callable[[Summary, Path], None]
+    inputs: Sequence[str | Path | None] = ()
+    overwrite: bool = False
 
+    def writing(self) -> AbstractContextManager[None]:
+        """Guard a block that writes into the folder."""
+        return output_folder(
+            self.path,
+            f"study {self.name}",
+            inputs=self.inputs,
+            overwrite=self.overwrite,
+            writes=(f"{self.name}.json", f"{self.name}.md", f"{self.name}.png", "samples.png"),
+            scratch=(self.work,),
+            adopt=self._recognised_files(),
+        )
 
-@matplotlib.rc_context(STYLE)
-def _plot(summary: Mapping[str, Any], path: Path) -> None:
-    """A panel for each figure, with a dot for each seed and a line at the base model."""
-    rows = summary["rows"]
-    keys = list(rows[0]["figures"])
-    figure = Figure((1.6 + 1.9 * len(keys), 0.9 + 0.26 * len(rows)), layout="constrained")
-    for axes, key in zip(figure.subplots(1, len(keys), sharey=True, squeeze=False)[0], keys, strict=True):
-        axes.axvline(100 * rows[0]["figures"][key]["mean"], color="C0", linewidth=1)
-        for place, row in enumerate(rows):
-            found = row["figures"][key]
-            axes.plot([100 * one for one in found["seeds"]], [place] * len(found["seeds"]), "o", color="C1", alpha=0.35)
-            axes.plot(100 * found["mean"], place, "|", color="#1d2329", markersize=11)
-        axes.set(title=key, xlabel="%", ylim=(len(rows) - 0.5, -0.5))
-        axes.set_yticks(range(len(rows)), [row["name"] for row in rows])
-        axes.grid(axis="y", color="#eaeef2")
-    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
-        figure.savefig(path, dpi=110)
+    def write(self, summary: Summary) -> None:
+        """Call it on every process. The main one writes."""
+        with self.writing():
+            distributed.on_main(lambda: self._write(summary))
+
+    def _write(self, summary: Summary) -> None:
+        write_json(self.path / f"{self.name}.json", summary)
+        with atomic(self.path / f"{self.name}.md") as draft:
+            draft.write_text(self.markdown(summary), "utf-8", errors="replace")
+        with atomic(self.path / f"{self.name}.png") as draft:
+            self.plot(summary, draft)
+
+    def _recognised_files(self) -> list[str]:
+        """The files of a study that has no receipt. Its table counts only if it still says what its JSON says."""
+        work = self.path / self.work
+        if not (any(work.glob("*/*seed-0/run.json")) or any(work.glob(f"*-{'[0-9a-f]' * 12}.json"))):
+            return []
+        names = [f"{self.name}.png", "samples.png"]
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            table = self.markdown(json.loads((self.path / f"{self.name}.json").read_bytes()))
+            names.append(f"{self.name}.json")
+            if (self.path / f"{self.name}.md").read_text("utf-8") == table:
+                names.append(f"{self.name}.md")
+        return names

@@ -13,78 +13,100 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch import Tensor
 
 from mmcontent.config.sections.objective import CONTENT
-from mmcontent.evaluation.inputs import FORMAT
-from mmcontent.study.learners import METHODS, PROPERTIES, SLOTS, Learner, train
-from mmcontent.study.scenes import TRAINING, UNSEEN, Laws, Shots, World
+from mmcontent.study.scenes import TEST_OBJECTS, TRAIN_OBJECTS, Scenes, World, WorldConfig
 from mmcontent.study.simulator import r2
-from mmcontent.study.summary import over_seeds
-from mmcontent.study.world_plots import write_samples, write_world
+from mmcontent.study.summary import FORMAT, StudyFolder, over_seeds
+from mmcontent.study.world_plots import markdown, plot_results, plot_samples
+from mmcontent.study.world_training import METHODS, PROPERTIES, SLOT_SIZES, SmallEncoder, train_encoder
 from mmcontent.utils.files import write_json
 from mmcontent.utils.hashing import digest
 
-VERSION = 1  # names the stored trials: raise it when a seed would give other figures
+VERSION = 1  # names the stored trials: raise it when a seed would give other metrics
 
 
 def study_world(
-    worlds: Sequence[Laws], methods: Sequence[str], lost: Sequence[float], steps: int, seeds: int, out: Path
+    worlds: Sequence[WorldConfig],
+    methods: Sequence[str],
+    lost: Sequence[float],
+    steps: int,
+    seeds: int,
+    out: Path,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Every method in every world. In the last world, instance positives also run with each `lost` share."""
-    plan = [(laws, name, 0.0) for laws in worlds for name in methods]
-    plan += [(worlds[-1], "instance", share) for share in sorted(set(lost) - {0}) if "instance" in methods]
-    write_samples(out / "samples.png", World(worlds[-1], 0))
-    rows = [
-        {
-            **asdict(laws),
-            "name": name,
-            "lost": share,
-            "figures": over_seeds([_trial(laws, name, share, steps, seed, out) for seed in range(seeds)]),
-        }
-        for laws, name, share in plan
-    ]
+    """Train every method in every world, and write `world.json`, `.md` and `.png`. Finished trials are reused.
+
+    In the last world, instance positives also run with each `lost` share of variants that show another object.
+    """
+    folder = StudyFolder(out, "world", "trials", markdown, plot_results, overwrite=overwrite)
+    with folder.writing():
+        plot_samples(World(worlds[-1], 0), out / "samples.png")
+    plan = [(config, name, 0.0) for config in worlds for name in methods]
+    if "instance" in methods:
+        plan += [(worlds[-1], "instance", share) for share in sorted(set(lost) - {0})]
+    rows = []
+    for config, name, share in plan:
+        trials = [_trial(config, name, share, steps, seed, out / "trials") for seed in range(seeds)]
+        rows.append({**asdict(config), "name": name, "lost": share, "figures": over_seeds(trials)})
     summary = {"format": FORMAT, "steps": steps, "seeds": seeds, "rows": rows}
-    write_world(out, summary)
+    folder.write(summary)
     return summary
 
 
 @torch.no_grad()
-def scores(learner: Learner, world: World) -> dict[str, float]:
-    """All on objects that training never showed."""
-    rng, unseen = np.random.default_rng(5), np.arange(TRAINING, TRAINING + UNSEEN)
+def evaluate(encoder: SmallEncoder, world: World) -> dict[str, float]:
+    """Instance retrieval, class probes, and what a probe reads from each space. All are scored on unseen objects."""
+    rng = np.random.default_rng(5)
+    objects = np.arange(TRAIN_OBJECTS, TRAIN_OBJECTS + TEST_OBJECTS)
+    labels = world.labels[objects]
 
-    def embed(shots: Shots) -> list[torch.Tensor]:
-        return learner.images(world.render(shots))
+    def content(scenes: Scenes) -> Tensor:
+        return encoder.encode_images(world.render(scenes))[0]
 
-    gallery, queries = world.shots(unseen, rng), world.shots(unseen, rng)
-    spaces = embed(queries)
-    figures = {"instance": ((spaces[0] @ embed(gallery)[0].T).argmax(dim=1).numpy() == np.arange(UNSEEN)).mean()}
-    probe = _probe(embed(world.photos)[0], world.labels[:TRAINING])
+    gallery = world.sample_scenes(objects, rng)
+    queries = world.sample_scenes(objects, rng)
+    spaces = encoder.encode_images(world.render(queries))
+    nearest = (spaces[0] @ content(gallery).T).argmax(dim=1).numpy()
+    metrics = {"instance": (nearest == np.arange(TEST_OBJECTS)).mean()}
+
+    class_probe = _fit_probe(content(world.photos), world.labels[:TRAIN_OBJECTS])
     for name, swapped in (("class, same tie", False), ("class, tie swapped", True)):
-        figures[name] = probe.score(embed(world.shots(unseen, rng, world.laws.tie, swapped))[0], world.labels[unseen])
-    half = UNSEEN // 2
-    truths = {"class": world.labels[unseen], "background": queries.backgrounds, "light": queries.lights}
-    for place, (space, points) in enumerate(zip([CONTENT, *PROPERTIES], spaces, strict=False)):
-        figures[f"{space}/colours"] = r2(points, torch.tensor(world.colours[unseen]).flatten(1), linear=True)
-        for name, truth in truths.items():
-            figures[f"{space}/{name}"] = _probe(points[:half], truth[:half]).score(points[half:], truth[half:])
-        if place:  # each value's word alone, against the pictures
-            words = np.where(np.arange(len(PROPERTIES)) == place - 1, np.arange(SLOTS[place - 1])[:, None], -1)
-            guesses = (points @ learner.texts(words)[place].T).argmax(dim=1).numpy()
-            figures[f"{space}/by words"] = (guesses == truths[space]).mean()
-    return {name: float(value) for name, value in figures.items()}
+        metrics[name] = class_probe.score(content(world.sample_scenes(objects, rng, world.config.tie, swapped)), labels)
+
+    half = TEST_OBJECTS // 2
+    targets = {"class": labels, "background": queries.backgrounds, "light": queries.lights}
+    for space, embeddings in zip([CONTENT, *PROPERTIES], spaces, strict=False):
+        metrics[f"{space}/colours"] = r2(embeddings, torch.tensor(world.colours[objects]).flatten(1), linear=True)
+        for name, target in targets.items():
+            probe = _fit_probe(embeddings[:half], target[:half])
+            metrics[f"{space}/{name}"] = probe.score(embeddings[half:], target[half:])
+        if space != CONTENT:
+            metrics[f"{space}/by words"] = (_classify_by_words(encoder, space, embeddings) == targets[space]).mean()
+    return {name: float(value) for name, value in metrics.items()}
 
 
-def _trial(laws: Laws, name: str, lost: float, steps: int, seed: int, out: Path) -> dict[str, float]:
-    path = out / "trials" / f"{name}-{digest(VERSION, asdict(laws), lost, steps, seed)[:12]}.json"
+def _classify_by_words(encoder: SmallEncoder, space: str, embeddings: Tensor) -> np.ndarray:
+    """Zero-shot classification in a style space, against the word for each of the property's values."""
+    slot = PROPERTIES.index(space)
+    texts = np.full((SLOT_SIZES[slot], len(PROPERTIES)), -1)
+    texts[:, slot] = np.arange(SLOT_SIZES[slot])
+    return (embeddings @ encoder.encode_texts(texts)[1 + slot].T).argmax(dim=1).numpy()
+
+
+def _trial(config: WorldConfig, name: str, lost: float, steps: int, seed: int, folder: Path) -> dict[str, float]:
+    path = folder / f"{name}-{digest(VERSION, asdict(config), lost, steps, seed)[:12]}.json"
     with suppress(OSError, ValueError):
         return json.loads(path.read_bytes())
-    world, title = World(laws, seed), f"Model {laws.model}, {name}{f', {lost:.0%} lost' if lost else ''}, seed {seed}"
-    figures = scores(train(world, METHODS[name], lost, steps, seed, title), world)
-    write_json(path, figures)
-    return figures
+    world = World(config, seed)
+    method = f"{name}, {lost:.0%} lost" if lost else name
+    encoder = train_encoder(world, METHODS[name], lost, steps, seed, f"Model {config.model}, {method}, seed {seed}")
+    metrics = evaluate(encoder, world)
+    write_json(path, metrics)
+    return metrics
 
 
-def _probe(points: torch.Tensor, labels: np.ndarray) -> Any:
+def _fit_probe(embeddings: Tensor, labels: np.ndarray) -> Any:
     with warnings.catch_warnings(action="ignore"):  # of a fit that has not quite converged
-        return make_pipeline(StandardScaler(), LogisticRegression(max_iter=300)).fit(points.numpy(), labels)
+        return make_pipeline(StandardScaler(), LogisticRegression(max_iter=300)).fit(embeddings.numpy(), labels)

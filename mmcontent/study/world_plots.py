@@ -1,6 +1,6 @@
-"""The world study's tables and pictures."""
+"""The world study's tables and plots."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,56 +9,52 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mmcontent.evaluation.report.plots import STYLE
-from mmcontent.study.learners import two_views
 from mmcontent.study.scenes import CLASSES, World
-from mmcontent.study.summary import cell
-from mmcontent.utils.files import atomic, write_json
+from mmcontent.study.summary import Summary, Table, format_percent
+from mmcontent.study.world_training import two_views
+from mmcontent.utils.files import atomic
 from mmcontent.utils.pages import markdown_table
 
-Table = tuple[list[str], list[list[str]]]
-
 SCORES = ("instance", "class, same tie", "class, tie swapped")
-READ = ("colours", "class", "background", "light", "by words")
+PROBES = ("colours", "class", "background", "light", "by words")
+PLOTTED = {"instance": "unseen instance, top-1", "class, tie swapped": "class, tie swapped"}
 
 
-def write_world(folder: Path, summary: Mapping[str, Any]) -> None:
-    write_json(folder / "world.json", summary)
-    note = (
-        f"Percent on unseen objects, as the mean ± the standard deviation of {summary['seeds']} seeds. Colours are R²."
-    )
-    with atomic(folder / "world.md") as draft:
-        draft.write_text("\n\n".join([*(markdown_table(*one) for one in tables(summary)), note]) + "\n", "utf-8")
-    with atomic(folder / "world.png") as draft:
-        _plot(summary["rows"], draft)
-
-
-def tables(summary: Mapping[str, Any]) -> list[Table]:
-    """The scores, and what a probe reads from each space."""
-    scores, read = [], []
+def tables(summary: Summary) -> list[Table]:
+    """One table of the scores, and one of what a probe reads from each space."""
+    score_rows = []
+    probe_rows = []
     for row in summary["rows"]:
-        figures = row["figures"]
-        name = f"{row['model']}: {row['name']}" + (f", {row['lost']:.0%} lost" if row["lost"] else "")
-        scores.append([name, *(cell(figures[key]) for key in SCORES)])
-        for space in dict.fromkeys(key.partition("/")[0] for key in figures if "/" in key):
-            found = [figures.get(f"{space}/{key}") for key in READ]
-            read.append([name, space, *(cell(one) if one else "" for one in found)])
-    return [(["", *SCORES], scores), (["", "space", *READ], read)]
+        metrics = row["figures"]
+        name = f"{row['model']}: {row['name']}"
+        if row["lost"]:
+            name += f", {row['lost']:.0%} lost"
+        score_rows.append([name, *(format_percent(metrics[key]) for key in SCORES)])
+        for space in dict.fromkeys(key.partition("/")[0] for key in metrics if "/" in key):
+            probe_rows.append([name, space, *(format_percent(metrics.get(f"{space}/{key}")) for key in PROBES)])
+    return [(["", *SCORES], score_rows), (["", "space", *PROBES], probe_rows)]
+
+
+def markdown(summary: Summary) -> str:
+    note = f"Percent on unseen objects, as the mean ± the standard deviation of {summary['seeds']} seeds."
+    return "\n\n".join([*(markdown_table(*table) for table in tables(summary)), f"{note} Colours are R².\n"])
 
 
 @matplotlib.rc_context(STYLE)
-def write_samples(path: Path, world: World) -> None:
+def plot_samples(world: World, path: Path) -> None:
+    """Two objects of each class, in each kind of view."""
     rng = np.random.default_rng(0)
     objects = np.concatenate([np.flatnonzero(world.labels == label)[:2] for label in range(CLASSES)])
-    second = np.arange(len(objects), 2 * len(objects))
+    second_views = np.arange(len(objects), 2 * len(objects))
     rows = {
-        "training photo": world.photos.at(objects),
-        "edit": two_views(world, objects, "edits", 0, rng).at(second),
-        "from its caption": two_views(world, objects, "generated", 0, rng).at(second),
-        "tie swapped": world.shots(objects, rng, world.laws.tie, swapped=True),
+        "training photo": world.photos.select(objects),
+        "edit": two_views(world, objects, "edits", 0, rng).select(second_views),
+        "from its caption": two_views(world, objects, "generated", 0, rng).select(second_views),
+        "tie swapped": world.sample_scenes(objects, rng, world.config.tie, swapped=True),
     }
     figure = Figure((8, 2.5), layout="constrained")
-    for axes, (title, shots) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
-        axes.imshow(np.hstack(list(world.render(shots).permute(0, 2, 3, 1).numpy())))
+    for axes, (title, scenes) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
+        axes.imshow(np.hstack(list(world.render(scenes).permute(0, 2, 3, 1).numpy())))
         axes.set(xticks=[], yticks=[], frame_on=False)
         axes.set_ylabel(title, rotation=0, ha="right", va="center")
     with atomic(path) as draft:
@@ -66,31 +62,38 @@ def write_samples(path: Path, world: World) -> None:
 
 
 @matplotlib.rc_context(STYLE)
-def _plot(rows: list[Mapping[str, Any]], path: Path) -> None:
-    whole = [row for row in rows if not row["lost"]]
-    names, models = (list(dict.fromkeys(row[key] for row in whole)) for key in ("name", "model"))
-    sweep = [row for row in rows if row["name"] == "instance" and row["model"] == models[-1]]
-    titles = {"instance": "unseen instance, top-1", "class, tie swapped": "class, tie swapped"}
+def plot_results(summary: Summary, path: Path) -> None:
+    """Bars for each method and model, and curves over the share of variants that lost their identity."""
+    intact = [row for row in summary["rows"] if not row["lost"]]
+    methods = list(dict.fromkeys(row["name"] for row in intact))
+    models = list(dict.fromkeys(row["model"] for row in intact))
+    sweep = [row for row in summary["rows"] if row["name"] == "instance" and row["model"] == models[-1]]
     figure = Figure((10, 3.2), layout="constrained")
-    panels, height = figure.subplots(1, 2 + (len(sweep) > 1)), 0.8 / len(models)
-    for axes, (key, title) in zip(panels, titles.items(), strict=False):
+    panels = figure.subplots(1, 3 if len(sweep) > 1 else 2)
+    bar_height = 0.8 / len(models)
+    for axes, (key, title) in zip(panels, PLOTTED.items(), strict=False):
         for index, model in enumerate(models):
-            means, spreads = _percent([row for row in whole if row["model"] == model], key)
-            places = np.arange(len(names)) + (index + 0.5) * height - 0.4
-            axes.barh(places, means, height, xerr=spreads, label=f"model {model}")
-        axes.set(title=title, xlabel="%", xlim=(0, 100), ylim=(len(names) - 0.5, -0.5))
-        axes.set_yticks(range(len(names)), names)
+            means, deviations = _percentages([row for row in intact if row["model"] == model], key)
+            positions = np.arange(len(methods)) + (index + 0.5) * bar_height - 0.4
+            axes.barh(positions, means, bar_height, xerr=deviations, label=f"model {model}")
+        axes.set(title=title, xlabel="%", xlim=(0, 100), ylim=(len(methods) - 0.5, -0.5))
+        axes.set_yticks(range(len(methods)), methods)
     panels[0].legend(loc="upper right")
-    for axes in panels[2:]:
-        for colour, (key, title) in zip(("C2", "C3"), titles.items(), strict=True):
-            axes.errorbar(
-                [100 * row["lost"] for row in sweep], *_percent(sweep, key), fmt="o-", color=colour, label=title
-            )
-        axes.set(title=f"instance positives, model {models[-1]}", xlabel="variants that lost their identity, %")
-        axes.set(ylabel="%", ylim=(0, 103))
-        axes.legend()
+    if len(sweep) > 1:
+        _plot_sweep(panels[2], sweep, models[-1])
     figure.savefig(path, dpi=100)
 
 
-def _percent(rows: list[Mapping[str, Any]], key: str) -> list[list[float]]:
-    return [[100 * (row["figures"][key][part] or 0) for row in rows] for part in ("mean", "deviation")]
+def _plot_sweep(axes: Any, rows: Sequence[Summary], model: str) -> None:
+    shares = [100 * row["lost"] for row in rows]
+    for colour, (key, title) in zip(("C2", "C3"), PLOTTED.items(), strict=True):
+        axes.errorbar(shares, *_percentages(rows, key), fmt="o-", color=colour, label=title)
+    axes.set(title=f"instance positives, model {model}", xlabel="variants that lost their identity, %")
+    axes.set(ylabel="%", ylim=(0, 103))
+    axes.legend()
+
+
+def _percentages(rows: Sequence[Summary], key: str) -> tuple[list[float], list[float]]:
+    means = [100 * row["figures"][key]["mean"] for row in rows]
+    deviations = [100 * (row["figures"][key]["deviation"] or 0.0) for row in rows]
+    return means, deviations

@@ -24,7 +24,7 @@ def test_a_positive_on_the_sphere_is_von_mises_fisher():
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_a_positive_keeps_the_content_and_changes_the_style_by_chance(causal):
-    first, second = latents.ContentAndStyle(rng(), 0.75, statistical=causal, causal=causal).pairs(4000)
+    first, second = latents.ContentAndStyle(rng(), 0.75, correlated=causal, causal=causal).pairs(4000)
     assert torch.equal(first[:, :5], second[:, :5])
     assert (first[:, 5:] != second[:, 5:]).float().mean() == pytest.approx(0.75, abs=0.02)
     assert (simulator.r2(first[:, :5], first[:, 5:], linear=True) > 0.3) == causal
@@ -51,9 +51,13 @@ def test_r2_is_scored_on_points_that_were_not_fitted():
     assert simulator.r2(points, noise) < 0.03
 
 
+@pytest.mark.slow
 def test_training_recovers_content_and_drops_style(monkeypatch):
-    monkeypatch.setattr(simulator, "SCORED", 500)
-    process, size = latents.ContentAndStyle(rng(), 1, False, False), simulator.Size(128, 128, 4000, 3e-3, True)
+    monkeypatch.setattr(simulator, "PROBE_POINTS", 500)
+    process, size = (
+        latents.ContentAndStyle(rng(), 1, False, False),
+        simulator.SimulationSize(128, 128, 4000, 3e-3, True),
+    )
     before, after = (
         simulator.simulate(process, one, 0, torch.device("cpu"), "") for one in (size._replace(steps=0), size)
     )
@@ -61,8 +65,9 @@ def test_training_recovers_content_and_drops_style(monkeypatch):
     assert after["style_r2"] < 0.1 < before["style_r2"]
 
 
+@pytest.mark.slow
 def test_every_simulation_runs_and_writes_its_row(cli, tmp_path, monkeypatch):
-    for name, value in {"SCORED": 50, "MIXING_DRAWS": 3000}.items():
+    for name, value in {"PROBE_POINTS": 50, "MIXING_CANDIDATES": 3000}.items():
         monkeypatch.setattr(simulator, name, value)
     result = cli("study", "identifiability", "--steps", 1, "--json", tmp_path / "all.json")
     rows = json.loads((tmp_path / "all.json").read_text())
@@ -81,6 +86,7 @@ def comparison(quick, tmp_path):
     return ["study", "compare", *shared, "--suite", tmp_path / "suite.yaml", "--out", tmp_path / "out"]
 
 
+@pytest.mark.slow
 def test_a_comparison_chooses_on_validation_and_scores_every_seed(cli, comparison, tmp_path):
     (tmp_path / "my|way.yaml").write_text("objective: {keep: 0}")
     result = cli(
@@ -104,6 +110,7 @@ def test_a_comparison_chooses_on_validation_and_scores_every_seed(cli, compariso
     assert Image.open(tmp_path / "out/compare.png").width > 600
 
 
+@pytest.mark.slow
 def test_with_no_real_queries_a_comparison_chooses_by_zero_shot_accuracy(cli, comparison, tmp_path):
     zeroshot = ["validation.queries=", "validation.gallery=", "validation.zeroshot=world:train:8", "tune=full"]
     tuning = ["train.steps=25", "train.interpolate=1", "--seeds", 1, "--tune", "train.lr=0,0.002"]
@@ -136,3 +143,18 @@ def test_with_no_real_queries_a_comparison_chooses_by_zero_shot_accuracy(cli, co
 def test_a_bad_comparison_stops_before_it_trains(cli, comparison, tmp_path, more, message):
     result = cli(*comparison, *more)
     assert result.code == 2 and message in result.err and not (tmp_path / "out").exists()
+
+
+def test_studies_refuse_the_users_files_before_they_start(cli, comparison, tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    (out / "compare.md").write_text("mine")
+    commands = [
+        [*comparison, "recipes/rivals/flyp.yaml"],
+        ["study", "world", "--out", out],
+        ["study", "identifiability", "--json", out / "compare.md"],
+    ]
+    for command in commands:
+        result = cli(*command)
+        assert result.code == 2 and "compare.md" in result.err and "--overwrite" in result.err
+    assert {path.name: path.read_text() for path in out.iterdir()} == {"compare.md": "mine"}
