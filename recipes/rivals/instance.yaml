@@ -1,3 +1,5 @@
-# Ours: the default settings, under a name for `study compare`.
+# Instance positives, on the same budget as the baselines beside it: the heads alone, and 16 variants of store scenes.
+format: 1 # so its other settings are that format's defaults, which never change
+tune: head
 objective:
   positives: instance

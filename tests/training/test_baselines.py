@@ -3,12 +3,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from PIL import Image
 from torch.nn.functional import normalize
 
 import mmcontent
 from mmcontent import InstanceLoss, UserError
-from mmcontent.config.settings import build_recipe, read_settings
+from mmcontent.config.defaults import DataSize, ModelSize, complete
+from mmcontent.config.settings import build_settings, read_settings
+from mmcontent.encoders.tiny import tiny_folder
 from mmcontent.losses import contrastive
 from mmcontent.records.reading import read_records
 from support.helpers import log_of, weights
@@ -31,22 +34,69 @@ def test_alignment_plus_uniformity_equals_its_formula(monkeypatch, pairs_at_once
     torch.testing.assert_close((ours, torch.autograd.grad(ours, raw)), (expected, torch.autograd.grad(expected, raw)))
 
 
-@pytest.mark.parametrize(
-    "path", sorted([*RECIPES.glob("rivals/*"), *RECIPES.glob("ablations/*")]), ids=lambda p: p.stem
-)
-def test_each_rival_and_ablation_trains_on_its_own_terms(path, quick, models):
-    named = read_settings(path)
-    settings = {key: value for key, value in quick.items() if key not in named} | {"captions.model": None}
-    if path.stem == "stablerep":
+# From the papers and docs/studies.md: what positives share, the terms of the loss, and where the other views come from.
+ALL_TERMS = {"image_image", "image_text", "text_text", "keep"}
+METHODS = {
+    "rivals/instance": ("instance", {"image_image", "image_text"}, "compose"),
+    "rivals/flyp": ("caption", {"image_text"}, "crops"),
+    "rivals/laclip": ("caption", {"image_text"}, "crops"),
+    "rivals/simclr": ("image", {"image_image"}, "crops"),
+    "rivals/align_uniform": ("image", {"image_image"}, "crops"),
+    "rivals/supcon": ("class", {"image_image"}, "crops"),
+    "rivals/stablerep": ("caption", {"image_image", "image_text"}, "diffusion"),
+    "rivals/clap": ("caption", {"text_text"}, "crops"),
+    "ablations/all_terms": ("instance", ALL_TERMS, "compose"),
+    "ablations/class_positives": ("class", ALL_TERMS, "compose"),
+    "ablations/image_edits_alone": ("instance", ALL_TERMS, "compose"),
+    "ablations/prompt_edits_alone": ("instance", ALL_TERMS, "crops"),
+    **{f"ablations/no_{term}": ("instance", ALL_TERMS - {term}, "compose") for term in sorted(ALL_TERMS)},
+}
+SHARED_BUDGET = {
+    "train.batch_size": 192,
+    "train.lr": 5e-4,
+    "train.views": 2,
+    "train.patch_dropout": 0,
+    "objective.bank": 0,
+    "objective.setting": 0,
+    "objective.freeze_class_names": False,
+}
+
+
+def test_every_shipped_baseline_is_described_here():
+    shipped = [*RECIPES.glob("rivals/*"), *RECIPES.glob("ablations/*")]
+    assert {f"{path.parent.name}/{path.stem}" for path in shipped} == set(METHODS)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_baseline_does_not_follow_the_defaults(name):
+    recipe = build_settings(read_settings(RECIPES / f"{name}.yaml"))
+    settings = complete(recipe, DataSize(instances=81, images=1377, several_photos=0), ModelSize()).flat()
+    assert {key: settings[key] for key in SHARED_BUDGET} == SHARED_BUDGET
+    assert settings["objective.positives"] == METHODS[name][0]
+    assert settings["tune"] == ("clap" if name == "rivals/clap" else "head")
+    assert settings["tune_text"] is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", METHODS)
+def test_a_baseline_trains_the_heads_on_its_own_terms_and_views(name, models, tmp_path):
+    _, terms, engine = METHODS[name]
+    settings = {"model": "tiny:siglip", "data": "world:train:8", "output": tmp_path / "run", "captions.model": None}
+    settings |= {"variants.per_image": 1, "variants.size": 32, "gate.enabled": False, "masks.auto": False}
+    settings |= {"train.steps": 1, "validation.queries": "world:queries:2", "validation.drift": False}
+    if engine == "diffusion":
         settings |= {"diffusion.generator": models("sd15"), "diffusion.steps": 1, "diffusion.size": 32}
-    mmcontent.train(path, **settings)
-    objective, step = build_recipe(named | settings).objective, log_of(quick["output"])[1]
-    terms = ("image_image", "image_text", "text_text", "keep")
-    assert [term for term in terms if term in step] == [term for term in terms if getattr(objective, term)]
+    mmcontent.train(RECIPES / f"{name}.yaml", **settings)
+    (step,) = [entry for entry in log_of(tmp_path / "run") if "loss" in entry]
+    assert set(step) & {*ALL_TERMS, "bank", "setting"} == terms
     assert step["grad_norm"] > 0
+    assert {variant.engine for variant in read_records(tmp_path / "run/variants/manifest.csv")} == {engine}
+    trained = {".".join(key.split(".")[:2]) for key in weights(tmp_path / "run") if "logit" not in key}
+    assert trained == ({"clap.down", "clap.up"} if name == "rivals/clap" else {"vision_model.head", "text_model.head"})
 
 
 @pytest.mark.parametrize("settings", [{"variants.engine": "crops"}, {"variants.describe": False}])
+@pytest.mark.slow
 def test_crops_and_undescribed_variants_keep_their_sources_caption(quick, settings):
     mmcontent.train(quick | settings | {"gate.enabled": "variants.engine" in settings, "gate.model": "./never-loaded"})
     captions = {record.image: record.caption for record in read_records(quick["data"])}
@@ -55,16 +105,15 @@ def test_crops_and_undescribed_variants_keep_their_sources_caption(quick, settin
     assert all(variant.caption == captions[variant.source] for variant in variants)
 
 
+@pytest.mark.slow
 def test_claps_adapter_learns_from_text_and_moves_both_towers(quick, tmp_path):
-    mmcontent.train("recipes/rivals/clap.yaml", **quick | {"train.lr": 0.1})
+    mmcontent.train("recipes/rivals/clap.yaml", **quick | {"train.lr": 0.1, "tune": "clap"})
     learned = weights(quick["output"])
     assert {name for name in learned if "logit" not in name} == {"clap.down.weight", "clap.down.bias", "clap.up.weight"}
-    base, tuned = mmcontent.load("tiny:siglip"), mmcontent.load(quick["output"])
-    picture, library_model, processor = (
-        Image.new("RGB", (32, 32), "red"),
-        base.encoder.library_model,
-        base.encoder.processor,
-    )
+    tuned = mmcontent.load(quick["output"])
+    library_model = transformers.AutoModel.from_pretrained(tiny_folder("siglip"))
+    processor = transformers.AutoProcessor.from_pretrained(tiny_folder("siglip"))
+    picture = Image.new("RGB", (32, 32), "red")
     features = torch.cat(
         [
             library_model.get_image_features(**processor(images=picture, return_tensors="pt")).pooler_output,
