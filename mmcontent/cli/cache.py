@@ -9,7 +9,7 @@ app = typer.Typer()
 
 
 @app.command()
-def cache(clear: Annotated[bool, Option("--clear", help="Delete it all. Do so between jobs.")] = False) -> None:
+def cache(clear: Annotated[bool, Option("--clear", help="Delete its entries, between jobs.")] = False) -> None:
     """Show what the cache holds. All of it can be computed again."""
     from mmcontent.cli.tables.cache import print_cache
     from mmcontent.utils import cache

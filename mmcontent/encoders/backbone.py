@@ -9,15 +9,15 @@ from mmcontent.encoders.cache import Activations
 from mmcontent.encoders.hub import loading, pretrained
 from mmcontent.encoders.tower import Stage, Tower
 
-PATCHES, CELLS = 8, 4  # along each side: what the model sees, and what is kept of its answer
+PATCHES = 8  # along each side of what the model sees
+CELLS = 4  # along each side of the grid that its patch tokens are averaged into
 
 
 def load_backbone(name: str, cache: bool) -> Activations:
-    """Its rows are the mean features of each cell of a grid over the image."""
+    """The backbone as activations, whose rows hold the mean features of each cell of a grid over the image."""
     with loading("gate.model", name, "or turn the gate off with --no-gate or gate.enabled=false"):
-        if not transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type.startswith(
-            ("dinov2", "dinov3_vit")
-        ):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if not config.model_type.startswith(("dinov2", "dinov3_vit")):
             raise ValueError("it is not a DINOv2 or DINOv3 ViT")
         model = pretrained(transformers.AutoModel, name)
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)

@@ -2,22 +2,45 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from mmcontent.encoders.tower import Features, Tower, fingerprint
-from mmcontent.utils.errors import UserError
-from mmcontent.utils.hashing import digest
+from mmcontent.config.sections.tuning import Lora
+from mmcontent.encoders.features import Features
+from mmcontent.encoders.inputs import ImageLike, Preparer, as_images, as_texts
+from mmcontent.encoders.lineage import Lineage
+from mmcontent.encoders.tokenization import tokenizer_identity
+from mmcontent.encoders.tower import Tower, fingerprint
+from mmcontent.encoders.tuning.base import TuningMode
+from mmcontent.encoders.tuning.registry import apply_modes
+from mmcontent.utils.errors import UserError, optional
+from mmcontent.utils.hashing import digest, stable_hash
 
-STYLE_HEADS = "style_heads"  # their place in the stock model, and so the start of their weights' names
+STYLE_HEADS = "style_heads"  # their place in the library's model, and so the start of their weights' names
+CLAP_ADAPTER = "clap"  # likewise
+TOWER_STATE = ("cut", "recompute", "space", "precision")  # what `build_towers` does not decide
+
+Images = ImageLike | Iterable[ImageLike]
 
 
 class Encoder(nn.Module, ABC):
-    """A stock image-text model, seen as two towers. The towers use the stock model's own modules."""
+    """A pretrained model as an image tower and a text tower, which run the library's own modules.
+
+    It is an ordinary `nn.Module`: get one from `mmcontent.load_encoder`, choose what trains with `tune`, and call it in
+    any training loop. To add a family of models, derive from it and implement the abstract methods.
+
+    Args:
+        library_model: The model as its own library defines it.
+        processor: Its preprocessing and tokenizer, in any form that the family's methods understand.
+
+    Attributes:
+        origin: The name of the pretrained model whose weights these started as, if they can be loaded again.
+        lineage: What the model was made from.
+    """
 
     library: str
 
@@ -25,25 +48,108 @@ class Encoder(nn.Module, ABC):
         super().__init__()
         self.library_model = library_model.eval()
         self.processor = processor
-        self.image, self.text = self.build_towers()
-        self.image.adapter = self.text.adapter = getattr(library_model, "clap", None)
-        self.set_style_heads(self.style_heads)
+        self.origin: str | None = None
+        self.lineage = Lineage()
+        self.tuning_modes: list[TuningMode] = []
+        self._connect_towers()
 
+    @classmethod
     @abstractmethod
-    def build_towers(self) -> tuple[Tower, Tower]:
-        """The image tower and the text tower."""
-
-    @abstractmethod
-    def is_truncated(self, text: str) -> bool:
-        """Whether the text is longer than the model reads."""
+    def load_stock(cls, name: str) -> "Encoder":
+        """Load a pretrained model of this family, or a folder that `save_stock` wrote, in fp32 on the CPU."""
 
     @abstractmethod
     def save_stock(self, folder: Path) -> None:
-        """Write a folder that the model's own library loads."""
+        """Write a folder that the model's own library loads. Adapters must have been merged."""
 
-    def forward(self, images: Features, texts: Features) -> tuple[Tensor, Tensor]:
-        """Each row holds all spaces, side by side."""
-        return torch.cat(self.image.run_spaces(images), dim=1), torch.cat(self.text.run_spaces(texts), dim=1)
+    @abstractmethod
+    def build_towers(self) -> tuple[Tower, Tower]:
+        """The image tower and the text tower. An image-only model has `Tower.without_text()`."""
+
+    def is_truncated(self, text: str) -> bool:
+        """Whether the text is longer than the model reads."""
+        return False
+
+    def vocabulary(self) -> Mapping[str, int]:
+        """The tokenizer's id for each token."""
+        return {}
+
+    def fixed_settings(self) -> Any:
+        """What shapes embeddings besides weights and tokenizer, as JSON-like values that no library upgrade changes."""
+        return self.image.settings, self.text.settings
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.text.stages)
+
+    def forward(
+        self, images: Features | Images | None = None, texts: Features | str | Iterable[str] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Unit embeddings of images and of texts, each `[batch, width]`. A side that is None gets no rows.
+
+        The inputs are those of `encode_image` and `encode_text`. `Features` enter a tower at its cut instead, and their
+        rows hold the content space and any style spaces side by side.
+        """
+        outputs: list[Any] = [None, None]
+        if isinstance(images, Features):
+            outputs[0] = torch.cat(self.image.run_spaces(images), dim=1)
+        elif images is not None:
+            outputs[0] = self.encode_image(images)
+        if isinstance(texts, Features):
+            outputs[1] = torch.cat(self.text.run_spaces(texts), dim=1)
+        elif texts is not None:
+            outputs[1] = self.encode_text(texts)
+        if images is None and texts is None:
+            raise UserError("There is nothing to embed. Pass images, texts or both.")
+        if images is None:
+            return outputs[1].detach()[:0], outputs[1]
+        return outputs[0], outputs[0].detach()[:0] if texts is None else outputs[1]
+
+    def encode_image(self, images: Images) -> Tensor:
+        """Unit embeddings with gradients, `[batch, width]`.
+
+        Args:
+            images: A tensor `[batch, 3, height, width]` of the model's input size: floats as `preprocess` gives them,
+                or uint8 pixels. Or else any images that `Model.embed_images` takes.
+        """
+        prepare = Preparer(self.image.prepare)
+        if not (isinstance(images, Tensor) and images.ndim == 4):
+            return self.image.run_whole(self.image.collate(list(map(prepare, _some(as_images(images))))))
+        if images.shape[1:] != (3, *self.image.input_size):
+            raise UserError(
+                f"The model takes pixels of shape {['batch', 3, *self.image.input_size]}, not {list(images.shape)}. "
+                "Pass each image through the encoder's `preprocess`."
+            )
+        pixels = images if images.is_floating_point() else torch.stack(list(map(prepare, images)))
+        pixels = pixels.to(self.image.device)
+        return self.image.run_whole(Features(pixels, pixels.new_zeros(len(pixels), dtype=torch.long)))
+
+    def encode_text(self, texts: str | Iterable[str]) -> Tensor:
+        """Unit embeddings with gradients, `[batch, width]`."""
+        return self.text.run_whole(self.text.collate([self.text.prepare(text) for text in _some(as_texts(texts))]))
+
+    @property
+    def preprocess(self) -> Any:
+        """The transform from an RGB PIL image to normalised pixels, `[3, height, width]`, for a data set."""
+        return self.image.prepare
+
+    def text_key(self, text: str) -> int:
+        """A positive number that is equal for texts that are equal once tokenized and cut."""
+        return stable_hash(self.text.prepare(text).tolist())
+
+    def tune(self, mode: str, text: str | None = None, *, lora: Lora | None = None, seed: int = 0) -> Self:
+        """Choose what trains, freeze the rest, and return the encoder. Adapters that it had are merged first.
+
+        Args:
+            mode: `frozen`, `head`, `last:N`, `lora`, `full`, `clap`, or a mode of your own.
+            text: The text tower's mode, if that is another.
+            lora: The adapters' settings.
+            seed: Decides new weights.
+        """
+        self.merge_adapters()
+        self.tuning_modes = apply_modes(self, mode, text, lora or Lora(), seed)
+        self.set_style_heads(self.style_heads)
+        return self
 
     @property
     def style_heads(self) -> Any:
@@ -51,66 +157,111 @@ class Encoder(nn.Module, ABC):
 
     def set_style_heads(self, heads: Any) -> None:
         setattr(self.library_model, STYLE_HEADS, heads)
-        self.image.styles, self.text.styles = (heads.image, heads.text) if heads else (None, None)
+        self.image.styles = heads.image if heads else None
+        self.text.styles = heads.text if heads else None
+        for tower in (self.image, self.text):
+            if heads and tower.cut == len(tower.stages):
+                tower.cut = -1  # they read the head's input
+
+    def set_clap_adapter(self, adapter: nn.Module | None) -> None:
+        setattr(self.library_model, CLAP_ADAPTER, adapter)
+        self.image.adapter = adapter
+        self.text.adapter = adapter
 
     def logit_parameters(self) -> dict[str, nn.Parameter]:
-        """`logit_scale`, which is a logarithm, and `logit_bias` if the model has one."""
+        """`logit_scale`, which is a logarithm, and `logit_bias`, as far as the model has them."""
         found = {name: getattr(self.library_model, name, None) for name in ("logit_scale", "logit_bias")}
         return {name: parameter for name, parameter in found.items() if parameter is not None}
 
-    def tune(self, mode: str) -> None:
-        """Cut both towers for `head`, `last:N` or `full`, and freeze what lies before the cut."""
-        self.library_model.requires_grad_(False)
-        for tower in (self.image, self.text):
-            tower.cut = self._cut(tower, mode)
-            for stage in tower.stages[tower.cut :]:
-                for parameter in stage.parameters():
-                    parameter.requires_grad_(True)
-
-    def _cut(self, tower: Tower, mode: str) -> int:
-        if mode in ("head", "full"):
-            return -1 if mode == "head" else 0
-        wanted, most = int(mode.removeprefix("last:")), max(len(self.image.blocks), len(self.text.blocks))
-        if wanted > most:
-            raise UserError(f"tune={mode}, but the model has {most} blocks. Use last:{most} or full.")
-        return -2 - min(wanted, len(tower.blocks))
-
     def trained_parameters(self) -> dict[str, nn.Parameter]:
+        """The weights that train, by their names in the library's model."""
         return {name: parameter for name, parameter in self.library_model.named_parameters() if parameter.requires_grad}
 
     def snapshot(self) -> Self:
         """A copy of the model as it is now. It shares the frozen weights, so it costs little."""
-        own = {id(parameter) for parameter in (self.trained_parameters() | self.logit_parameters()).values()}
-        shared = {id(parameter): parameter for parameter in self.library_model.parameters() if id(parameter) not in own}
-        twin = type(self)(copy.deepcopy(self.library_model, shared), self.processor)
-        twin.image.cut, twin.text.cut = self.image.cut, self.text.cut
-        return twin
+        own = set(map(id, (self.trained_parameters() | self.logit_parameters()).values()))
+        return self._copy({id(weight): weight for weight in self.parameters() if id(weight) not in own})
+
+    def merged_copy(self) -> Self:
+        """A frozen copy on the CPU with any adapters merged. It shares the memory of weights that are there already."""
+        weights = {id(one): nn.Parameter(one.detach().cpu().float(), requires_grad=False) for one in self.parameters()}
+        merged = self._copy(weights).cpu().eval()
+        merged.merge_adapters()
+        return merged
 
     def trainable_copy(self, checkpoint_activations: bool) -> Self:
         """A snapshot with dropout on in its trained stages. Batch statistics stay frozen."""
-        twin = self.snapshot()
-        for tower in (twin.image, twin.text):
+        student = self.snapshot()
+        for tower in (student.image, student.text):
             tower.recompute = checkpoint_activations
-            for part in (part for stage in tower.stages[tower.cut :] for part in stage.parts):
-                for module in part.modules() if isinstance(part, nn.Module) else ():
-                    module.training = not hasattr(module, "running_mean")
-        return twin
+            parts = [part for stage in tower.stages[tower.cut :] for part in stage.parts if isinstance(part, nn.Module)]
+            for module in (module for part in parts for module in part.modules()):
+                module.training = not hasattr(module, "running_mean")
+        return student
 
     @torch.no_grad()
     def interpolate(self, tuned: Mapping[str, Tensor], alpha: float) -> None:
-        """Move the named weights the fraction `alpha` of the way to `tuned`."""
+        """Move the named weights the fraction `alpha` of the way to `tuned` (WiSE-FT; Wortsman et al., 2022)."""
         parameters = dict(self.library_model.named_parameters())
         for name, target in tuned.items():
             # An adapter's change is the product of its two matrices, so one of them carries all of `alpha`.
             # Style heads start from noise, so there is nothing to go back to.
-            is_whole = ".lora_A." in name or name.startswith(("clap.down.", STYLE_HEADS))
+            is_whole = ".lora_A." in name or name.startswith((f"{CLAP_ADAPTER}.down.", STYLE_HEADS))
             parameters[name].lerp_(target.to(parameters[name]), 1.0 if is_whole else alpha)
 
     def has_adapters(self) -> bool:
-        return hasattr(self.library_model, "peft_config")
+        """Whether there are modules for `merge_adapters` to fold in."""
+        return hasattr(self.library_model, "peft_config") or any(mode.adds_adapters for mode in self.tuning_modes)
+
+    def merge_adapters(self) -> None:
+        """Fold adapters into the weights, which leaves the library's own architecture."""
+        for mode in self.tuning_modes:
+            mode.merge(self)
+        self.tuning_modes = []
+        if hasattr(self.library_model, "peft_config"):
+            optional("mmcontent.encoders.tuning.lora", "lora").merge_adapters(self)
 
     def fingerprint(self) -> str:
-        """Of all that shapes the embeddings. Style heads count only in a style space."""
-        space, named = self.image.space, sorted(self.library_model.named_parameters())
-        weights = fingerprint([one for name, one in named if space or not name.startswith(STYLE_HEADS)])
+        """A hash of the weights. Style heads count only in a style space."""
+        space = self.image.space
+        named = sorted(self.library_model.named_parameters())
+        weights = fingerprint([weight for name, weight in named if space or not name.startswith(STYLE_HEADS)])
         return digest(weights, space) if space else weights
+
+    def input_identity(self) -> str:
+        """A hash of all but the weights that shapes the embeddings: preprocessing, tokenizer and architecture."""
+        tokenizer = tokenizer_identity(self.text.prepare, self.vocabulary()) if self.has_text else None
+        return digest(self.fixed_settings(), tokenizer)
+
+    def identity(self) -> str:
+        """A hash of all that shapes the embeddings. A run, its export and a moved copy of either have the same."""
+        merged = self.merged_copy() if self.has_adapters() else self
+        return digest(merged.fingerprint(), self.input_identity())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Stages refer to this model's modules, so a copy builds its own."""
+        state = super().__getstate__()
+        for side in ("image", "text"):
+            state[side] = {name: getattr(state[side], name) for name in TOWER_STATE}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._connect_towers()
+        vars(self.image).update(state["image"])
+        vars(self.text).update(state["text"])
+
+    def _connect_towers(self) -> None:
+        self.image, self.text = self.build_towers()
+        self.set_clap_adapter(getattr(self.library_model, CLAP_ADAPTER, None))
+        self.set_style_heads(self.style_heads)
+
+    def _copy(self, weights: dict[int, Any]) -> Self:
+        """A copy in which the weights with these ids are replaced, and the processor and lineage are shared."""
+        return copy.deepcopy(self, weights | {id(shared): shared for shared in (self.processor, self.lineage)})
+
+
+def _some(items: list[Any]) -> list[Any]:
+    if not items:
+        raise UserError("There is nothing to embed. Pass at least one image or text.")
+    return items

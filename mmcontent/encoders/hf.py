@@ -1,101 +1,122 @@
-"""The transformers back end: CLIP, SigLIP and fixed-resolution SigLIP 2."""
+"""CLIP, SigLIP and fixed-resolution SigLIP 2, from the transformers library."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from PIL import Image
-from safetensors import SafetensorError
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.tower import Pooling, Stage, Tower, causal_mask, pooled_token
-from mmcontent.records.images import DECODING
+from mmcontent.encoders.features import Pooling, causal_mask, pooled_token
+from mmcontent.encoders.hf_loading import LOADING_ERRORS, TransformersEncoder, quiet
+from mmcontent.encoders.tokenization import require_usable_tokenizer
+from mmcontent.encoders.tower import PatchLayout, Stage, Tower
 from mmcontent.utils.errors import UserError, first_line
 
+__all__ = ["Clip", "Siglip", "TransformersEncoder", "quiet"]
 
-class TransformersEncoder(Encoder):
+
+class ImageTextEncoder(TransformersEncoder):
     """What the two families share. The tokenizer is the whole text-cleaning rule, so exports carry it."""
 
-    library = "transformers"
+    @classmethod
+    def load_processor(cls, name: str) -> Any:
+        try:
+            return transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+        except LOADING_ERRORS as error:
+            raise ValueError(f"its tokenizer or preprocessing is missing or damaged ({first_line(error)})") from None
+
+    @classmethod
+    def checked(cls, library_model: Any, processor: Any, name: str) -> Encoder:
+        if not (hasattr(processor, "tokenizer") and hasattr(processor, "image_processor")):
+            raise UserError(f"{name} needs both a tokenizer and image preprocessing. Give its whole processor.")
+        config = library_model.config
+        if config.model_type == "siglip" and "Gemma" in type(processor.tokenizer).__name__:
+            processor.tokenizer = _lower_casing(processor.tokenizer)
+        _record_text_rules(config, library_model.text_model, processor.tokenizer)
+        encoder = cls(library_model, processor)
+        table = library_model.text_model.embeddings.token_embedding
+        require_usable_tokenizer(name, encoder.vocabulary(), table.num_embeddings, processor.tokenizer.all_special_ids)
+        encoder.require_input_size(name, config.vision_config.image_size)
+        return encoder
 
     @property
     def context(self) -> int:
+        """The most tokens that the model reads."""
         return self.library_model.config.text_config.max_position_embeddings
 
     def is_truncated(self, text: str) -> bool:
         return len(self.processor.tokenizer(text, verbose=False)["input_ids"]) > self.context
 
-    def save_stock(self, folder: Path) -> None:
-        with quiet():
-            self.library_model.save_pretrained(folder)
-            self.processor.save_pretrained(folder)
-            self.processor.image_processor.save_pretrained(folder)  # the file that older readers look for
+    def vocabulary(self) -> Mapping[str, int]:
+        return self.processor.tokenizer.get_vocab()
 
-    def _image_tower(self, stem: Stage, pool: Stage, head: Stage, pooling: Pooling | None = None) -> Tower:
-        def prepare(image: Image.Image) -> Tensor:
-            return self.processor.image_processor(images=image, return_tensors="pt")["pixel_values"][0]
+    def fixed_settings(self) -> Any:
+        config = self.library_model.config
+        return self.fixed_preprocessing(), _architecture(config.vision_config), _architecture(config.text_config)
 
-        preprocessing = self.processor.image_processor.to_dict()
-        preprocessing.pop("processor_class", None)
-        settings = (DECODING, preprocessing, _architecture(self.library_model.config.vision_config))
-        return Tower([stem, *_blocks(self.library_model.vision_model, pooling), pool, head], prepare, settings)
+    def _image_tower(
+        self, stem: Stage, pool: Stage, head: Stage, layout: PatchLayout, pooling: Pooling | None
+    ) -> Tower:
+        stages = [stem, *_blocks(self.library_model.vision_model, pooling), pool, head]
+        settings = (*self.preprocessing_settings(), _architecture(self.library_model.config.vision_config))
+        return Tower(stages, self.image_preprocessor(), settings, layout=layout)
 
     def _text_tower(self, head: Stage, causal: bool) -> Tower:
-        text, tokenizer = self.library_model.text_model, self.processor.tokenizer
-
-        def prepare(words: str) -> Tensor:
-            # A bidirectional tower sees its padding, so it must get exactly what it was trained with.
-            padding = False if causal else "max_length"
-            ids = tokenizer(words, padding=padding, truncation=True, max_length=self.context)["input_ids"]
-            return torch.tensor(ids[: ids.index(tokenizer.eos_token_id, 1) + 1] if causal else ids)
-
+        text = self.library_model.text_model
         stages = [
             Stage.of(text.embeddings),
             *_blocks(text, "end" if causal else "last"),
             Stage([text.final_layer_norm], lambda token, _: text.final_layer_norm(token[:, 0])),
             head,
         ]
+        prepare = partial(_token_ids, self.processor.tokenizer, self.context, causal)
         return Tower(stages, prepare, _architecture(self.library_model.config.text_config), causal)
 
 
-class Clip(TransformersEncoder):
+class Clip(ImageTextEncoder):
+    """CLIP (Radford et al., 2021): a class token, a causal text tower, and a projection after each tower."""
+
     def build_towers(self) -> tuple[Tower, Tower]:
         vision = self.library_model.vision_model
         image = self._image_tower(
             stem=Stage.of(vision.embeddings, vision.pre_layrnorm),
             pool=Stage([vision.post_layernorm], lambda token, _: vision.post_layernorm(token[:, 0])),
             head=Stage.of(self.library_model.visual_projection),
+            layout=PatchLayout(vision.embeddings.num_patches, prefix=1, last_stage=-3, norm=vision.post_layernorm),
             pooling="first",
         )
         return image, self._text_tower(Stage.of(self.library_model.text_projection), causal=True)
 
 
-class Siglip(TransformersEncoder):
+class Siglip(ImageTextEncoder):
+    """SigLIP (Zhai et al., 2023): attention pooling of the patches, and a text tower that sees its padding."""
+
     def build_towers(self) -> tuple[Tower, Tower]:
         vision = self.library_model.vision_model
         image = self._image_tower(
             stem=Stage.of(vision.embeddings),
             pool=Stage.of(vision.post_layernorm),
             head=Stage([vision.head], lambda tokens, _: attention_pool(vision.head, tokens)),
+            layout=PatchLayout(vision.embeddings.num_patches, prefix=0, last_stage=-1),
+            pooling=None,
         )
         return image, self._text_tower(Stage.of(self.library_model.text_model.head), causal=False)
 
 
 def attention_pool(head: Any, tokens: Tensor) -> Tensor:
-    """SigLIP's pooling head, without projecting every token.
+    """SigLIP's pooling head, from `[batch, tokens, width]` to `[batch, width]`, without projecting every token.
 
     There is one query, so the key projection folds into it, and the value projection can follow the
     weighted sum. The key bias shifts all scores alike and drops out of the softmax.
     """
     attention = head.attention
-    heads, width = attention.num_heads, tokens.shape[-1]
-    to_query, to_key, to_value = attention.in_proj_weight.view(3, heads, -1, width).unbind()
+    heads = attention.num_heads
+    to_query, to_key, to_value = attention.in_proj_weight.view(3, heads, -1, tokens.shape[-1]).unbind()
     query_bias, _, value_bias = attention.in_proj_bias.view(3, heads, -1).unbind()
     query = (to_query @ head.probe.flatten() + query_bias) * attention.head_dim**-0.5
     scores = tokens @ torch.einsum("hd,hdw->wh", query, to_key)
@@ -104,35 +125,24 @@ def attention_pool(head: Any, tokens: Tensor) -> Tensor:
     return hidden + head.mlp(head.layernorm(hidden))
 
 
-def load_transformers(name: str) -> Encoder:
-    """Load a hub id or a folder in fp32, whatever precision it was stored in."""
-    try:
-        with quiet():
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-            if config.model_type not in ("clip", "siglip"):
-                raise UserError(
-                    f"{name} is a '{config.model_type}' model. Use CLIP, SigLIP or a fixed-resolution "
-                    "SigLIP 2, such as google/siglip-base-patch16-224."
-                )
-            library_model, report = transformers.AutoModel.from_pretrained(
-                name, dtype=torch.float32, attn_implementation="sdpa", output_loading_info=True
-            )
-            processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
-            if config.model_type == "siglip" and "Gemma" in type(processor.tokenizer).__name__:
-                # SigLIP 2 was trained on lower case, which the tokenizer that it names does not apply.
-                processor.tokenizer = transformers.Siglip2Tokenizer.from_pretrained(name)
-    except (OSError, ValueError, SafetensorError) as error:
-        raise UserError(
-            f"Cannot load the model {name}: {first_line(error)}. Check the id or folder, and your connection."
-        ) from None
-    if missing := sorted(report["missing_keys"]):
-        raise UserError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Use a complete model.")
-    _record_text_rules(library_model.config, library_model.text_model, processor.tokenizer)
-    return (Clip if config.model_type == "clip" else Siglip)(library_model.requires_grad_(False), processor)
+def _token_ids(tokenizer: Any, context: int, causal: bool, text: str) -> Tensor:
+    """A bidirectional tower sees its padding, so it must get exactly what it was trained with."""
+    ids = tokenizer(text, padding=False if causal else "max_length", truncation=True, max_length=context)["input_ids"]
+    return torch.tensor(ids[: ids.index(tokenizer.eos_token_id, 1) + 1] if causal else ids)
+
+
+def _lower_casing(tokenizer: Any) -> Any:
+    """SigLIP 2 was trained on lower case, which the tokenizer that it names does not apply."""
+    with quiet():
+        if tokenizer.name_or_path:
+            return transformers.Siglip2Tokenizer.from_pretrained(tokenizer.name_or_path)
+        with tempfile.TemporaryDirectory() as folder:
+            tokenizer.save_pretrained(folder)
+            return transformers.Siglip2Tokenizer.from_pretrained(folder)
 
 
 def _record_text_rules(config: Any, text_model: Any, tokenizer: Any) -> None:
-    """Make the stock objects, and so every export, read text as the towers do."""
+    """Make the library's objects, and so every export, read text as the towers do."""
     rules = {"model_max_length": config.text_config.max_position_embeddings, "padding_side": "right"}
     if config.model_type == "siglip":
         rules["model_input_names"] = ["input_ids"]  # trained with no attention mask
@@ -142,21 +152,6 @@ def _record_text_rules(config: Any, text_model: Any, tokenizer: Any) -> None:
     for name in ("bos_token_id", "eos_token_id", "pad_token_id"):  # many configs hold stale ids
         setattr(config.text_config, name, getattr(tokenizer, name))
     text_model.eos_token_id = tokenizer.eos_token_id
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Hide transformers' bars and its warnings about things that this module checks itself."""
-    logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def _blocks(tower: Any, pooling: Pooling | None) -> list[Stage]:
@@ -170,7 +165,8 @@ def _blocks(tower: Any, pooling: Pooling | None) -> list[Stage]:
 
 def _run_for_one_token(layer: Any, pooling: Pooling, hidden: Tensor, lengths: Tensor) -> Tensor:
     """What the layer makes of the pooled token. The others need only their keys and values."""
-    attention, normed = layer.self_attn, layer.layer_norm1(hidden)
+    attention = layer.self_attn
+    normed = layer.layer_norm1(hidden)
     token, seen = pooled_token(hidden, lengths, pooling)
     query, keys, values = (
         one.unflatten(2, (-1, attention.head_dim)).transpose(1, 2)

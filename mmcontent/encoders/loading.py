@@ -1,10 +1,7 @@
-"""From the name that a user gives for a model to an encoder."""
+"""From the name that a user gives for a model to an encoder, and from a run to its base model and weights."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import NoReturn
 
 import torch
 from safetensors import SafetensorError
@@ -12,92 +9,85 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from mmcontent.config.run import Run
-from mmcontent.config.schema import Recipe
+from mmcontent.config.schema import Recipe, TrainingSettings
 from mmcontent.encoders.encoder import Encoder
+from mmcontent.encoders.families import load_pretrained
+from mmcontent.encoders.lineage import base_lineage
+from mmcontent.encoders.stored_base import LOADED_MODEL, StoredBase, apply_stored_changes
 from mmcontent.encoders.styles import add_heads
-from mmcontent.encoders.tuning.clap import add_clap
 from mmcontent.utils import distributed
-from mmcontent.utils.errors import UserError, optional
-
-PICKLE_VARIABLE = "MMCONTENT_ALLOW_PICKLE"
-
-
-def load_encoder(model: str | Path) -> Encoder:
-    """A hub id, a model folder, a finished run with its interpolation applied, `open_clip:` or `tiny:`. On the CPU."""
-    with _no_pickles(model):
-        return _load(model)
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.hashing import digest
 
 
-@contextmanager
-def _no_pickles(model: str | Path) -> Iterator[None]:
-    """The libraries fall back to pickles by several routes, and all of them end in these two functions."""
+def load_encoder(model: str | Path, tune: str | None = None, tune_text: str | None = None) -> Encoder:
+    """Load a model as an `nn.Module`, in fp32 on the CPU.
 
-    def refuse(*_: object, **__: object) -> NoReturn:
-        raise UserError(
-            f"{model} has only pickled weights, which can run code as they load. "
-            f"If you trust them, set {PICKLE_VARIABLE}=1; `mmcontent export` then makes a safe copy."
-        )
-
-    loaders = torch.load, torch.jit.load
-    if os.environ.get(PICKLE_VARIABLE) != "1":
-        torch.load = torch.jit.load = refuse
-    try:
-        yield
-    finally:
-        torch.load, torch.jit.load = loaders
-
-
-def _load(model: str | Path) -> Encoder:
-    name, path = str(model), Path(model).expanduser()
-    if (path / "open_clip_config.json").is_file() and not (path / "config.json").is_file():
-        name = f"open_clip:local-dir:{path}"
-    if name.startswith("open_clip:"):
-        return optional("mmcontent.encoders.openclip", "openclip").load_open_clip(name.removeprefix("open_clip:"))
-    if Run(path).exists():
-        return _load_run(Run(path))
-    if path.is_dir() and not (path / "config.json").is_file():
-        raise UserError(f"{path} has neither config.json nor run.json. Give a model folder or a run folder.")
-    if not path.is_dir() and (path.exists() or name.count("/") > 1 or name.startswith((".", "/", "~"))):
-        raise UserError(f"{name} is not a folder or a hub id. Give a model folder, a run folder or OWNER/NAME.")
-    if not path.exists() and not set(name) & set("/:"):
-        raise UserError(f"There is no folder {name}. Give a model folder, a run folder or a hub id, OWNER/NAME.")
-    if not path.exists() and len(path.parts) == 2 and Path(path.parts[0]).is_dir() and _holds_runs(path.parent):
-        raise UserError(f"There is no run {name}. Check the name against the folders in {path.parent}.")
-
-    from mmcontent.encoders.hf import load_transformers
-    from mmcontent.encoders.tiny import tiny_folder
-
-    if name.startswith("tiny:"):
-        path = tiny_folder(name.removeprefix("tiny:"))
-    return load_transformers(str(path) if path.is_dir() else name)
+    Args:
+        model: Any name that `load` takes. A run comes with its interpolation applied.
+        tune: What trains, as for `Encoder.tune`. By default that is what trained in a run, and nothing in other models.
+        tune_text: What trains in the text tower, if that is not what `tune` says.
+    """
+    run = Run(Path(model).expanduser())
+    encoder = _load_run(run) if run.exists() else load_pretrained(model)
+    if tune or tune_text:
+        encoder.tune(tune or "frozen", tune_text)
+    return encoder
 
 
 def load_base(recipe: Recipe, run: Run) -> tuple[Encoder, str]:
-    """The recipe's model, cut for its `tune` mode, and a fingerprint of the weights as they came."""
-    if Path(recipe.model).resolve() == run.folder.resolve():
-        raise UserError(f"model and output are both {run.folder}. Choose a new output.")
-    encoder = load_encoder(recipe.model)
-    merge_any_adapters(encoder)
-    encoder.set_style_heads(None)
-    fingerprint = encoder.fingerprint()
-    run.require_same("model", fingerprint, recipe.model)
-    if recipe.tune == "lora":
-        optional("mmcontent.encoders.tuning.lora", "lora").add_adapters(encoder, recipe.lora, recipe.seed)
-    elif recipe.tune == "clap":
-        add_clap(encoder, recipe.seed)
-    else:
-        encoder.tune(recipe.tune)
-    if recipe.style.properties:
-        add_heads(encoder, recipe.style, recipe.seed)
+    """The model that a run starts from, set up for its tuning modes, and a fingerprint of the weights as they came."""
+    encoder, fingerprint, _ = open_base(recipe.model, run)
+    apply_tuning(encoder, recipe)
     return encoder, fingerprint
 
 
+def open_base(model: str, run: Run, loaded: Encoder | None = None) -> tuple[Encoder, str, str]:
+    """The frozen model that a run starts from, its fingerprint and its identity. It must suit any stored weights."""
+    if Path(model).resolve() == run.folder.resolve():
+        raise UserError(f"model and output are both {run.folder}. Choose a new output.")
+    stored = StoredBase.read(run)
+    kept = stored if stored and run.has_weights() else None
+    source = model
+    if loaded is not None:
+        encoder = _as_base(loaded.merged_copy())
+    elif stored and stored.stands_alone and is_same_name(model, stored.model) and (kept or model == LOADED_MODEL):
+        encoder = stored.restore(run)
+        source = stored.root or str(run.folder / "base")
+    elif model == LOADED_MODEL:
+        raise UserError(f"The model of {run.folder} was passed as an object, and was not stored. Pass it again.")
+    else:
+        encoder = _as_base(load_encoder(model))
+        if kept and kept.root and encoder.identity() != kept.identity:  # the name may be of the root, moved
+            apply_stored_changes(encoder, run)
+    fingerprint = encoder.fingerprint()
+    identity = digest(fingerprint, encoder.input_identity())
+    run.require_same("model", fingerprint, source)
+    if kept and kept.identity != identity:
+        raise UserError(
+            f"{run.folder} was trained with another preprocessing or tokenizer than {source} now has. "
+            "Put the original back, or train into a new output."
+        )
+    if kept:
+        encoder.lineage = base_lineage(run)
+    return encoder, fingerprint, identity
+
+
+def apply_tuning(encoder: Encoder, recipe: TrainingSettings) -> None:
+    """Choose what trains by the recipe's `tune` and `tune_text`, and add its adapters and style heads."""
+    encoder.tune(recipe.tune, recipe.tune_text, lora=recipe.lora, seed=recipe.seed)
+    if recipe.style.properties:
+        add_heads(encoder, recipe.style, recipe.seed)
+    if not encoder.trained_parameters():
+        raise UserError(f"With tune={recipe.tune}, nothing would train. Use head, last:N, lora or full for a tower.")
+
+
 def merge_any_adapters(encoder: Encoder) -> None:
-    if encoder.has_adapters():
-        optional("mmcontent.encoders.tuning.lora", "lora").merge_adapters(encoder)
+    encoder.merge_adapters()
 
 
 def trained_weights(run: Run) -> dict[str, Tensor]:
+    """The weights of a finished run, before interpolation."""
     if not run.weights_file.is_file():
         raise UserError(f"{run.folder} has not finished training. Resume it: mmcontent train output={run.folder}")
     try:
@@ -109,18 +99,30 @@ def trained_weights(run: Run) -> dict[str, Tensor]:
 
 
 def best_device() -> torch.device:
+    """This process's accelerator, or else the CPU."""
     accelerator = None if distributed.on_cpu() else torch.accelerator.current_accelerator()
     if accelerator is None:
         return torch.device("cpu")
     return torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", "0")))
 
 
+def is_same_name(model: str, stored: str) -> bool:
+    """A recipe's path is made absolute only while it exists, so a deleted parent's may come as the user wrote it."""
+    return stored in (model, str(Path(model).expanduser().resolve()))
+
+
 def _load_run(run: Run) -> Encoder:
-    weights, recipe = trained_weights(run), run.recipe()
-    encoder, _ = load_base(recipe, run)
+    weights = trained_weights(run)
+    encoder, _ = load_base(run.recipe(), run)
     encoder.interpolate(weights, run.alpha())
+    encoder.lineage = encoder.lineage.with_run(run)
     return encoder
 
 
-def _holds_runs(folder: Path) -> bool:
-    return any(folder.glob("*/run.json"))
+def _as_base(encoder: Encoder) -> Encoder:
+    encoder.merge_adapters()
+    encoder.set_style_heads(None)
+    for tower in (encoder.image, encoder.text):
+        tower.space = 0
+        tower.precision = "fp32"
+    return encoder.requires_grad_(False)

@@ -1,111 +1,245 @@
 """A model ready to embed images and texts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
 from mmcontent.config.sections.objective import CONTENT
-from mmcontent.encoders.cache import Activations, Item
-from mmcontent.encoders.encoder import Encoder
+from mmcontent.encoders.cache import Activations
+from mmcontent.encoders.encoder import Encoder, Images
+from mmcontent.encoders.families import family_of
+from mmcontent.encoders.inputs import Item, as_images, as_texts, item_id
+from mmcontent.encoders.lineage import Lineage, read_lineage
 from mmcontent.encoders.loading import best_device, load_encoder
 from mmcontent.encoders.styles import choose_space
-from mmcontent.encoders.tower import Features, Tower
+from mmcontent.encoders.tower import Tower
 from mmcontent.utils import distributed
-from mmcontent.utils.devices import DTYPES
+from mmcontent.utils.devices import DTYPES, fastest_precision, tf32
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.progress import bar
 
 
 class Model:
-    """Embeds images and texts as unit vectors, one row for each, on the CPU. Make one with `load`."""
+    """Embeds images and texts as unit vectors, without gradients. Make one with `load` or `wrap`.
+
+    Attributes:
+        encoder: The `nn.Module` that holds the weights.
+        images: What the image tower's frozen stages give, with their cache.
+        texts: The same for the text tower.
+    """
 
     def __init__(self, encoder: Encoder, images: Activations, texts: Activations) -> None:
-        self.encoder, self.images, self.texts = encoder, images, texts
+        self.encoder = encoder
+        self.images = images
+        self.texts = texts
 
     @classmethod
     def of(cls, encoder: Encoder, cache: bool = True, precision: str = "fp32") -> "Model":
-        encoder.image.precision = encoder.text.precision = precision
+        """The model of an encoder, on the device where that is. `cache` and `precision` are as for `load`."""
+        if precision != "auto" and precision not in DTYPES:
+            raise UserError(f"There is no precision '{precision}'. Use {', '.join(DTYPES)} or auto.")
+        for tower in (encoder.image, encoder.text):
+            tower.precision = fastest_precision(encoder.image.device) if precision == "auto" else precision
         return cls(encoder, Activations(encoder.image, cache), Activations(encoder.text, cache))
 
-    def embed_images(self, images: Iterable[str | Path | Image.Image]) -> Tensor:
-        if isinstance(images, str | Path | Image.Image):
-            images = [images]
-        items = [image if isinstance(image, Image.Image) else Path(image) for image in images]
-        return self._embed(items, self.images, self.encoder.image, "Embedding images")
+    @property
+    def has_text(self) -> bool:
+        """False for an image-only model."""
+        return self.encoder.has_text
 
-    def embed_texts(self, texts: Iterable[str]) -> Tensor:
-        items = [texts] if isinstance(texts, str) else list(texts)
-        return self._embed(items, self.texts, self.encoder.text, "Embedding texts")
+    @property
+    def has_patches(self) -> bool:
+        """Whether `embed_with_patches` works, as it does for vision transformers."""
+        return self.encoder.image.layout is not None
+
+    @property
+    def lineage(self) -> Lineage:
+        """The pretrained model that this one comes from, and the runs that tuned it."""
+        return self.encoder.lineage
+
+    @cached_property
+    def identity(self) -> str:
+        """A hash of the weights, the preprocessing and the tokenizer, taken once."""
+        return self.encoder.identity()
+
+    def embed_images(self, images: Images, batch_size: int | None = None, *, progress: bool = True) -> Tensor:
+        """Unit embeddings, `[images, width]` in fp32 on the CPU.
+
+        Args:
+            images: One image or many. Each is a path, a PIL image, the bytes of an image file, an open binary file, or
+                an array of RGB, RGBA or grey pixels: uint8, or floats from 0 to 1, with the channels first or last.
+            batch_size: How many pass through the model at once. The default suits the device.
+            progress: Whether to show a bar.
+        """
+        title = "Embedding images" if progress else None
+        return self._embed(as_images(images), self.images, self.encoder.image, batch_size, title)
+
+    def embed_texts(
+        self, texts: str | Iterable[str], batch_size: int | None = None, *, progress: bool = True
+    ) -> Tensor:
+        """Unit embeddings, `[texts, width]` in fp32 on the CPU. The other arguments are those of `embed_images`."""
+        title = "Embedding texts" if progress else None
+        return self._embed(as_texts(texts), self.texts, self.encoder.text, batch_size, title)
+
+    @torch.no_grad()
+    def embed_with_patches(self, images: Images, batch_size: int | None = None) -> tuple[Tensor, Tensor]:
+        """Embeddings as from `embed_images`, and the patch tokens, `[images, patches, width]` in fp16, row by row.
+
+        The tokens have passed the final norm. CLIP's are those that enter its last block, which only pools them.
+        """
+        items = as_images(images)
+        _check_request(items, batch_size)
+        tower, activations = self._patch_source
+        embeddings = []
+        patches = []
+        for rows in activations.batches(items, batch_size, evict=False):
+            with tf32(tower.device):
+                pooled, tokens = tower.run_with_patches(tower.collate(rows))
+            embeddings.append(pooled.cpu())
+            patches.append(tokens.half().cpu())
+        return torch.cat(embeddings), torch.cat(patches)
 
     def remembering(self) -> "Model":
         """The same model, embedding each file and text only once for as long as the result is kept."""
         return _Remembering(self.encoder, self.images, self.texts)
 
     def tuned(self, weights: dict[str, Tensor], alpha: float) -> "Model":
-        """A copy moved towards `weights`. It shares this model's frozen stages and their activations."""
+        """A copy moved the fraction `alpha` towards `weights`. It shares this model's activations."""
         encoder = self.encoder.snapshot()
         encoder.interpolate(weights, alpha)
+        self.images.keep_in_memory()
+        self.texts.keep_in_memory()
         return Model(encoder, self.images, self.texts)
 
-    def _embed(self, items: Sequence[Item], activations: Activations, tower: Tower, title: str) -> Tensor:
-        return _embed(items, activations, tower, title)
+    def sharing(self, other: "Model") -> "Model":
+        """This model on the activations of `other`, for each tower whose frozen stages the two have in common.
+
+        A base model and its run then compute those stages once between them, wherever the run's cut lies.
+        """
+        if self.encoder.input_identity() != other.encoder.input_identity():
+            return self
+        encoder = self.encoder.snapshot()
+        chosen = []
+        for tower, own, theirs in ((encoder.image, self.images, other.images), (encoder.text, self.texts, other.texts)):
+            cut = theirs.tower.cut
+            is_shared = bool(theirs.tower.frozen) and not tower.styles and len(tower.stages) == len(theirs.tower.stages)
+            if is_shared and replace(tower, cut=cut).frozen_fingerprint() == theirs.tower.frozen_fingerprint():
+                tower.cut = cut
+                theirs.keep_in_memory()
+                chosen.append(theirs)
+            else:
+                chosen.append(own)
+        return Model(encoder, *chosen)
+
+    @cached_property
+    def _patch_source(self) -> tuple[Tower, Activations]:
+        tower = self.encoder.image
+        if tower.layout is None:
+            raise UserError("The model's image tower gives no patch tokens. Use a vision transformer.")
+        if tower.has_tokens_at_cut:
+            return tower, self.images
+        earlier = replace(tower, cut=tower.layout.last_stage)
+        return earlier, Activations(earlier, cached=self.images.folder is not None)
+
+    @torch.no_grad()
+    def _embed(
+        self, items: Sequence[Item], activations: Activations, tower: Tower, batch_size: int | None, title: str | None
+    ) -> Tensor:
+        _check_request(items, batch_size)
+        ids = [item_id(item) for item in items]
+        distinct = dict(zip(ids, items, strict=True))  # repeats are embedded once, which also makes them tie exactly
+        mine = distributed.shard(list(distinct.values()))
+
+        def embed_mine() -> list[Tensor]:
+            batches = []
+            with bar(title or "", len(mine) if title else 0, transient=True) as advance:
+                for rows in activations.batches(mine, batch_size, evict=False):
+                    with tf32(tower.device):
+                        batches.append(tower.run_trained(tower.collate(rows)).cpu())
+                    if title:
+                        advance(len(rows))
+            return batches
+
+        embeddings = torch.cat([batch for batches in distributed.all_gather_object(embed_mine) for batch in batches])
+        row_of = {one: row for row, one in enumerate(distinct)}
+        return embeddings[[row_of[one] for one in ids]]
 
 
 class _Remembering(Model):
     def __init__(self, encoder: Encoder, images: Activations, texts: Activations) -> None:
         super().__init__(encoder, images, texts)
-        self._known: dict[Item, Tensor] = {}
+        self._known: dict[Hashable, Tensor] = {}
 
     def remembering(self) -> Model:
         return self
 
-    def _embed(self, items: Sequence[Item], activations: Activations, tower: Tower, title: str) -> Tensor:
-        if (new := [item for item in items if item not in self._known]) or not items:
-            self._known |= zip(new, _embed(new, activations, tower, title), strict=True)
-        return torch.stack([self._known[item] for item in items])
+    def _embed(
+        self, items: Sequence[Item], activations: Activations, tower: Tower, batch_size: int | None, title: str | None
+    ) -> Tensor:
+        if not items or any(isinstance(item, Image.Image) for item in items):  # pixels in memory have no lasting id
+            return super()._embed(items, activations, tower, batch_size, title)
+        if new := [item for item in items if item_id(item) not in self._known]:
+            embeddings = super()._embed(new, activations, tower, batch_size, title)
+            self._known.update(zip(map(item_id, new), embeddings, strict=True))
+        return torch.stack([self._known[item_id(item)] for item in items])
 
 
 def load(
     model: str | Path,
     *,
     device: str | torch.device | None = None,
-    cache: bool = True,
+    cache: bool = False,
     precision: str = "fp32",
     space: str = CONTENT,
 ) -> Model:
-    """Load a hub id, a model folder or a run folder. `cache=False` keeps activations off the disk.
+    """Load a model for inference.
 
-    `precision` is that of the frozen layers: `fp32`, `bf16` or `fp16`. `space` names a style property to embed,
-    for a model with style heads.
+    Args:
+        model: A hub id, a model folder, a run folder, or `open_clip:` and a name of that library.
+        device: By default the accelerator, if there is one.
+        cache: Whether to keep the frozen layers' activations on disk, so that a file is encoded only once.
+        precision: That of the frozen layers: `fp32`, `bf16`, `fp16`, or `auto` for bf16 where the device has it.
+        space: A style property to embed in place of the content, for a model with style heads.
     """
-    if precision not in DTYPES:
-        raise UserError(f"There is no precision '{precision}'. Use {', '.join(DTYPES)}.")
     encoder = load_encoder(model)
     if space != CONTENT:
         choose_space(encoder, model, space)
     return Model.of(encoder.to(device or best_device()), cache, precision)
 
 
-@torch.no_grad()
-def _embed(items: Sequence[Item], activations: Activations, tower: Tower, title: str) -> Tensor:
+def wrap(model: Any, processor: Any = None) -> Model:
+    """A `Model` of what is loaded already, to embed with or to pass to `train`. The original is not changed.
+
+    Args:
+        model: A `Model`, an `Encoder`, or a transformers model of a known family.
+        processor: That of a transformers model. By default it is loaded from where the model came from.
+    """
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, Encoder):
+        return Model.of(model.snapshot().eval(), cache=False)
+    import transformers
+
+    kind = type(model).__name__
+    if not isinstance(model, transformers.PreTrainedModel):
+        raise UserError(f"Cannot use a {kind} as a model. Pass a name, a Model, an Encoder or a transformers model.")
+    family: Any = family_of(model.config.model_type, kind)
+    whole = transformers.MODEL_MAPPING[type(model.config)]
+    if not isinstance(model, whole):
+        raise UserError(f"A {kind} has a task's head on it. Pass the {whole.__name__} that AutoModel loads.")
+    encoder = family.wrap(model, processor).requires_grad_(False)
+    encoder.lineage = read_lineage(model.name_or_path)
+    return Model.of(encoder.to(model.device), cache=False)
+
+
+def _check_request(items: Sequence[Item], batch_size: int | None) -> None:
     if not items:
         raise UserError("There is nothing to embed. Pass at least one image or text.")
-    # Repeats are embedded once, which also makes them tie exactly.
-    keys = [id(item) if isinstance(item, Image.Image) else item for item in items]
-    distinct = dict(zip(keys, items, strict=True))
-    mine = distributed.shard(list(distinct.values()))
-
-    def embed_mine() -> list[Tensor]:
-        batches = []
-        with bar(title, len(mine), transient=True) as advance:
-            for rows in activations.batches(mine):
-                batches.append(tower.run_trained(Features.collate(rows, tower.device)).cpu())
-                advance(len(batches[-1]))
-        return batches
-
-    embeddings = torch.cat([batch for batches in distributed.all_gather_object(embed_mine) for batch in batches])
-    rows = {key: row for row, key in enumerate(distinct)}
-    return embeddings[[rows[key] for key in keys]]
+    if batch_size is not None and batch_size < 1:
+        raise UserError(f"batch_size={batch_size} is not valid. Give 1 or more.")

@@ -14,7 +14,9 @@ from torch import nn
 from mmcontent.config.documents import check_format
 from mmcontent.config.sections.objective import CONTENT, Style
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.tower import Features, Tower
+from mmcontent.encoders.model_files import find_file
+from mmcontent.encoders.names import local_folder
+from mmcontent.encoders.tower import Tower
 from mmcontent.utils.errors import UserError, first_line
 
 FORMAT = 1
@@ -23,12 +25,21 @@ HIDDEN = 256
 
 
 class StyleHeads(nn.Module):
-    """`widths` are those of what the image heads and the text heads read."""
+    """A small network for each property and tower.
+
+    Args:
+        properties: The style properties, such as `background`.
+        widths: Those of what the image heads and the text heads read.
+        size: The width of each style space.
+    """
 
     def __init__(self, properties: Sequence[str], widths: Sequence[int], size: int) -> None:
         super().__init__()
-        self.properties, self.widths, self.size = list(properties), list(widths), size
-        self.image, self.text = (nn.ModuleList(self._head(width) for _ in properties) for width in widths)
+        self.properties = list(properties)
+        self.widths = list(widths)
+        self.size = size
+        self.image = nn.ModuleList(self._head(widths[0]) for _ in properties)
+        self.text = nn.ModuleList(self._head(widths[1]) for _ in properties)
 
     def save(self, folder: Path) -> None:
         shape = json.dumps({"properties": self.properties, "widths": self.widths, "size": self.size})
@@ -50,21 +61,24 @@ class StyleHeads(nn.Module):
 
 
 def add_heads(encoder: Encoder, settings: Style, seed: int) -> None:
-    widths = [_width(encoder.image, Image.new("RGB", (32, 32))), _width(encoder.text, "a")]
+    """Give the encoder untrained style heads."""
+    image_width = _width(encoder.image, Image.new("RGB", (32, 32)))
+    text_width = _width(encoder.text, "a") if encoder.has_text else image_width
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        encoder.set_style_heads(StyleHeads(settings.properties, widths, settings.size))
+        heads = StyleHeads(settings.properties, [image_width, text_width], settings.size)
+    heads.text.requires_grad_(encoder.has_text)
+    encoder.set_style_heads(heads.to(encoder.image.device))
 
 
 def heads_beside(model: str | Path) -> StyleHeads | None:
     """Those that an export left in a model's folder."""
-    path = Path(str(model).removeprefix("open_clip:local-dir:")).expanduser() / FILE
-    return StyleHeads.read(path) if path.is_file() else None
+    return _read_heads(model) if local_folder(model) else None
 
 
 def choose_space(encoder: Encoder, model: str | Path, space: str) -> None:
     """Make the encoder embed into the space of one style property."""
-    if not (heads := encoder.style_heads or heads_beside(model) or _heads_on_the_hub(str(model))):
+    if not (heads := encoder.style_heads or _read_heads(model)):
         raise UserError(f"{model} has no style heads, so no space '{space}'. Train with style.properties={space}.")
     if space not in heads.properties:
         raise UserError(f"{model} has no space '{space}'. Use one of: {', '.join([CONTENT, *heads.properties])}.")
@@ -72,22 +86,12 @@ def choose_space(encoder: Encoder, model: str | Path, space: str) -> None:
     encoder.image.space = encoder.text.space = 1 + heads.properties.index(space)
 
 
-def _heads_on_the_hub(name: str) -> StyleHeads | None:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    repo = name.removeprefix("open_clip:hf-hub:")
-    try:
-        return (
-            None
-            if ":" in repo or Path(repo).expanduser().exists()
-            else StyleHeads.read(Path(hf_hub_download(repo, FILE)))
-        )
-    except EntryNotFoundError:
-        return None
+def _read_heads(model: str | Path) -> StyleHeads | None:
+    path = find_file(model, FILE)
+    return StyleHeads.read(path) if path else None
 
 
 @torch.no_grad()
 def _width(tower: Tower, item: object) -> int:
-    features = Features.collate(tower.run_frozen([tower.prepare(item)]), tower.device)
-    return replace(tower, styles=nn.ModuleList([nn.Identity()])).run_spaces(features)[1].shape[1]
+    probe = replace(tower, styles=nn.ModuleList([nn.Identity()]), space=1)
+    return probe.run_whole(tower.collate([tower.prepare(item)])).shape[1]

@@ -11,7 +11,7 @@ import transformers
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers.pre_tokenizers import ByteLevel
 
-from mmcontent.encoders.hf import quiet
+from mmcontent.encoders.hf_loading import quiet
 from mmcontent.records import world
 from mmcontent.utils.cache import cache_home
 from mmcontent.utils.errors import UserError
@@ -89,7 +89,13 @@ def _randomise(model: torch.nn.Module) -> None:
         if name.startswith("logit_"):
             parameter.fill_(math.log(10) if name == "logit_scale" else -5)
         elif parameter.ndim == 1:
-            parameter.copy_(torch.tensor(0.02 * values + name.endswith("weight")))
+            centre = 1 if name.endswith("weight") else 0
+            parameter.copy_(torch.tensor(0.02 * values + centre))
         else:
-            spread = 0.2 if "position" in name else 1 if "token" in name else parameter[0].numel() ** -0.5
-            parameter.copy_(torch.tensor(spread * values))
+            parameter.copy_(torch.tensor(_spread(name, parameter) * values))
+
+
+def _spread(name: str, weight: torch.Tensor) -> float:
+    if "position" in name:
+        return 0.2
+    return 1 if "token" in name else weight[0].numel() ** -0.5

@@ -3,49 +3,29 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from mmcontent.utils.devices import DTYPES, to_device
+from mmcontent.encoders.features import Features, keep_patches
+from mmcontent.encoders.inputs import ImagePreprocessor, Preparer
+from mmcontent.utils.devices import DTYPES, tf32
+from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
-
-Pooling = Literal["first", "last", "end"]  # the end token of a causal tower may have padding after it
-
-
-class Features(NamedTuple):
-    """A batch on its way through a tower. `lengths` says where each row's padding starts."""
-
-    values: Tensor
-    lengths: Tensor
-
-    @classmethod
-    def collate(cls, rows: Sequence[Tensor], device: torch.device) -> "Features":
-        lengths = [len(row) for row in rows]
-        if not all(row.is_cpu for row in rows):
-            rows = [to_device(row, device) for row in rows]
-        kinds, home = {row.dtype for row in rows}, rows[0].device
-        # Half precision crosses to an accelerator as it is. On the CPU one copy both pads and widens.
-        kind = torch.float32 if len(kinds) > 1 or (kinds == {torch.float16} and device.type == "cpu") else kinds.pop()
-        shape, pinned = (len(rows), max(lengths), *rows[0].shape[1:]), device.type == "cuda" and home.type == "cpu"
-        values = torch.empty(shape, dtype=kind, device=home, pin_memory=pinned)
-        if len(set(lengths)) > 1:
-            values.zero_()
-        torch._foreach_copy_([target[:length] for target, length in zip(values, lengths, strict=True)], list(rows))
-        values = to_device(values, device)
-        return cls(values.float() if values.is_floating_point() else values, to_device(torch.tensor(lengths), device))
 
 
 class Stage(NamedTuple):
-    """One step of a tower: the weights it owns, and its function of values and lengths."""
+    """One step of a tower: the weights that it owns, and its function of a batch's values and lengths."""
 
     parts: Sequence[nn.Module | nn.Parameter]
     run: Callable[[Tensor, Tensor], Tensor]
 
     @classmethod
     def of(cls, *modules: nn.Module) -> "Stage":
+        """The stage that calls these modules in turn."""
         chain = nn.Sequential(*modules)
         return cls(modules, lambda values, _: chain(values))
 
@@ -54,24 +34,53 @@ class Stage(NamedTuple):
             yield from part.parameters() if isinstance(part, nn.Module) else [part]
 
 
+class PatchLayout(NamedTuple):
+    """The tokens of an image tower, from its stem on: first the class and register tokens, then the patches."""
+
+    patches: int
+    prefix: int
+    last_stage: int  # the last stage that is given all tokens, counted from the end
+    norm: nn.Module | None = None  # the final norm, if that stage's input has not passed it
+    can_drop: bool = True  # not if blocks tell a patch's place from its index
+
+
 @dataclass
 class Tower:
     """The stages are a stem, the blocks, a final norm with any fixed pooling, and the head.
 
-    Where a tower pools one token, its last block computes only that one.
+    Where a tower pools one token, its last block may compute only that one.
+
+    Attributes:
+        prepare: From one image to pixels, or from one text to token ids.
+        settings: Everything but the weights that shapes the activations, as JSON-like values.
+        causal: Whether rows end at their end token, so that padding changes nothing.
+        splits: If false, the last stage runs the whole tower, and the others only group its weights.
+        layout: For an image tower whose blocks pass on patch tokens.
+        cut: `stages[:cut]` are frozen.
+        recompute: Whether trained stages use activation checkpointing.
+        adapter: That of `tune=clap`, after the head.
+        styles: A head for each style property.
+        space: The one that embeds: 0 for content, or a style's, counting from 1.
+        precision: That of the frozen stages.
     """
 
     stages: list[Stage]
-    prepare: Callable[[Any], Tensor]  # one image to pixels, or one text to token ids
-    settings: Any  # everything but the weights that shapes the activations
-    causal: bool = False  # if so, rows end at their end token and padding changes nothing
-    splits: bool = True  # if not, the last stage runs the whole tower, and nothing can be cached
-    cut: int = -1  # stages[:cut] are frozen
-    recompute: bool = False  # activation checkpointing
-    adapter: nn.Module | None = None  # of `tune=clap`, after the head
-    styles: nn.ModuleList | None = None  # a head for each style property
-    space: int = 0  # the one that embeds: the content space, or a style's counting from 1
-    precision: str = "fp32"  # of the frozen stages
+    prepare: Callable[[Any], Tensor]
+    settings: Any
+    causal: bool = False
+    splits: bool = True
+    layout: PatchLayout | None = None
+    cut: int = -1
+    recompute: bool = False
+    adapter: nn.Module | None = None
+    styles: nn.ModuleList | None = None
+    space: int = 0
+    precision: str = "fp32"
+
+    @classmethod
+    def without_text(cls) -> "Tower":
+        """What an image-only model has for a text tower: no stages, and a refusal of any text."""
+        return cls([], _refuse_text, None)
 
     @property
     def blocks(self) -> list[Stage]:
@@ -80,65 +89,115 @@ class Tower:
     @property
     def frozen(self) -> list[Stage]:
         """The stages that can be run once and for all."""
-        return self.stages[: self.cut] if self.splits else []
+        return self.stages[: self.cut] if self.splits or self.cut == len(self.stages) else []
 
     @property
     def device(self) -> torch.device:
-        return next(self.stages[0].parameters()).device
+        weights = (parameter for stage in self.stages for parameter in stage.parameters())
+        return next((parameter.device for parameter in weights), torch.device("cpu"))
+
+    @cached_property
+    def input_size(self) -> tuple[int, int]:
+        """The height and width of the pixels that an image tower takes."""
+        return Preparer(self.prepare).input_size
+
+    @property
+    def patches(self) -> int | None:
+        """How many patch tokens the trained stages see, or None if they cannot run on fewer."""
+        return self.layout.patches if self.layout and self.layout.can_drop and self.has_tokens_at_cut else None
+
+    @property
+    def prefix_tokens(self) -> int:
+        """The class and register tokens, which are never dropped."""
+        return self.layout.prefix if self.layout else 0
+
+    @property
+    def has_tokens_at_cut(self) -> bool:
+        """Whether the frozen stages end before the patch tokens are pooled."""
+        return self.layout is not None and len(self.frozen) <= len(self.stages) + self.layout.last_stage
 
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for stage in self.stages for parameter in stage.parameters()]
+
+    def collate(self, rows: Sequence[Tensor], keep: Tensor | None = None) -> Features:
+        """A batch for the trained stages, with only the patches `keep`, `[batch, kept]`, if that is given."""
+        if keep is not None and self.patches is None:
+            raise UserError("This model cannot drop patches in the layers that train. Train with all patches.")
+        return Features.collate(rows, self.device, keep, self.prefix_tokens)
 
     @torch.no_grad()
     def run_frozen(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """What the first trained stage receives, one row for each input, rounded as the cache stores it."""
         if not self.frozen:
             return list(inputs)
-        values, lengths = Features.collate(inputs, self.device)
-        with torch.autocast(self.device.type, DTYPES[self.precision], enabled=self.precision != "fp32"):
-            for stage in self.frozen:
-                values = stage.run(values, lengths)
-        padded = self.causal and values.ndim == 3
-        return [row[: len(one)] if padded else row for row, one in zip(_rounded(values), inputs, strict=True)]
+        device = self.device
+        autocast = torch.autocast(device.type, DTYPES[self.precision], enabled=self.precision != "fp32")
+        with autocast, tf32(device):
+            values = _rounded(self._run(self.frozen, Features.collate(inputs, device)))
+        if self.causal and values.ndim == 3:
+            return [row[: len(ids)] for row, ids in zip(values, inputs, strict=True)]
+        return list(values)
 
     def run_trained(self, features: Features) -> Tensor:
-        """Unit embeddings, in fp32, from the output of `run_frozen`."""
+        """Unit embeddings, `[batch, width]` in fp32, from the output of `run_frozen`."""
         return self.run_spaces(features)[self.space]
 
+    def run_whole(self, features: Features) -> Tensor:
+        """Unit embeddings from pixels or token ids, with gradients for whatever requires them."""
+        return self._run_to_spaces(self.stages, features)[self.space]
+
     def run_spaces(self, features: Features) -> list[Tensor]:
-        """The same in every space. Style heads read what the content head reads, since that learns to drop style."""
-        values, lengths = features
-        for stage in self.stages[self.cut :]:
-            read = values
+        """As `run_trained`, for the content space and then each style space."""
+        return self._run_to_spaces(self.stages[self.cut :], features)
+
+    def run_with_patches(self, features: Features) -> tuple[Tensor, Tensor]:
+        """As `run_trained`, and the patch tokens, `[batch, patches, width]`. It needs `has_tokens_at_cut`."""
+        assert self.layout is not None
+        tokens = self._run(self.stages[self.cut : self.layout.last_stage], features)
+        spaces = self._run_to_spaces(self.stages[self.layout.last_stage :], Features(tokens, features.lengths))
+        patches = tokens[:, self.layout.prefix :]
+        return spaces[self.space], self.layout.norm(patches) if self.layout.norm else patches
+
+    def frozen_fingerprint(self) -> str:
+        """A hash of all that shapes the output of `run_frozen` for a given file or token ids."""
+        tensors: list[Tensor] = [parameter for stage in self.frozen for parameter in stage.parameters()]
+        if not self.splits:  # such towers may have batch statistics
+            modules = [part for stage in self.frozen for part in stage.parts if isinstance(part, nn.Module)]
+            tensors += [buffer for module in modules for buffer in module.buffers()]
+        precision = f"{self.precision} stored as fp16"
+        return digest(fingerprint(tensors), len(self.frozen), self.settings, precision, self.device.type)
+
+    def _run(self, stages: Sequence[Stage], features: Features) -> Tensor:
+        values, lengths, keep = features
+        if values.dtype == torch.uint8 and isinstance(self.prepare, ImagePreprocessor):
+            values = self.prepare.normalize(values)
+        for stage in stages:
             if self.recompute and torch.is_grad_enabled():
                 # The re-entrant form would drop the gradients, since the frozen input needs none.
                 values = checkpoint(stage.run, values, lengths, use_reentrant=False)
             else:
                 values = stage.run(values, lengths)
+            if keep is not None:  # the batch was of pixels, and this stage was the stem
+                values = keep_patches(values, keep, self.prefix_tokens)
+                keep = None
+        return values
+
+    def _run_to_spaces(self, stages: Sequence[Stage], features: Features) -> list[Tensor]:
+        """Style heads read what the content head reads, since that head learns to drop style."""
+        head_input = self._run(stages[:-1], features)
+        values = self._run(stages[-1:], Features(head_input, features.lengths))
         spaces = [self.adapter(values) if self.adapter else values]
         if self.styles:
-            read = values if not self.splits else read.mean(dim=1) if read.ndim == 3 else read
-            spaces += [head(read) for head in self.styles]
+            if not self.splits:
+                head_input = values
+            elif head_input.ndim == 3:
+                head_input = head_input.mean(dim=1)
+            spaces += [head(head_input) for head in self.styles]
         return [nn.functional.normalize(space.float(), dim=-1) for space in spaces]
-
-    def frozen_fingerprint(self) -> str:
-        weights = fingerprint([parameter for stage in self.frozen for parameter in stage.parameters()])
-        return digest(weights, len(self.frozen), self.settings, f"{self.precision} stored as fp16", self.device.type)
-
-
-def causal_mask(hidden: Tensor) -> Tensor:
-    return hidden.new_full((hidden.shape[1],) * 2, -torch.inf).triu(1)
-
-
-def pooled_token(hidden: Tensor, lengths: Tensor, pooling: Pooling) -> tuple[Tensor, Tensor | None]:
-    """The token that is pooled, as a sequence of one, and the attention mask that says which tokens it sees."""
-    if pooling != "end":
-        return hidden[:, :1] if pooling == "first" else hidden[:, -1:], None
-    token = hidden.gather(1, (lengths - 1).view(-1, 1, 1).expand(-1, 1, hidden.shape[2]))
-    return token, torch.arange(hidden.shape[1], device=hidden.device) < lengths.view(-1, 1, 1, 1)
 
 
 def fingerprint(tensors: Sequence[Tensor]) -> str:
+    """A hash of the tensors' values."""
     hasher = hashlib.sha256()
     for tensor in tensors:
         hasher.update(tensor.detach().cpu().contiguous().numpy().data)
@@ -149,3 +208,7 @@ def _rounded(values: Tensor) -> Tensor:
     """To half precision, wherever that has the range."""
     half = values.half()
     return torch.where(half.isfinite(), half, values.float())
+
+
+def _refuse_text(text: str) -> Tensor:
+    raise UserError("The model is image-only, and cannot read text. Use pictures, or a CLIP or SigLIP model.")

@@ -1,47 +1,93 @@
-"""The cache folder: small JSON entries, and showing, capping and clearing all that it holds."""
+"""The cache folder: what counts as an entry, small JSON entries, and showing, capping and clearing them all."""
 
 import json
 import os
+import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import remove, write_json
 
-CAP_VARIABLE, DEFAULT_CAP = "MMCONTENT_CACHE_GB", 50.0
-# Entries of these may vanish at any moment. The others are inputs of jobs that may be running.
-EVICTABLE = ("activations", "variants")
+CAP_VARIABLE = "MMCONTENT_CACHE_GB"
+DEFAULT_CAP = 50.0
 AFTER_TRIM = 0.9  # of the cap, so that not every write needs a trim
+DISK_SHARE = 0.5  # of the free space that one job may take
+SIZE_FILE = ".evictable-bytes"  # a running total, so that a small job need not count the entries
+
+HASH = "[0-9a-f]{16,}"
+KEYED = rf"(?P<start>[0-9a-f]{{2}})/(?P=start){HASH}(?:\.\w+)*"  # the layout of `entry_path`
+DRAFT = re.compile(r"\.partial-[0-9a-f]{12}-")
+MAX_DEPTH = 3  # of an entry below its kind's folder
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One kind of entry. Whatever matches no kind is somebody else's, and is never counted or deleted.
+
+    Attributes:
+        folder: A shell pattern for the kind's folder in the cache.
+        entry: A regular expression for an entry's path in that folder. An entry is a file or a whole folder.
+        evictable: Whether an entry may vanish at any moment. The others are inputs of jobs that may be running.
+    """
+
+    folder: str
+    entry: str = KEYED
+    evictable: bool = False
+
+
+KINDS = (
+    Kind("activations", rf"{HASH}/(?:[0-9a-f]{{2}}|shards)/{HASH}\.safetensors", evictable=True),
+    Kind("variants", rf"(?:images|notes)/{HASH}(?:\.\w+)+", evictable=True),
+    Kind("reduced", evictable=True),
+    Kind("unpacked", rf"{HASH}(?:\.lock)?"),
+    Kind("world-*", r"(?:train|gallery|queries)-\d+"),
+    Kind("models", "tiny-(?:clip|siglip)"),
+    Kind("*"),  # captions, masks, verdicts, downloads, and all else that uses `entry_path`
+)
 
 
 def cache_home() -> Path:
     """The folder for everything that can be computed again."""
     parent = os.environ.get("MMCONTENT_CACHE") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(parent).expanduser().absolute() / "mmcontent"  # always a folder of our own, since we delete from it
+    return Path(parent).expanduser().absolute() / "mmcontent"
+
+
+def entry_path(kind: str, key: str, suffix: str = "") -> Path:
+    """The place of the entry with this key, which is a hash in hexadecimal digits."""
+    return cache_home() / kind / key[:2] / f"{key}{suffix}"
 
 
 def cache_get_or_compute(kind: str, key: str, compute: Callable[[], Any]) -> Any:
     """A JSON value from the cache, or else from `compute`."""
-    if (value := cache_get(kind, key)) is None:
-        cache_set(kind, key, value := compute())
+    value = cache_get(kind, key)
+    if value is None:
+        value = compute()
+        cache_set(kind, key, value)
     return value
 
 
 def cache_get(kind: str, key: str) -> Any:
+    """A JSON value, or None if it is missing or damaged."""
     try:
-        return json.loads((cache_home() / kind / key[:2] / f"{key}.json").read_bytes())
+        return json.loads(entry_path(kind, key, ".json").read_bytes())
     except (OSError, ValueError):
         return None
 
 
 def cache_set(kind: str, key: str, value: Any) -> None:
+    """Store a JSON value, if there is room."""
     with suppress(OSError):  # a full cache costs time, not the result
-        write_json(cache_home() / kind / key[:2] / f"{key}.json", value)
+        write_json(entry_path(kind, key, ".json"), value)
 
 
 def cap() -> int:
+    """The bytes that evictable entries may take."""
     try:
         return int(max(0.0, float(os.environ.get(CAP_VARIABLE) or DEFAULT_CAP)) * 1e9)
     except (ValueError, OverflowError):
@@ -50,35 +96,103 @@ def cap() -> int:
         ) from None
 
 
+def room(evict: bool = True) -> int:
+    """The bytes that a job may write: under the cap, and within its share of the disk.
+
+    Args:
+        evict: Whether the job may push older entries out.
+    """
+    home = cache_home()
+    existing = next(folder for folder in (home, *home.parents) if folder.exists())
+    under_cap = cap() if evict else cap() - _recorded_size()
+    return max(0, min(under_cap, int(DISK_SHARE * shutil.disk_usage(existing).free)))
+
+
+def record_written(size: int) -> None:
+    """Add to the running total. Jobs that write at once may lose a little of it, which the next `trim` corrects."""
+    _record_size(_recorded_size() + size)
+
+
 def usage() -> dict[str, tuple[int, int]]:
-    """The files and bytes of each part."""
-    sizes = {folder.name: [size for _, size, _ in _entries(folder)] for folder in _folders(("*",))}
-    return {name: (len(some), sum(some)) for name, some in sizes.items()}
+    """The files and bytes of each kind of entry."""
+    totals = {}
+    for folder, kind in _folders():
+        sizes = [stat.st_size for entry in _entries(folder, kind) for _, stat in _files(entry)]
+        if sizes:
+            totals[folder.name] = (len(sizes), sum(sizes))
+    return totals
 
 
 def trim() -> None:
-    """Delete what was used longest ago, if the cap is exceeded."""
-    entries = sorted(entry for folder in _folders(EVICTABLE) for entry in _entries(folder))
-    total, most = sum(size for _, size, _ in entries), cap()
-    for _, size, path in entries if total > most else ():
-        if total <= AFTER_TRIM * most:
+    """Count the evictable entries, and delete those used longest ago if they exceed the cap."""
+    entries = [entry for folder, kind in _folders() if kind.evictable for entry in _entries(folder, kind)]
+    files = sorted((stat.st_mtime, stat.st_size, path) for entry in entries for path, stat in _files(entry))
+    total = sum(size for _, size, _ in files)
+    target = AFTER_TRIM * cap() if total > cap() else total
+    for _, size, path in files:
+        if total <= target:
             break
         with suppress(OSError):
             Path(path).unlink()
         total -= size
+    if files or _recorded_size():
+        _record_size(total)
 
 
 def clear() -> None:
-    remove(cache_home())
-
-
-def _folders(patterns: tuple[str, ...]) -> list[Path]:
-    return [folder for pattern in patterns for folder in sorted(cache_home().glob(pattern))]
-
-
-def _entries(folder: Path) -> Iterator[tuple[float, int, str]]:
-    for parent, _, names in os.walk(folder):
-        for path in (f"{parent}{os.sep}{name}" for name in names if not name.startswith(".partial")):
+    """Delete every entry, what killed jobs left of entries, and the folders that held them. Nothing else goes."""
+    home = cache_home()
+    remove(home / SIZE_FILE)
+    for folder, kind in _folders():
+        emptied: set[Path] = set()
+        for entry in list(_entries(folder, kind, drafts=True)):
+            remove(Path(entry.path))
+            emptied.update(Path(entry.path).relative_to(home).parents)
+        if kind.evictable:  # eviction leaves folders empty
+            for leftover in folder.glob("*/*/"):
+                if re.fullmatch(HASH, leftover.parent.name):
+                    emptied.update([leftover.relative_to(home), *leftover.relative_to(home).parents])
+        for relative in sorted(emptied, reverse=True):
             with suppress(OSError):
-                stat = os.stat(path)  # noqa: PTH116 - a Path for each of a million files is slow
-                yield stat.st_mtime, stat.st_size, path
+                (home / relative).rmdir()
+    with suppress(OSError):
+        home.rmdir()
+
+
+def _recorded_size() -> int:
+    try:
+        return int((cache_home() / SIZE_FILE).read_bytes())
+    except (OSError, ValueError):
+        return 0
+
+
+def _record_size(size: int) -> None:
+    with suppress(OSError):
+        write_json(cache_home() / SIZE_FILE, size)
+
+
+def _folders() -> Iterator[tuple[Path, Kind]]:
+    for folder in sorted(cache_home().glob("*/")):
+        yield folder, next(kind for kind in KINDS if fnmatchcase(folder.name, kind.folder))
+
+
+def _entries(folder: str | Path, kind: Kind, drafts: bool = False, prefix: str = "") -> Iterator[os.DirEntry[str]]:
+    try:
+        children = list(os.scandir(folder))
+    except OSError:
+        return
+    for child in children:
+        name = prefix + (DRAFT.sub("", child.name) if drafts else child.name)
+        if re.fullmatch(kind.entry, name) or re.fullmatch(KEYED, name):
+            yield child
+        elif child.is_dir(follow_symlinks=False) and name.count("/") + 1 < MAX_DEPTH:
+            yield from _entries(child.path, kind, drafts, f"{name}/")
+
+
+def _files(entry: os.DirEntry[str]) -> Iterator[tuple[str, os.stat_result]]:
+    with suppress(OSError):  # another job may be evicting it
+        if entry.is_dir(follow_symlinks=False):
+            for child in list(os.scandir(entry.path)):
+                yield from _files(child)
+        else:
+            yield entry.path, entry.stat(follow_symlinks=False)

@@ -113,8 +113,8 @@ def computed(monkeypatch, tmp_path):
 
 def test_hits_misses_and_no_cache_agree_exactly(catalog, computed):
     paths = [record.image for record in read_records(catalog)]
-    cold = mmcontent.load("tiny:siglip").embed_images(paths)
-    assert torch.equal(mmcontent.load("tiny:siglip").embed_images(paths), cold)
+    cold = mmcontent.load("tiny:siglip", cache=True).embed_images(paths)
+    assert torch.equal(mmcontent.load("tiny:siglip", cache=True).embed_images(paths), cold)
     assert len(computed) == 8
     assert torch.equal(mmcontent.load("tiny:siglip", cache=False).embed_images(paths), cold)
     assert len(computed) == 16
@@ -122,11 +122,11 @@ def test_hits_misses_and_no_cache_agree_exactly(catalog, computed):
 
 def test_an_edited_image_or_a_damaged_entry_is_computed_again(catalog, computed):
     paths = [record.image for record in read_records(catalog)][:2]
-    model = mmcontent.load("tiny:siglip")
+    model = mmcontent.load("tiny:siglip", cache=True)
     before = model.embed_images(paths)
     for entry, cut in zip(model.images.folder.rglob("*.safetensors"), (None, 50), strict=True):
         entry.write_bytes((entry.read_bytes()[:-8] + b"12345678")[:cut])
-    assert torch.equal(mmcontent.load("tiny:siglip").embed_images(paths), before)
+    assert torch.equal(mmcontent.load("tiny:siglip", cache=True).embed_images(paths), before)
     Image.open(paths[1]).save(paths[0])
     torch.testing.assert_close(model.embed_images(paths[:1]), before[1:])
 

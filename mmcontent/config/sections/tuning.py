@@ -5,17 +5,16 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from mmcontent.config.fields import (
-    AsList,
-    Count,
-    Section,
-    Texts,
-)
+from mmcontent.config.fields import AsList, Count, Section, Texts
+
+BUILTIN_MODE = re.compile(r"auto|frozen|head|full|lora|clap|last:[1-9]\d*")
+OTHER_MODE = re.compile(r"(?!(?:auto|frozen|head|full|lora|clap|last)(?::|$))[A-Za-z_][\w.-]*(?::\S+)?")
 
 
 def _require_mode(mode: str) -> str:
-    if not re.fullmatch(r"head|full|lora|clap|last:[1-9]\d*", mode):
-        raise ValueError("use head, lora, full, clap, or last:N with N blocks")
+    """Whether a user's own mode exists is known only once the model loads."""
+    if not (BUILTIN_MODE.fullmatch(mode) or OTHER_MODE.fullmatch(mode)):
+        raise ValueError("use auto, frozen, head, lora, full, clap, or last:N with N blocks")
     return mode
 
 
@@ -23,6 +22,8 @@ TuneMode = Annotated[str, AfterValidator(_require_mode)]
 
 
 class Lora(Section):
+    """Low-rank adapters (Hu et al., 2021), for the towers whose mode is `lora`."""
+
     rank: Count = 8
     """The rank of each adapter."""
 
@@ -33,7 +34,10 @@ class Lora(Section):
     """On the adapters' input."""
 
     towers: Annotated[list[Literal["image", "text"]], AsList, Field(min_length=1)] = Field(default=["image", "text"])
-    """Where adapters go."""
+    """Which towers get adapters. One whose mode is `lora` and that is not listed trains its head alone."""
+
+    blocks: Count | None = None
+    """Adapt only each tower's last N blocks, so that those before them are cached. By default all are adapted."""
 
     targets: Texts = Field(default_factory=list)
     """Layer names such as `q_proj`; by default every linear layer of the blocks. One that matches nothing is an

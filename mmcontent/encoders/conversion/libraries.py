@@ -13,8 +13,12 @@ def convert(encoder: Encoder, library: str, name: str) -> Encoder:
     if encoder.library == library:
         return encoder
     try:
-        return optional(f"mmcontent.encoders.conversion.to_{library}", "openclip").convert(encoder)
+        if encoder.library not in ("transformers", "open_clip"):
+            raise NoEquivalent("an encoder family of its own")
+        converted = optional(f"mmcontent.encoders.conversion.to_{library}", "openclip").convert(encoder)
     except NoEquivalent as part:
         raise UserError(
             f"{name} has {part}, which {library} cannot express. Export it for {encoder.library}."
         ) from None
+    converted.lineage = encoder.lineage
+    return converted

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from mmcontent.encoders.conversion.libraries import NoEquivalent
 from mmcontent.encoders.conversion.weights import links, to_open_clip
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.openclip import CONFIG, WEIGHTS, load_open_clip
+from mmcontent.encoders.openclip import CONFIG, WEIGHTS, OpenClip
 from mmcontent.utils.files import write_json
 
 INTERPOLATIONS = {2: "bilinear", 3: "bicubic"}
@@ -18,8 +18,13 @@ TANH = ("gelu_pytorch_tanh", "gelu_new")
 
 
 def convert(encoder: Encoder) -> Encoder:
-    config, tokenizer = encoder.library_model.config, encoder.processor.tokenizer
-    image, text = config.vision_config, config.text_config
+    """The same model in open_clip."""
+    config = encoder.library_model.config
+    if config.model_type not in ("clip", "siglip"):
+        raise NoEquivalent(f"the architecture {config.model_type}")
+    tokenizer = encoder.processor.tokenizer
+    image = config.vision_config
+    text = config.text_config
     is_clip = config.model_type == "clip"
     model = _clip(config, tokenizer) if is_clip else _siglip(image, text)
     stored = {"model_cfg": model, "preprocess_cfg": _preprocessing(encoder.processor.image_processor, image.image_size)}
@@ -29,11 +34,12 @@ def convert(encoder: Encoder) -> Encoder:
         write_json(Path(folder) / CONFIG, stored)
         save_file({name: value.contiguous().clone() for name, value in state.items()}, Path(folder) / WEIGHTS)
         tokenizer.save_pretrained(folder)
-        return load_open_clip(f"local-dir:{folder}")
+        return OpenClip.load_stock(f"local-dir:{folder}")
 
 
 def _clip(config: Any, tokenizer: Any) -> dict[str, Any]:
-    image, text = config.vision_config, config.text_config
+    image = config.vision_config
+    text = config.text_config
     if (image.hidden_act == "quick_gelu") != (text.hidden_act == "quick_gelu"):
         raise NoEquivalent("QuickGELU in only one tower")
     if tokenizer.eos_token_id != max(tokenizer.get_vocab().values()):
@@ -80,7 +86,8 @@ def _text(text: Any) -> dict[str, Any]:
 def _blocks(tower: Any) -> dict[str, Any]:
     if tower.hidden_act not in ("gelu", "quick_gelu", *TANH):
         raise NoEquivalent(f"the activation {tower.hidden_act}")
-    width, inner = tower.hidden_size, tower.intermediate_size
+    width = tower.hidden_size
+    inner = tower.intermediate_size
     return {
         "width": width,
         "layers": tower.num_hidden_layers,

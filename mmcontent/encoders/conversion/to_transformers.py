@@ -15,12 +15,14 @@ from tokenizers import Regex, normalizers
 from mmcontent.encoders.conversion.libraries import NoEquivalent
 from mmcontent.encoders.conversion.weights import links, to_transformers
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.hf import load_transformers, quiet
+from mmcontent.encoders.families import FAMILIES
+from mmcontent.encoders.hf_loading import quiet
 
 FILTERS = {"bilinear": 2, "bicubic": 3}
 
 
 def convert(encoder: Encoder) -> Encoder:
+    """The same model in transformers."""
     library_model = encoder.library_model
     text = getattr(library_model, "text", library_model)
     family = _family(encoder, text)
@@ -52,7 +54,7 @@ def convert(encoder: Encoder) -> Encoder:
         model.save_pretrained(folder)
         kind = transformers.CLIPProcessor if is_clip else transformers.SiglipProcessor
         kind(processor, tokenizer).save_pretrained(folder)
-        return load_transformers(folder)
+        return FAMILIES.get(family).load_stock(folder)
 
 
 def _family(encoder: Encoder, text: Any) -> str:
@@ -89,7 +91,8 @@ def _tower(blocks: Any) -> dict[str, Any]:
 
 
 def _image_processor(config: dict[str, Any], family: str) -> Any:
-    side, mode = _side(config["size"]), config.get("resize_mode", "shortest")
+    side = _side(config["size"])
+    mode = config.get("resize_mode", "shortest")
     if mode not in ("shortest", "squash") or config.get("interpolation", "bicubic") not in FILTERS:
         raise NoEquivalent(f"images resized by '{mode}' and '{config.get('interpolation')}'")
     square = {"height": side, "width": side}

@@ -1,10 +1,18 @@
 """Which weight of transformers is which of open_clip. One table serves both directions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+
+TO_OPEN_CLIP: dict[str, Callable[[Tensor], Tensor]] = {
+    "same": lambda value: value,
+    "transposed": lambda value: value.T,
+    "batched": lambda value: value[None],
+    "scalar": lambda value: value.reshape(()),
+}
+TO_TRANSFORMERS = TO_OPEN_CLIP | {"batched": lambda value: value[0], "scalar": lambda value: value.reshape(1)}
 
 
 class Link(NamedTuple):
@@ -30,8 +38,7 @@ def to_open_clip(state: Mapping[str, Tensor], table: list[Link]) -> dict[str, Te
     converted = {}
     for name, parts, form in table:
         value = torch.cat([state[part] for part in parts]) if parts[1:] else state[parts[0]]
-        value = value.T if form == "transposed" else value[None] if form == "batched" else value
-        converted[name] = value.reshape(()) if form == "scalar" else value
+        converted[name] = TO_OPEN_CLIP[form](value)
     if (packed := converted.pop("pool.weight", None)) is not None:
         for kind, value in (("weight", packed), ("bias", converted.pop("pool.bias"))):
             converted[f"{POOL}q.{kind}"], converted[f"{POOL}kv.{kind}"] = value.tensor_split([len(value) // 3])
@@ -42,12 +49,11 @@ def to_transformers(state: Mapping[str, Tensor], table: list[Link]) -> dict[str,
     """Raises `KeyError` with the name of a weight that is missing, or that has no place in the table."""
     left = dict(state)
     converted: dict[str, Tensor] = {}
-    for kind in ("weight", "bias") if f"{POOL}q.weight" in left else ():
-        left[f"pool.{kind}"] = torch.cat([left.pop(f"{POOL}q.{kind}"), left.pop(f"{POOL}kv.{kind}")])
+    if f"{POOL}q.weight" in left:
+        for kind in ("weight", "bias"):
+            left[f"pool.{kind}"] = torch.cat([left.pop(f"{POOL}q.{kind}"), left.pop(f"{POOL}kv.{kind}")])
     for name, parts, form in table:
-        value = left.pop(name)
-        value = value.T if form == "transposed" else value[0] if form == "batched" else value
-        value = value.reshape(1) if form == "scalar" else value
+        value = TO_TRANSFORMERS[form](left.pop(name))
         converted |= zip(parts, value.chunk(len(parts)) if parts[1:] else [value], strict=True)
     if left:
         raise KeyError(next(iter(left)))

@@ -1,7 +1,7 @@
-"""`tune=lora`: low-rank adapters from peft, inside the blocks of one tower or both."""
+"""`tune=lora`: low-rank adapters from peft, in all blocks of a tower or in its last few."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -10,46 +10,60 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from PIL import Image
 from torch import nn
 
-from mmcontent.config.sections.tuning import Lora
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.tower import Features, Tower
+from mmcontent.encoders.tower import Stage, Tower
+from mmcontent.encoders.tuning.base import TuningMode
 from mmcontent.utils.errors import UserError
 
 PACKED = "in_proj_weight"  # open_clip keeps query, key and value in this one bare parameter
 
 
-def add_adapters(encoder: Encoder, settings: Lora, seed: int) -> None:
-    """Train the heads, as `tune=head` does, and adapters. The model's output is unchanged until they learn."""
-    towers = [getattr(encoder, name) for name in dict.fromkeys(settings.towers)]
-    names = {id(module): name for name, module in encoder.library_model.named_modules()}
-    offered = [list(_candidates(tower, names)) for tower in towers]
-    targets = _choose([name for candidates in offered for name in candidates], settings.targets)
-    for kind, candidates in zip(settings.towers, offered, strict=False):
-        if not set(candidates) & set(targets):
-            raise UserError(f"LoRA finds no linear layer to adapt in the {kind} tower. Drop it from lora.towers.")
-    packed = [name for name in targets if name.endswith(PACKED)]
-    if packed and settings.dropout:
-        raise UserError(f"lora.dropout cannot apply to open_clip's {PACKED}. Set it to 0, or name lora.targets.")
-    config = partial(LoraConfig, r=settings.rank, lora_alpha=settings.alpha, lora_dropout=settings.dropout)
-    with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
-        torch.default_generator.manual_seed(seed)
-        # Layers first: adapting a bare parameter wraps its module, which hides the layers inside it.
-        if layers := [name for name in targets if name not in packed]:
-            inject_adapter_in_model(config(target_modules=layers), encoder.library_model)
-        if packed:
-            inject_adapter_in_model(config(target_modules=[], target_parameters=packed), encoder.library_model)
-    encoder.library_model.eval()
-    encoder.tune("head")
-    for tower in towers:
-        adapters = {id(p): name for name, p in encoder.library_model.named_parameters() if ".lora_" in name}
-        for parameter in tower.parameters():
-            parameter.requires_grad_(parameter.requires_grad or id(parameter) in adapters)
-        tower.cut = 1
-        _require_gradients(tower, Image.new("RGB", (32, 32)) if tower is encoder.image else "a", adapters)
+class LowRankAdapters(TuningMode):
+    """The heads train, and adapters in the blocks (Hu et al., 2021). The output is unchanged until they learn."""
+
+    adds_adapters = True
+
+    def prepare(self, encoder: Encoder, towers: Sequence[Tower]) -> None:
+        sides = {"image": encoder.image, "text": encoder.text}
+        adapted = {side: sides[side] for side in self.lora.towers if any(sides[side] is tower for tower in towers)}
+        if not adapted:
+            raise UserError("lora.towers names no tower whose mode is lora. Add it there, or use another mode.")
+        most = max(len(tower.blocks) for tower in adapted.values())
+        if (self.lora.blocks or 0) > most:
+            raise UserError(f"lora.blocks={self.lora.blocks}, but the model has {most} blocks. Use at most {most}.")
+        names = {id(module): name for name, module in encoder.library_model.named_modules()}
+        offered = {side: list(_candidates(self._blocks(tower), names)) for side, tower in adapted.items()}
+        targets = _choose([name for candidates in offered.values() for name in candidates], self.lora.targets)
+        for side, candidates in offered.items():
+            if not set(candidates) & set(targets):
+                raise UserError(f"LoRA finds no linear layer to adapt in the {side} tower. Drop it from lora.towers.")
+        self._inject(encoder.library_model, targets)
+        for side, tower in adapted.items():
+            _require_gradients(tower, Image.new("RGB", (32, 32)) if side == "image" else "a")
+
+    def parameters(self, tower: Tower) -> Iterable[nn.Parameter]:
+        return [*_adapter_weights(tower).values(), *tower.stages[-1].parameters()]
+
+    def _blocks(self, tower: Tower) -> list[Stage]:
+        return tower.blocks[-self.lora.blocks :] if self.lora.blocks else tower.blocks
+
+    def _inject(self, library_model: nn.Module, targets: list[str]) -> None:
+        packed = [name for name in targets if name.endswith(PACKED)]
+        if packed and self.lora.dropout:
+            raise UserError(f"lora.dropout cannot apply to open_clip's {PACKED}. Set it to 0, or name lora.targets.")
+        config = partial(LoraConfig, r=self.lora.rank, lora_alpha=self.lora.alpha, lora_dropout=self.lora.dropout)
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+            torch.default_generator.manual_seed(self.seed)
+            # Layers first: adapting a bare parameter wraps its module, which hides the layers inside it.
+            if layers := [name for name in targets if name not in packed]:
+                inject_adapter_in_model(config(target_modules=layers), library_model)
+            if packed:
+                inject_adapter_in_model(config(target_modules=[], target_parameters=packed), library_model)
+        library_model.train(library_model.training)  # new modules start in training mode
 
 
 def merge_adapters(encoder: Encoder) -> None:
-    """Fold the adapters into the weights, leaving the stock architecture."""
+    """Fold the adapters into the weights, which leaves the library's own architecture."""
     for name, module in reversed(list(encoder.library_model.named_modules())):
         if isinstance(module, BaseTunerLayer):
             base = module.get_base_layer()
@@ -61,8 +75,8 @@ def merge_adapters(encoder: Encoder) -> None:
     vars(encoder.library_model).pop("peft_config", None)
 
 
-def _candidates(tower: Tower, names: dict[int, str]) -> Iterator[str]:
-    for part in (part for block in tower.blocks for part in block.parts if isinstance(part, nn.Module)):
+def _candidates(blocks: Sequence[Stage], names: dict[int, str]) -> Iterator[str]:
+    for part in (part for block in blocks for part in block.parts if isinstance(part, nn.Module)):
         for module in part.modules():
             if isinstance(module, nn.Linear):
                 yield names[id(module)]
@@ -78,11 +92,23 @@ def _choose(candidates: list[str], wanted: Sequence[str]) -> list[str]:
     return [name for name in candidates if not wanted or name.endswith(tuple(f".{target}" for target in wanted))]
 
 
-def _require_gradients(tower: Tower, example: object, adapters: dict[int, str]) -> None:
+def _adapter_weights(tower: Tower) -> dict[str, nn.Parameter]:
+    return {
+        f"block {index}: {name}": weight
+        for index, block in enumerate(tower.blocks)
+        for number, part in enumerate(block.parts)
+        if isinstance(part, nn.Module)
+        for name, weight in part.named_parameters(str(number))
+        if ".lora_" in name
+    }
+
+
+def _require_gradients(tower: Tower, example: object) -> None:
     """Some modules read a layer's weight instead of calling the layer, and its adapter would never train."""
-    mine = [parameter for parameter in tower.parameters() if id(parameter) in adapters]
+    adapters = _adapter_weights(tower)
+    weights = [weight.requires_grad_() for weight in adapters.values()]
     with torch.enable_grad():
-        output = tower.run_trained(Features.collate(tower.run_frozen([tower.prepare(example)]), tower.device))
-        gradients = torch.autograd.grad(output.sum(), mine, allow_unused=True)
-    if unused := [adapters[id(p)] for p, gradient in zip(mine, gradients, strict=True) if gradient is None]:
-        raise UserError(f"The model never calls the adapter {unused[0]}. Name other layers in lora.targets.")
+        output = tower.run_whole(tower.collate([tower.prepare(example)]))
+        gradients = torch.autograd.grad(output.sum(), weights, allow_unused=True)
+    if unused := [name for name, gradient in zip(adapters, gradients, strict=True) if gradient is None]:
+        raise UserError(f"The model never calls the adapter of {unused[0]}. Name other layers in lora.targets.")

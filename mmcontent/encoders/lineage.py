@@ -1,0 +1,138 @@
+"""A model's ancestry: its pretrained base, and the runs that tuned it. Model cards and overlap warnings read it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import metadata_load
+from pydantic import BaseModel, ConfigDict, ValidationError
+from yaml import YAMLError
+
+from mmcontent.config.run import Run
+from mmcontent.encoders.model_files import find_file
+from mmcontent.encoders.names import absolute_name, local_folder
+from mmcontent.utils.files import write_json
+from mmcontent.utils.hashing import digest
+from mmcontent.utils.logging import warn
+
+FORMAT = 1
+LINEAGE_FILE = "mmcontent_lineage.json"  # in an export, and in a run's `base/`
+BASE_FOLDER = "base"
+LOCAL_GENERATOR = "(local)"
+
+
+class TrainedRun(BaseModel):
+    """One run in a model's ancestry.
+
+    Attributes:
+        name: The run's folder, for messages.
+        trained_on: Its `trained_on.json`, which a stream does not have. An export keeps only the hashes of the images
+            under `images`, and of the instances' ids under `instance_digests`.
+        counts: Its numbers of images, instances and so on.
+        generator: The diffusion model that painted some of its images, if any did.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    trained_on: dict[str, Any] | None = None
+    counts: dict[str, Any] = {}
+    generator: str | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> "TrainedRun":
+        recipe = run.recipe()
+        paints = "diffusion" in recipe.variants.engine or any(name.startswith("words:") for name in recipe.data)
+        return cls(
+            name=str(run.folder.resolve()),
+            trained_on=run.trained_on(),
+            counts=run.facts().get("counts", {}),
+            generator=recipe.diffusion.generator if paints else None,
+        )
+
+    def shared_instances(self, instances: Iterable[str]) -> set[str]:
+        """Those of the ids that the run was trained on."""
+        seen = self.trained_on or {}
+        ids = set(seen.get("instances", ()))
+        digests = set(seen.get("instance_digests", ()))
+        return {instance for instance in instances if instance in ids or (digests and digest(instance) in digests)}
+
+    def public(self) -> "TrainedRun":
+        """Without paths, ids or anything from which a picture could be told."""
+        trained_on = None
+        if self.trained_on is not None:
+            digests = {*map(digest, self.trained_on.get("instances", ())), *self.trained_on.get("instance_digests", ())}
+            trained_on = {"images": self.trained_on.get("images", []), "instance_digests": sorted(digests)}
+        generator = LOCAL_GENERATOR if self.generator and _is_local(self.generator) else self.generator
+        return TrainedRun(name="a run behind the model", trained_on=trained_on, counts=self.counts, generator=generator)
+
+
+class Lineage(BaseModel):
+    """What a model was made from.
+
+    Attributes:
+        base: The pretrained model at the root. None if it is unknown, or was a folder on another machine.
+        licence: The one on the card of a base that is a folder. The hub knows that of its own models.
+        runs: The runs that led from the base to this model, oldest first.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    base: str | None = None
+    licence: str | None = None
+    runs: tuple[TrainedRun, ...] = ()
+
+    def with_run(self, run: Run) -> "Lineage":
+        """The lineage of what `run` made of this model."""
+        return self.model_copy(update={"runs": (*self.runs, TrainedRun.of(run))})
+
+    def write(self, folder: Path, public: bool = True) -> None:
+        """Write `LINEAGE_FILE` into a model's folder. If `public`, it holds no path and no id of this machine."""
+        lineage = self
+        if public:
+            base = None if self.base is None or _is_local(self.base) else self.base
+            lineage = Lineage(base=base, licence=self.licence, runs=tuple(run.public() for run in self.runs))
+        write_json(folder / LINEAGE_FILE, lineage.model_dump(mode="json"))
+
+
+def read_lineage(model: str | Path) -> Lineage:
+    """The lineage of the model with this name, without loading its weights."""
+    folder = local_folder(model)
+    if folder and Run(folder).exists():
+        return base_lineage(Run(folder)).with_run(Run(folder))
+    if stored := _read_file(find_file(model, LINEAGE_FILE)):
+        return stored
+    if folder and folder.name == "export" and Run(folder.parent).recipe_file.is_file():  # from before the file
+        return read_lineage(folder.parent)
+    return Lineage(base=absolute_name(model) or None, licence=_card_licence(folder) if folder else None)
+
+
+def base_lineage(run: Run) -> Lineage:
+    """The lineage of the model that the run started from."""
+    return _read_file(find_file(run.folder / BASE_FOLDER, LINEAGE_FILE)) or read_lineage(run.recipe().model)
+
+
+def _read_file(path: Path | None) -> Lineage | None:
+    if path is None:
+        return None
+    try:
+        return Lineage.model_validate_json(path.read_bytes())
+    except ValidationError:
+        warn(f"{path} is damaged, so the model's ancestry and its overlap with test data are not known.")
+        return None
+
+
+def _card_licence(folder: Path) -> str | None:
+    try:
+        licence = (metadata_load(folder / "README.md") or {}).get("license")
+    except (OSError, ValueError, YAMLError):
+        return None
+    return str(licence) if licence else None
+
+
+def _is_local(name: str) -> bool:
+    """Whether a name holds a path. Those of folders are absolute by the time that they are stored."""
+    return any(Path(part).expanduser().is_absolute() or Path(part).is_file() for part in name.split(":")) or (
+        name.count("/") > 1
+    )

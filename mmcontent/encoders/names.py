@@ -1,0 +1,39 @@
+"""Reading the names that users give for models and tuning modes."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from mmcontent.config.resolve import LOCAL_OPEN_CLIP
+from mmcontent.utils.registry import Registry
+
+T = TypeVar("T")
+
+
+def split_name(registry: Registry[T], name: str) -> tuple[type[T], str]:
+    """The class that `NAME:REST` or `package.module:Class:REST` names, and the rest, which may be empty."""
+    first, _, rest = name.partition(":")
+    if first in registry.names() or not rest:
+        return registry.get(first), rest
+    second, _, rest = rest.partition(":")
+    return registry.get(f"{first}:{second}"), rest
+
+
+def local_folder(name: str | Path) -> Path | None:
+    """The folder that a model's name points to, if it is one on this machine."""
+    path = Path(str(name).removeprefix(LOCAL_OPEN_CLIP)).expanduser()
+    return path.resolve() if str(name) and path.is_dir() else None
+
+
+def hub_id(name: str | Path) -> str | None:
+    """The repository that a model's name points to, if it is one on the hub."""
+    repo = str(name).removeprefix("open_clip:hf-hub:")
+    is_plain = repo.count("/") == 1 and ":" not in repo and not repo.startswith((".", "/", "~"))
+    return repo if is_plain and not Path(repo).exists() else None
+
+
+def absolute_name(name: str | Path) -> str:
+    """The name, such that it means the same model from any working directory."""
+    folder = local_folder(name)
+    if folder is None:
+        return str(name)
+    return f"{LOCAL_OPEN_CLIP}{folder}" if str(name).startswith(LOCAL_OPEN_CLIP) else str(folder)
