@@ -38,11 +38,16 @@ class LowRankAdapters(TuningMode):
             if not set(candidates) & set(targets):
                 raise UserError(f"LoRA finds no linear layer to adapt in the {side} tower. Drop it from lora.towers.")
         self._inject(encoder.library_model, targets)
+        # peft matches the ends of names, so open_clip's image blocks may get adapters meant for text. Those stay zero.
+        self._adapter_ids: set[int] = set()
         for side, tower in adapted.items():
-            _require_gradients(tower, Image.new("RGB", (32, 32)) if side == "image" else "a")
+            adapters = _adapter_weights(encoder.library_model, self._blocks(tower))
+            _require_gradients(tower, Image.new("RGB", (32, 32)) if side == "image" else "a", adapters)
+            self._adapter_ids.update(map(id, adapters.values()))
 
     def parameters(self, tower: Tower) -> Iterable[nn.Parameter]:
-        return [*_adapter_weights(tower).values(), *tower.stages[-1].parameters()]
+        adapters = [weight for weight in tower.parameters() if id(weight) in self._adapter_ids]
+        return [*adapters, *tower.stages[-1].parameters()]
 
     def _blocks(self, tower: Tower) -> list[Stage]:
         return tower.blocks[-self.lora.blocks :] if self.lora.blocks else tower.blocks
@@ -92,23 +97,16 @@ def _choose(candidates: list[str], wanted: Sequence[str]) -> list[str]:
     return [name for name in candidates if not wanted or name.endswith(tuple(f".{target}" for target in wanted))]
 
 
-def _adapter_weights(tower: Tower) -> dict[str, nn.Parameter]:
-    return {
-        f"block {index}: {name}": weight
-        for index, block in enumerate(tower.blocks)
-        for number, part in enumerate(block.parts)
-        if isinstance(part, nn.Module)
-        for name, weight in part.named_parameters(str(number))
-        if ".lora_" in name
-    }
+def _adapter_weights(library_model: nn.Module, blocks: Sequence[Stage]) -> dict[str, nn.Parameter]:
+    inside = {id(weight) for block in blocks for weight in block.parameters()}
+    return {name: one for name, one in library_model.named_parameters() if ".lora_" in name and id(one) in inside}
 
 
-def _require_gradients(tower: Tower, example: object) -> None:
+def _require_gradients(tower: Tower, example: object, adapters: dict[str, nn.Parameter]) -> None:
     """Some modules read a layer's weight instead of calling the layer, and its adapter would never train."""
-    adapters = _adapter_weights(tower)
     weights = [weight.requires_grad_() for weight in adapters.values()]
     with torch.enable_grad():
         output = tower.run_whole(tower.collate([tower.prepare(example)]))
         gradients = torch.autograd.grad(output.sum(), weights, allow_unused=True)
     if unused := [name for name, gradient in zip(adapters, gradients, strict=True) if gradient is None]:
-        raise UserError(f"The model never calls the adapter of {unused[0]}. Name other layers in lora.targets.")
+        raise UserError(f"The model never calls the adapter {unused[0]}. Name other layers in lora.targets.")
