@@ -1,21 +1,13 @@
 """The `variants` command."""
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from mmcontent.cli.options import Folders, Out, read_settings_words
-from mmcontent.utils import distributed
+from mmcontent.cli.options import Folders, Out, Overwrite, read_settings_words
 
 app = typer.Typer()
-
-
-class Engine(StrEnum):
-    compose = "compose"
-    diffusion = "diffusion"
-    crops = "crops"
 
 
 @app.command()
@@ -27,35 +19,35 @@ def variants(
     words: Annotated[
         list[str] | None, Argument(metavar="[RECIPE.yaml] [KEY=VALUE]...", help="For example: diffusion.steps=20")
     ] = None,
-    engine: Annotated[list[Engine] | None, Option(help="Repeat it to mix them.  [default: compose]")] = None,
+    engine: Annotated[
+        list[str] | None,
+        Option(help="compose (default), diffusion, crops or module:Class. Repeat it to mix them."),
+    ] = None,
     generator: Annotated[str | None, Option(help="For diffusion: a hub id or a folder.")] = None,
     per_image: Annotated[int | None, Option(min=1, help="By default, as many as each instance lacks.")] = None,
     no_gate: Annotated[bool, Option("--no-gate", help="Keep variants whose object may have changed.")] = False,
     seed: Annotated[int | None, Option(help="The same seed gives the same files.")] = None,
-    size: Annotated[int | None, Option(help="The longer side, in pixels.  [default: 256]")] = None,
-    vocabulary: Annotated[str | None, Option(help="Your own copy of data/edits.yaml.")] = None,
+    size: Annotated[int | None, Option(help="The longer side, in pixels: 256 by default.")] = None,
+    vocabulary: Annotated[str | None, Option(help="The edits to draw from: a built-in name or your own file.")] = None,
     folders: Folders = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Make image variants with captions, a manifest and a contact sheet. Running it again resumes."""
-    from mmcontent.config.settings import build_recipe
+    from mmcontent.utils.logging import info
+    from mmcontent.variants.api import make_variants
 
-    flags = {
-        "data": data,
-        "output": out,
-        "folders": folders,
-        "variants.engine": [one.value for one in engine] if engine else None,
-        "variants.per_image": per_image,
-        "variants.seed": seed,
-        "variants.size": size,
-        "variants.vocabulary": vocabulary,
-        "diffusion.generator": generator,
-        "gate.enabled": False if no_gate else None,
-    }
-    recipe = build_recipe(
-        read_settings_words(words) | {key: value for key, value in flags.items() if value is not None}
+    made = make_variants(
+        data,
+        out,
+        engine=engine or None,
+        per_image=per_image,
+        seed=seed,
+        size=size,
+        vocabulary=vocabulary,
+        generator=generator,
+        gate=False if no_gate else None,
+        folders=folders,
+        recipe=read_settings_words(words),
+        overwrite=overwrite,
     )
-
-    from mmcontent.variants.preparation import make_variants
-
-    with distributed.init_distributed():
-        make_variants(recipe)
+    info(f"Train on {made.data}")

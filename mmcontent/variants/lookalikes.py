@@ -1,8 +1,7 @@
 """What tells an instance from those that resemble it, so that no edit takes that away."""
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -10,13 +9,11 @@ import numpy as np
 
 from mmcontent.records.record import Record
 from mmcontent.variants.captions.prompts import Prompt, content_words
+from mmcontent.variants.captions.words import COLOUR_WORDS
 from mmcontent.variants.edits import Trait
 from mmcontent.variants.masks.cutouts import Source
+from mmcontent.variants.neighbours import MAX_EXACT, nearest_neighbours
 
-COLOUR_WORDS = re.compile(
-    r"\b(red|orange|yellow|green|blue|purple|violet|pink|brown|beige|black|white|gr[ae]y|navy|teal"
-    r"|turquoise|maroon|gold(en)?|silver)\b"
-)
 TRAIT_COLUMNS: dict[Trait, set[str]] = {
     "colour": {"colour", "color"},
     "texture": {"texture", "pattern", "material"},
@@ -24,6 +21,7 @@ TRAIT_COLUMNS: dict[Trait, set[str]] = {
 SAME_OUTLINE = 0.8  # overlap of two masks, or correlation of two edge maps
 SAME_COLOUR = 12.0  # distance in CIELAB
 GRID = 16
+CROWD = 64  # in large data, an image with this many look-alikes keeps all its traits unexamined
 
 
 class Look(NamedTuple):
@@ -56,7 +54,8 @@ class LookAlikes:
         self.records = records
         self.outlines = np.array([look.outline for look in looks])
         self.colours = np.array([look.colours for look in looks])
-        self.subjects = [content_words(p.subject) if (p := Prompt.of(record)) else "" for record in records]
+        prompts = map(Prompt.of, records)
+        self.subjects = [content_words(prompt.subject) if prompt else "" for prompt in prompts]
         self.instances = _codes([record.instance for record in records])
         self.labels = _codes([record.label for record in records])
         self.names = _codes([" ".join(COLOUR_WORDS.sub("", subject).split()) for subject in self.subjects])
@@ -68,21 +67,52 @@ class LookAlikes:
             alike |= codes[among] == codes[index]
         return alike
 
-    def protected(self) -> dict[str, set[Trait]]:
-        """For each instance, the traits that its words name or that set it apart from a look-alike."""
+    def protected(self, exact: bool = False) -> dict[str, set[Trait]]:
+        """For each instance, the traits that its words name or that set it apart from a look-alike.
+
+        Args:
+            exact: Whether to compare every pair of images however many there are.
+        """
+        count = len(self.records)
+        if exact or count <= MAX_EXACT:
+            alike: Iterator[np.ndarray | None] = (np.flatnonzero(self.resembling(index)) for index in range(count))
+        else:
+            alike = self._indexed_lookalikes()
         traits: dict[str, set[Trait]] = defaultdict(set)
-        for index, record in enumerate(self.records):
+        for index, (record, others) in enumerate(zip(self.records, alike, strict=True)):
             mine = traits[record.instance]
             mine.update(trait for trait, columns in TRAIT_COLUMNS.items() if columns & set(record.content))
             if COLOUR_WORDS.search(self.subjects[index]):
                 mine.add("colour")
-            others = self.resembling(index) & (self.instances != self.instances[index])
-            differences = self.colours[others] - self.colours[index]
-            if (np.linalg.norm(differences, axis=2) > SAME_COLOUR / 2).any():
-                mine.add("colour")
-            if (np.linalg.norm(differences.mean(axis=1), axis=1) < SAME_COLOUR).any():  # only detail is left
-                mine.add("texture")
+            mine.update(TRAIT_COLUMNS if others is None else self._differing(index, others))
         return traits
+
+    def _differing(self, index: int, others: np.ndarray) -> Iterator[Trait]:
+        """The traits in which an image differs from these look-alikes."""
+        others = others[self.instances[others] != self.instances[index]]
+        differences = self.colours[others] - self.colours[index]
+        if (np.linalg.norm(differences, axis=2) > SAME_COLOUR / 2).any():
+            yield "colour"
+        if (np.linalg.norm(differences.mean(axis=1), axis=1) < SAME_COLOUR).any():  # only detail is left
+            yield "texture"
+
+    def _indexed_lookalikes(self) -> Iterator[np.ndarray | None]:
+        """Each image's look-alikes, or None where it has a crowd of them."""
+        neighbours = nearest_neighbours(self.outlines, self.outlines, CROWD)
+        classes = indices_by_code(self.labels)
+        namesakes = indices_by_code(self.names)
+        for index, near in enumerate(neighbours):
+            near = near[near >= 0]
+            same_outline = near[self.outlines[near] @ self.outlines[index] > SAME_OUTLINE]
+            groups = [same_outline, classes[self.labels[index]], namesakes[self.names[index]]]
+            yield None if max(map(len, groups)) >= CROWD else np.concatenate(groups)
+
+
+def indices_by_code(codes: np.ndarray) -> dict[int, np.ndarray]:
+    """For each code, the indices that have it."""
+    order = np.argsort(codes, kind="stable")
+    values, starts = np.unique(codes[order], return_index=True)
+    return dict(zip(values.tolist(), np.split(order, starts[1:]), strict=True))
 
 
 def _codes(names: Sequence[str | None]) -> np.ndarray:

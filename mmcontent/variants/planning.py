@@ -1,154 +1,153 @@
-"""Variants of a data set: how many of which image, by which engine, and the manifest of those that were kept."""
+"""How many variants each image gets and where they are kept, decided before any is made."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import groupby
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
-from mmcontent.config.schema import Recipe
-from mmcontent.config.sections.variants import Variants
-from mmcontent.records.manifest import write_manifest
-from mmcontent.records.pack import write_shards
+from mmcontent.config.sections.variants import Storage, Variants
+from mmcontent.records.images import UnreadableImage
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
-from mmcontent.utils import distributed
-from mmcontent.utils.errors import optional
+from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import stable_hash
-from mmcontent.utils.logging import info, warn
-from mmcontent.variants.contact_sheet import write_contact_sheet
-from mmcontent.variants.edits import Vocabulary, load_vocabulary
-from mmcontent.variants.engines.compose.effects import check_vocabulary
-from mmcontent.variants.engines.compose.engine import Composer
-from mmcontent.variants.engines.crops import Cropper
-from mmcontent.variants.generator import VariantGenerator
-from mmcontent.variants.sources import Sources, source_rows
-from mmcontent.variants.specs import Engine, VariantSpec
+from mmcontent.variants.captions.wording import mark_words
+from mmcontent.variants.engines.registry import ENGINES
+from mmcontent.variants.masks.automatic import needs_model
+from mmcontent.variants.masks.cutouts import load_source
+from mmcontent.variants.settings import VariantSettings
+from mmcontent.variants.sources import source_rows
 
-if TYPE_CHECKING:
-    from mmcontent.variants.engines.diffusion.generator import Generator
-
+MAX_VARIANTS = 16  # for an instance with one image, by default
+MIN_VARIANTS = 2
+SMALL_CATALOGUE = 500  # instances; beyond it, the variants of each fall with the square root of their number
+MAX_FILES = 10_000  # variants that `storage=auto` keeps as single files
 MAX_HELD_OUT = 160
+MASK_SAMPLE = 64
 
 
-def vocabulary_of(settings: Variants) -> Vocabulary:
-    vocabulary = load_vocabulary(settings.vocabulary)
-    check_vocabulary(vocabulary, settings.vocabulary)
-    return vocabulary
+class VariantPlan(NamedTuple):
+    """The work that some data and settings ask for.
+
+    Attributes:
+        images: Source images.
+        instances: Their instances.
+        variants: Training variants, if the gate rejects none for good.
+        held_out: Further variants, for a run with no validation data.
+        masks: Images that models must cut out unless the cache has their masks, estimated from a sample.
+        texts: An upper bound on the distinct captions and prompts.
+        storage: Where the variants are kept if their activations are cached.
+    """
+
+    images: int
+    instances: int
+    variants: int
+    held_out: int
+    masks: int
+    texts: int
+    storage: Storage
 
 
-def generator_of(recipe: Recipe) -> "Generator | None":
-    """The recipe's generator, checked but not loaded, if any variant is to come from it."""
-    if "diffusion" not in recipe.variants.engine or recipe.variants.per_image == 0:
-        return None
-    return optional("mmcontent.variants.engines.diffusion.generator", "diffusion").Generator(recipe.diffusion)
+def plan_variants(scan: DatasetScan, settings: VariantSettings) -> VariantPlan:
+    """Count the work without doing it. No model is loaded, and at most 64 pictures are opened."""
+    rows = source_rows(scan.records)
+    counts = variant_counts(scan.records, settings.variants, lambda path: scan.seen[path].digest)
+    captions = len({(record.instance, record.caption) for record in scan.records if record.caption})
+    described = sum(count for index, count in counts.items() if rows[index][0].caption and settings.variants.describe)
+    held_out = min(len(rows), MAX_HELD_OUT)
+    return VariantPlan(
+        images=len(rows),
+        instances=len({record.instance for record in scan.records}),
+        variants=sum(counts.values()),
+        held_out=held_out * held_out_each(held_out),
+        masks=_estimate_masks([rows[index][0] for index in counts], settings),
+        texts=captions * (1 + settings.variants.prompts) + described,
+        storage=choose_storage(sum(counts.values()), settings),
+    )
+
+
+def default_views(instances: int) -> int:
+    """The default of `variants.enough_views` for a catalogue of this size."""
+    share = min(1.0, math.sqrt(SMALL_CATALOGUE / max(instances, 1)))
+    return 1 + max(MIN_VARIANTS, round(MAX_VARIANTS * share))
+
+
+def resolve_views(records: Sequence[Record], variants: Variants) -> Variants:
+    """The section with `enough_views` filled in, for a run to store."""
+    if variants.enough_views is not None:
+        return variants
+    return variants.model_copy(update={"enough_views": default_views(len({record.instance for record in records}))})
+
+
+def variant_counts(
+    records: Sequence[Record], variants: Variants, digest_of: Callable[[Path], str] = str
+) -> dict[int, int]:
+    """For each source to vary, by its index in `source_rows`: `per_image` variants, or what its instance lacks.
+
+    `digest_of` names an image's contents. With `variants.fraction` it decides which images are varied.
+    """
+    sources = [rows[0] for rows in source_rows(records)]
+    views = Counter(instance for _, instance in {(record.image, record.instance) for record in records})
+    pictures = Counter(source.instance for source in sources)
+    enough = variants.enough_views or default_views(len(views))
+    chosen = list(range(len(sources)))
+    if variants.fraction < 1:  # by content, so that a larger fraction adds to a smaller one
+        chosen.sort(key=lambda index: stable_hash(variants.seed, digest_of(sources[index].image)))
+        chosen = sorted(chosen[: math.ceil(variants.fraction * len(sources) - 1e-9)])
+    counts = {}
+    for index in chosen:
+        instance = sources[index].instance
+        top_up = math.ceil(max(0, enough - views[instance]) / pictures[instance])
+        counts[index] = top_up if variants.per_image is None else variants.per_image
+    return {index: count for index, count in counts.items() if count}
+
+
+def held_out_each(sources: int) -> int:
+    """Held-out variants for each of this many sources."""
+    return min(4, max(1, MAX_HELD_OUT // max(sources, 1)))
+
+
+def choose_storage(count: int, settings: VariantSettings, on_the_fly: bool = False) -> Storage:
+    """Where `count` variants are kept. `on_the_fly` says that their activations will not be cached."""
+    storage = settings.variants.storage
+    if storage == "files" or storage == "shards":
+        return storage
+    if storage == "auto" and count <= MAX_FILES:
+        return "files"
+    costly = [name for name in settings.engines if not ENGINES.get(name).is_cheap]
+    if storage == "none" and costly:
+        raise UserError(f"The engine {costly[0]} is too slow to paint on the fly. Set variants.storage=shards.")
+    return "none" if storage == "none" or (on_the_fly and not costly) else "shards"
+
+
+def _estimate_masks(varied: Sequence[Record], settings: VariantSettings) -> int:
+    if not (varied and settings.masks.auto and any(ENGINES.get(name).needs_masks for name in settings.engines)):
+        return 0
+    sample = varied[:: math.ceil(len(varied) / MASK_SAMPLE)]
+    needed = 0
+    for record in mark_words(sample, settings, lambda _: True):
+        with suppress(UnreadableImage):
+            is_cut_out = bool(record.mask) or load_source(record, 256).mask is not None
+            needed += needs_model(record, is_cut_out, settings.masks)
+    return round(needed * len(varied) / len(sample))
+
+
+def vocabulary_of(settings: Variants) -> Any:
+    """Until its callers use `VariantSettings`, like the two below."""
+    return VariantSettings(settings).vocabulary
+
+
+def generator_of(recipe: Any) -> Any:
+    VariantSettings.of(recipe).check(recipe.data)
 
 
 class VariantMaker:
-    def __init__(self, scan: DatasetScan, recipe: Recipe, generator: "Generator | None" = None) -> None:
-        self.scan, self.recipe, self.settings, self.generator = scan, recipe, recipe.variants, generator
-        self.counts = _counts(scan, recipe.variants)
-        self.is_cropping = "crops" in self.settings.engine  # which needs no mask and no gate
-        cut_out = () if self.is_cropping else self.counts
-        self.sources = Sources(scan, vocabulary_of(recipe.variants), recipe.masks, cut_out)
-        self.is_cached = recipe.cache is not False
-        self.composer = Composer(self.sources, self.settings.size)
+    def __init__(self, scan: DatasetScan, recipe: Any, generator: Any = None) -> None:
+        from mmcontent.variants import maker
 
-    def for_training(self, folder: Path) -> list[Record]:
-        """The variants that pass the gate. Engines, and the diffusion engine's modes, take turns."""
-        variants = self._make_gated(folder.resolve()) if self.counts else []
-        if self.settings.shards:
-            distributed.on_main(lambda: write_shards(folder / "shards", self.scan.records + variants))
-        return variants
+        self.maker = maker.VariantMaker(scan, VariantSettings.of(recipe).with_variants(storage="files"))
 
-    def held_out(self, folder: Path) -> list[Record]:
-        """Composed variants from another series of edits, to score a run that has no validation data."""
-        chosen = sorted(range(len(self.sources.records)), key=self.sources.digests.__getitem__)[:MAX_HELD_OUT]
-        if not chosen:
-            return []
-        variant_generator = VariantGenerator(
-            self.sources, {"compose": self.composer}, None, folder.resolve(), self.is_cached
-        )
-        counts = dict.fromkeys(sorted(chosen), min(4, max(1, MAX_HELD_OUT // len(chosen))))
-        return self._make(
-            variant_generator, self._orders(counts, "held-out", ["compose"], variant_generator.engines), "held-out"
-        )
-
-    def _make_gated(self, folder: Path) -> list[Record]:
-        modes = self.recipe.diffusion.modes
-        turns = [mode if engine == "diffusion" else engine for mode in modes for engine in self.settings.engine]
-        engines: dict[str, Engine] = {"compose": self.composer}
-        if self.is_cropping:
-            engines["crops"] = Cropper(self.sources, self.settings.size)
-        if self.generator:
-            from mmcontent.variants.engines.diffusion.engine import PLANS, Diffuser
-
-            diffuser = Diffuser(self.sources, self.generator, self.settings.size)
-            engines |= dict.fromkeys(PLANS, diffuser)
-        orders = self._orders(self.counts, "training", turns, engines)
-        variant_generator = VariantGenerator(self.sources, engines, None, folder, self.is_cached)
-        if self.generator:
-            diffuser.expect([one for one in orders if one.mode != "compose" and not variant_generator.is_painted(one)])
-        if self.recipe.gate.enabled and not self.is_cropping:
-            from mmcontent.variants.gate.identity import Gate
-
-            variant_generator.gate = Gate(self.sources, list(self.counts), self.recipe)
-        return self._make(variant_generator, orders, "training")
-
-    def _orders(
-        self, counts: Mapping[int, int], purpose: str, turns: Sequence[str], engines: Mapping[str, Engine]
-    ) -> list[VariantSpec]:
-        orders = []
-        for source, count in counts.items():
-            series = stable_hash(self.settings.seed, purpose, self.sources.digests[source])
-            for position in range(count):
-                mode = turns[(series + position) % len(turns)]
-                orders.append(engines[mode].order(source, position, series, mode))
-        return orders
-
-    def _make(self, variant_generator: VariantGenerator, orders: Sequence[VariantSpec], purpose: str) -> list[Record]:
-        folder, varied = variant_generator.folder, {order.source for order in orders}
-        variants = variant_generator.make(orders, self.recipe.gate.retries, f"Making {purpose} variants")
-        if not self.settings.describe:
-            rows = {(row.image, row.instance): row for row in self.sources.records}
-            variants = [_worded_as(rows.get((variant.original, variant.instance)), variant) for variant in variants]
-
-        def write() -> None:
-            write_manifest(folder / "manifest.csv", variants)
-            groups = [list(group) for _, group in groupby(variants, key=lambda variant: variant.source)]
-            write_contact_sheet(folder / "contact_sheet.png", groups)
-
-        distributed.on_main(write)
-        whole = sum(not self.sources.looks[source].is_cut_out for source in varied)
-        note = (
-            f" {whole} could not be cut out and got whole-image edits."
-            if whole and "crops" not in variant_generator.engines
-            else ""
-        )
-        info(f"{len(variants)} {purpose} variants of {len(varied)} images: see {folder / 'contact_sheet.png'}.{note}")
-        if variant_generator.rejected:
-            info(f"{variant_generator.rejected} others were rejected: see {folder / 'gate.html'}.")
-        if bare := len({self.sources.records[source].image for source in varied} - {one.source for one in variants}):
-            warn(f"{bare} images were left with no variant. Look at their masks, or raise gate.retries.")
-        return variants
-
-
-def _worded_as(source: Record | None, variant: Record) -> Record:
-    return replace(variant, caption=source.caption, style=source.style) if source else variant
-
-
-def _counts(scan: DatasetScan, settings: Variants) -> dict[int, int]:
-    """For the sources to vary: `per_image` variants, or by default as many as their instance lacks."""
-    sources = [rows[0] for rows in source_rows(scan.records)]
-    views = Counter(instance for _, instance in {(row.image, row.instance) for row in scan.records})
-    pictures = Counter(source.instance for source in sources)
-    # Chosen by content, so that a larger fraction adds to a smaller one.
-    ranked = sorted(range(len(sources)), key=lambda at: stable_hash(settings.seed, scan.seen[sources[at].image].digest))
-    counts = {}
-    for index in sorted(ranked[: math.ceil(settings.fraction * len(sources) - 1e-9)]):
-        instance = sources[index].instance
-        top_up = math.ceil(max(0, settings.enough_views - views[instance]) / pictures[instance])
-        counts[index] = top_up if settings.per_image is None else settings.per_image
-    return {index: count for index, count in counts.items() if count}
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.maker, name)

@@ -1,24 +1,27 @@
 """The source images of a data set, with what the engines and the gate need to know of them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mmcontent.config.sections.variants import Masks
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
 from mmcontent.utils.hashing import file_digest, stable_hash
-from mmcontent.utils.logging import info
 from mmcontent.utils.progress import distributed_map
-from mmcontent.variants.edits import Choice, Trait, Vocabulary
+from mmcontent.variants.edits import Choice, Trait
 from mmcontent.variants.lookalikes import Look, LookAlikes
+from mmcontent.variants.masks.automatic import find_masks
 from mmcontent.variants.masks.cutouts import Source, load_source
 
+if TYPE_CHECKING:
+    from mmcontent.variants.settings import VariantSettings
+
 CLUTTER_POOL = 48  # cut-outs that may appear behind the objects
+ALL_TRAITS: tuple[Trait, ...] = ("colour", "texture")
 
 
 def source_rows(records: Sequence[Record]) -> list[list[Record]]:
@@ -31,23 +34,46 @@ def source_rows(records: Sequence[Record]) -> list[list[Record]]:
 
 
 class Sources:
-    """Indexed as `source_rows` is. Those to be `varied` get a mask from a model if they have no other.
+    """The source images, indexed as `source_rows` is.
 
-    Looks take a pass over the images, so they wait until they are asked for. All processes must ask together.
+    `looks` takes a pass over the images, so it waits until it is asked for. All processes must ask together.
+
+    Args:
+        scan: The data.
+        settings: The vocabulary, and how masks are found.
+        to_cut_out: The sources that get a mask from their box or from models, if they have no other.
+
+    Attributes:
+        rows: For each source, its records: one for each caption.
+        records: For each source, one record, which has its mask.
+        digests: For each source, a name for its pixels and its mask.
     """
 
-    def __init__(self, scan: DatasetScan, vocabulary: Vocabulary, masks: Masks, varied: Collection[int]) -> None:
-        self.rows, self.vocabulary = source_rows(scan.records), vocabulary
-        self.records = [next((row for row in rows if row.mask), rows[0]) for rows in self.rows]
-        whole = [index for index in varied if not (self.looks[index].is_cut_out or self.records[index].mask)]
-        if masks.auto:
-            self._segment(whole, masks)
+    def __init__(self, scan: DatasetScan, settings: "VariantSettings", to_cut_out: Sequence[int]) -> None:
+        self.vocabulary = settings.vocabulary
+        self.exact_search = settings.variants.exact_search
+        self.rows = source_rows(scan.records)
+        self.records = [next((row for row in rows if row.mask or row.box), rows[0]) for rows in self.rows]
+        if to_cut_out:
+            self._add_masks(to_cut_out, settings)
         self.digests = [
             "".join(scan.seen[path].digest if path in scan.seen else file_digest(path) for path in files if path)
             for files in ((record.image, record.mask) for record in self.records)
         ]
-        self.load = lru_cache(32)(self._load)
-        self.cutout = lru_cache(2 * CLUTTER_POOL)(lambda index: self._load(index, 256).cutout())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's worker gets all but the decoded pictures."""
+        return {name: value for name, value in vars(self).items() if name not in ("load", "cutout")}
+
+    @cached_property
+    def load(self) -> Callable[[int, int], Source]:
+        """From an index and a longest side to the picture with its mask. Do not change what it returns."""
+        return lru_cache(32)(partial(_load, self.records))
+
+    @cached_property
+    def cutout(self) -> Callable[[int], np.ndarray]:
+        """From an index to the object as premultiplied RGBA, for use as clutter."""
+        return lru_cache(2 * CLUTTER_POOL)(lambda index: _load(self.records, index, 256).cutout())
 
     @cached_property
     def looks(self) -> list[Look]:
@@ -59,7 +85,24 @@ class Sources:
 
     @cached_property
     def protected(self) -> Mapping[str, Collection[Trait]]:
-        return self.lookalikes.protected()
+        """For each instance, the traits that no edit may remove."""
+        return self.lookalikes.protected(self.exact_search)
+
+    def row(self, index: int, position: int) -> Record:
+        """The record whose caption variant number `position` starts from."""
+        return self.rows[index][position % len(self.rows[index])]
+
+    def allowed(self, instance: str) -> dict[str, list[Choice]]:
+        """The choices that leave this instance recognisable."""
+        return self.vocabulary.allowed(self.protected.get(instance, ALL_TRAITS))
+
+    def unlike(self, index: int) -> list[int]:
+        """Cut-outs that could not be mistaken for this one."""
+        return self._pool[~self.lookalikes.resembling(index, self._pool)].tolist()
+
+    def clutter(self, index: int, seed: int) -> list[int]:
+        """A few of those, to scatter behind it."""
+        return sorted(self.unlike(index), key=lambda other: stable_hash(seed, self.digests[other]))[:4]
 
     @cached_property
     def _pool(self) -> np.ndarray:
@@ -67,37 +110,17 @@ class Sources:
         cut_out = [index for index, look in enumerate(self.looks) if look.is_cut_out]
         return np.array(sorted(cut_out, key=self.digests.__getitem__)[:CLUTTER_POOL], dtype=int)
 
-    def allowed(self, instance: str) -> dict[str, list[Choice]]:
-        """The choices that leave this instance recognisable."""
-        return self.vocabulary.allowed(self.protected.get(instance, ("colour", "texture")))
+    def _add_masks(self, indices: Sequence[int], settings: "VariantSettings") -> None:
+        masked = find_masks(self.records, [look.is_cut_out for look in self.looks], indices, settings)
+        looks = distributed_map("Finding the objects", _look, masked.values())
+        for (index, record), look in zip(masked.items(), looks, strict=True):
+            if look.is_cut_out:
+                self.records[index] = record
+                self.looks[index] = look
 
-    def unlike(self, index: int) -> list[int]:
-        """Cut-outs that could not be mistaken for this one."""
-        return self._pool[~self.lookalikes.resembling(index, self._pool)].tolist()
 
-    def clutter(self, index: int, seed: int) -> list[int]:
-        return sorted(self.unlike(index), key=lambda other: stable_hash(seed, self.digests[other]))[:4]
-
-    def _load(self, index: int, longest: int) -> Source:
-        return load_source(self.records[index], longest)
-
-    def _segment(self, indices: Sequence[int], settings: Masks) -> None:
-        if not indices:
-            return
-        from mmcontent.variants.masks.segmentation import Segmenter
-
-        info(f"{len(indices)} images have no mask or plain backdrop, so a model looks for their objects.")
-        segmenter = Segmenter(settings)
-
-        def segment(index: int) -> tuple[Record, Look]:
-            record = segmenter.masked(self.records[index])
-            look = _look(record)
-            return record if look.is_cut_out else replace(record, mask=None), look
-
-        for index, found in zip(
-            indices, distributed_map("Making masks", segment, indices, one_by_one=True), strict=True
-        ):
-            self.records[index], self.looks[index] = found
+def _load(records: Sequence[Record], index: int, longest: int) -> Source:
+    return load_source(records[index], longest)
 
 
 def _look(record: Record) -> Look:

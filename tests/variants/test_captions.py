@@ -1,21 +1,18 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
-from mmcontent.variants.captions.models import REWORD, Writer
+from mmcontent.variants.captions.models import REWORD
+from mmcontent.variants.captions.models import CaptionWriter as Writer
 from mmcontent.variants.captions.prompts import Prompt
-from mmcontent.variants.captions.rules import is_faithful, mark_style, subjects
+from mmcontent.variants.captions.rules import is_faithful, mark_style
+from mmcontent.variants.captions.rules import named_things as subjects
 from mmcontent.variants.edits import load_vocabulary
-from mmcontent.variants.masks.cutouts import load_source
-from mmcontent.variants.masks.segmentation import Segmenter
-from mmcontent.variants.planning import VariantMaker
 from mmcontent.variants.preparation import worded
-from support.helpers import noise_image, recipe
+from support.helpers import recipe
 
 
 def marked(caption, label=None):
@@ -120,27 +117,4 @@ def test_a_captioner_fills_only_the_gaps(catalog, models):
     records = read_records(catalog)[:2]
     scan = DatasetScan.of([records[0], replace(records[1], caption=None)])
     first, second = worded(scan, recipe({"captions.captioner": models("blip")})).records
-    assert first == records[0] and set(second.caption.split()) <= {"red", "mug", "fish", "car"}
-
-
-@pytest.mark.real_model
-def test_masks_keep_every_named_thing_or_none(tmp_path):
-    things = {record.label: Image.open(record.image) for record in read_records("world:train:6")}
-    scene = noise_image(0, (5, 8)).resize((500, 300), Image.Resampling.BICUBIC).point(lambda value: 110 + value // 3)
-    truths = {}
-    for label, corner in (("umbrella", (15, 40)), ("car", (260, 50))):
-        scene.paste(things[label], corner, things[label])
-        truth = Image.new("L", scene.size)
-        truth.paste(things[label].getchannel("A"), corner)
-        truths[label] = np.asarray(truth) > 127
-    exif = Image.Exif()
-    exif[0x0112] = 3
-    scene.rotate(180).save(tmp_path / "a.png", exif=exif)
-    segmenter = Segmenter(recipe().masks)
-    for caption, truth in (("a car", truths["car"]), ("an umbrella beside a car", truths["car"] | truths["umbrella"])):
-        found = load_source(segmenter.masked(Record(tmp_path / "a.png", "a", caption)), 500).mask > 0.5
-        assert (found & truth).sum() / (found | truth).sum() > 0.8
-    records = [Record(tmp_path / "a.png", caption, caption) for caption in ("a car", "a giraffe and a car")]
-    settings = recipe({"variants.per_image": 3, "gate.enabled": False})
-    variants = VariantMaker(DatasetScan.of(records), settings).for_training(tmp_path / "out")
-    assert {one.instance for one in variants if "count" in one.style or "background" in one.style} == {"a car"}
+    assert first.caption == records[0].caption and set(second.caption.split()) <= {"red", "mug", "fish", "car"}

@@ -9,9 +9,9 @@ from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
-from mmcontent.variants.engines.compose.engine import Composer
-from mmcontent.variants.gate.descriptors import as_painting
-from mmcontent.variants.gate.identity import Gate, threshold
+from mmcontent.variants.engines.composer import Composer
+from mmcontent.variants.gate.descriptors import as_generated
+from mmcontent.variants.gate.identity import IdentityGate, threshold
 from mmcontent.variants.planning import VariantMaker
 from support.drawings import draw
 from support.helpers import recipe
@@ -20,7 +20,7 @@ from support.helpers import recipe
 def gate_on(records, model):
     settings = recipe({"gate.model": model, "variants.size": 128, "variants.per_image": 1})
     maker = VariantMaker(DatasetScan.of(records), settings)
-    return maker, Gate(maker.sources, list(maker.counts), settings)
+    return maker, IdentityGate(maker.sources, list(maker.counts), maker.settings)
 
 
 def reasons(gate, made):
@@ -43,16 +43,16 @@ def test_the_gate_tells_an_object_from_a_stranger_of_its_class(with_classes):
 def test_each_fault_has_its_reason(tmp_path, models):
     records = [Record(draw(tmp_path / f"{name}.png", name), name, "a shirt") for name in ("red", "blue", "green")]
     maker, gate = gate_on(records, models("dino"))
-    order = maker.composer.order(0, 0, 0, "compose")
-    true, recoloured = (maker.composer.paint_one(order._replace(source=shown)) for shown in (0, 1))
-    untouched, blank = as_painting(maker.sources.load(0, 100)), true._replace(pixels=np.zeros_like(true.pixels))
+    order = maker.engines["compose"].plan(0, 0, 0)
+    true, recoloured = (maker.engines["compose"].paint_one(order._replace(source=shown)) for shown in (0, 1))
+    untouched, blank = as_generated(maker.sources.load(0, 100)), true._replace(pixels=np.zeros_like(true.pixels))
     assert reasons(gate, [(order, one) for one in (true, recoloured, untouched, blank)]) == [
         None,
         "the object drifted",
         "changed too little",
         "blank",
     ]
-    lookalike = order._replace(mode="lookalike")
+    lookalike = order._replace(identity="other")
     assert reasons(gate, [(lookalike, true), (lookalike, recoloured)]) == ["the object did not change", None]
 
 
@@ -100,8 +100,8 @@ def test_a_drifted_variant_is_replaced_and_every_verdict_is_kept(cli, catalog, t
     assert "script" not in tags and hostile in texts and tags.count("img") == 8 + len(rows)
 
     # Another run takes pictures and verdicts from the cache.
-    monkeypatch.setattr(Composer, "paint", lambda _, orders: [pytest.fail("painted again") for _ in orders])
-    monkeypatch.delattr(Gate, "judge")
+    monkeypatch.setattr(Composer, "paint_all", lambda _, orders: [pytest.fail("painted again") for _ in orders])
+    monkeypatch.delattr(IdentityGate, "judge")
     assert cli("variants", catalog, "--out", tmp_path / "b", "--per-image", 2, f"gate.model={models('dino')}").code == 0
     assert list(csv.DictReader((tmp_path / "b/verdicts.csv").open())) == rows
 

@@ -9,11 +9,11 @@ from mmcontent import UserError
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
+from mmcontent.variants.api import make_variants as make_them
 from mmcontent.variants.captions.prompts import Prompt, augment, content_words
 from mmcontent.variants.edits import load_vocabulary
 from mmcontent.variants.masks.cutouts import load_source
 from mmcontent.variants.planning import VariantMaker
-from mmcontent.variants.preparation import make_variants
 from support.drawings import draw
 from support.helpers import noise_image, recipe
 
@@ -24,6 +24,10 @@ def plain(data="unused", output="unused", **variants):
     """A recipe that needs no model."""
     settings = {"data": data, "output": output, "gate.enabled": False, "masks.auto": False, "cache": False}
     return recipe(settings | {f"variants.{key}": value for key, value in variants.items()})
+
+
+def make_variants(recipe):
+    return make_them(recipe.data, recipe.output, recipe=recipe.flat())
 
 
 def vary(records, folder, **settings):
@@ -139,7 +143,7 @@ def test_the_default_tops_instances_up(catalog, tmp_path):
 
 def test_variants_never_overwrite_a_users_manifest(catalog):
     mine = catalog.rename(catalog.with_name("manifest.csv"))
-    with pytest.raises(UserError, match="would be lost"):
+    with pytest.raises(UserError, match="would overwrite"):
         make_variants(plain(mine, mine.parent))
 
 

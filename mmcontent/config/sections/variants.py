@@ -13,23 +13,24 @@ from mmcontent.config.fields import (
     NonNegative,
     Section,
     Text,
+    WhenAbsent,
 )
 
 Mode = Literal["scene", "restyle", "lookalike", "caption"]
+Storage = Literal["files", "shards", "none"]
 
 
 class Variants(Section):
-    engine: Annotated[list[Literal["compose", "diffusion", "crops"]], AsList, Field(min_length=1)] = Field(
-        default=["compose"]
-    )
-    """What paints the [variants](variants.md): `compose`, `diffusion`, or a list of them that take turns. `crops` alone
-    gives plain crops, with no gate, for [baselines](studies.md)."""
+    engine: Annotated[list[str], AsList, Field(min_length=1)] = Field(default=["compose"])
+    """What paints the [variants](variants.md): `compose`, `diffusion`, `crops`, [your own](variants.md#your-own-engine)
+    as `package.module:Class`, or a list of them that take turns."""
 
     per_image: Annotated[int, Field(ge=0)] | None = None
     """Variants of each source image; 0 for none. By default each instance is topped up to `enough_views`."""
 
     enough_views: Count = 17
-    """Without `per_image`, each instance is topped up to this many images."""
+    """Without `per_image`, each instance is topped up to this many images. By default that
+    [falls](variants.md#large-data) as the number of instances grows."""
 
     fraction: Fraction = 1.0
     """The share of the source images that get variants."""
@@ -51,6 +52,14 @@ class Variants(Section):
 
     shards: Annotated[bool, MAY_CHANGE] = False
     """Also write WebDataset shards."""
+
+    storage: Annotated[Storage | Literal["auto"], MAY_CHANGE, WhenAbsent("files")] = "auto"
+    """Where variants are [kept](variants.md#large-data): in `files`, in `shards`, or `none` to paint each when it is
+    needed. The pixels are the same. `auto` uses files for up to 10,000."""
+
+    exact_search: Annotated[bool, WhenAbsent(True)] = False
+    """Compare every pair of images when seeking look-alikes and the gate's hard negatives. Otherwise an index serves
+    above 1,024 images."""
 
 
 class Diffusion(Section):
@@ -105,7 +114,7 @@ class Gate(Section):
     """Reject variants whose object changed. See [the gate](gate.md)."""
 
     model: Annotated[Text, PATH] = "facebook/dinov2-small"
-    """A DINOv2 or DINOv3 ViT."""
+    """A DINOv2 or DINOv3 ViT. It also checks automatic masks against an instance's other photos."""
 
     keep: Annotated[float, Field(ge=0.5, le=1)] = 0.95
     """The share of true composites that its threshold must keep."""
@@ -127,10 +136,17 @@ class Masks(Section):
     confidence: Fraction = 0.5
     """Below this, an image gets whole-image edits."""
 
+    instance_only: Annotated[bool, WhenAbsent(False)] = True
+    """Cut out the instance alone, checked against its other photos, and pass over tight crops. Otherwise each image is
+    taken by itself, and its mask holds everything that its content words name."""
+
 
 class Captions(Section):
     split: bool = True
-    """Mark the style words of [free captions](variants.md#free-captions)."""
+    """Mark the style words of [free captions](captions.md)."""
+
+    find_instance: Annotated[bool, WhenAbsent(False)] = True
+    """Find the instance in each sentence, and take the rest for style. Otherwise only the vocabulary's cues mark it."""
 
     model: Annotated[Text | None, PATH] = None
     """An instruction-tuned model that splits and rewords captions."""

@@ -15,8 +15,9 @@ from mmcontent.records.images import load_image
 from mmcontent.records.record import Record
 from mmcontent.utils.cache import cache_get_or_compute
 from mmcontent.utils.hashing import digest, file_digest, model_cache_key, stable_hash
-from mmcontent.variants.captions.prompts import Prompt, content_words
-from mmcontent.variants.captions.rules import PLACING, is_faithful, with_style
+from mmcontent.variants.captions.prompts import INSTANCE, SETTING, caption_prompt, content_words
+from mmcontent.variants.captions.rules import is_faithful, with_style
+from mmcontent.variants.captions.words import PLACING
 
 MAX_TOKENS = 48
 TRIES = 8  # rewordings sampled for each caption
@@ -39,7 +40,8 @@ class Captioner:
     """An image-to-text model, such as BLIP."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.cache_key = name, model_cache_key(name)
+        self.name = name
+        self.cache_key = model_cache_key(name)
 
     def captioned(self, record: Record) -> Record:
         key = digest(self.cache_key, file_digest(record.image))
@@ -60,32 +62,44 @@ class Captioner:
             return model, transformers.AutoProcessor.from_pretrained(self.name, trust_remote_code=False)
 
 
-class Writer:
+class CaptionWriter:
     """An instruction-tuned model, either encoder-decoder or chat. Rules check all that it says."""
 
     def __init__(self, name: str, seed: int) -> None:
-        self.name, self.seed, self.cache_key = name, seed, model_cache_key(name)
+        self.name = name
+        self.seed = seed
+        self.cache_key = model_cache_key(name)
 
     def split(self, record: Record) -> Record:
         """Marks a setting that the rules missed, if the model's answer is truly the caption's last phrase."""
-        prompt = Prompt.of(replace(record, content={}))
-        if prompt is None or "background" in record.style or not re.search(rf"\s{PLACING}\s", prompt.subject):
+        prompt = caption_prompt(record)
+        if prompt is None or SETTING in record.style or not re.search(rf"\s{PLACING}\s", prompt.subject):
             return record
         answer = self._ask(WHERE, WHERE_EXAMPLES, prompt.subject, samples=0)[0]
         place = re.escape(re.sub(rf"^(?:{PLACING}\s+)?(?:an?\s+|the\s+)?", "", answer))
         found = re.search(rf"(?<=\s){PLACING}\s+(?:an?|the)\s+{place}$", prompt.subject, re.IGNORECASE)
-        return with_style(record, "background", found[0]) if found else record
+        if not found:
+            return record
+        if not prompt.is_parsed:
+            return with_style(record, SETTING, found[0])
+        marked = with_style(replace(record, content={}), SETTING, found[0])
+        shorter = caption_prompt(marked) or prompt
+        return replace(marked, content={**record.content, INSTANCE: shorter.subject})
 
     def rewrites(self, record: Record, count: int) -> list[Record]:
         """Up to `count` more rows for the image. Only the content words are reworded; style words stay as they are."""
-        if not count or (prompt := Prompt.of(replace(record, content={}))) is None:
+        if not count or (prompt := caption_prompt(record)) is None:
             return []
         faithful = {
             content_words(answer): answer
             for answer in self._ask(REWORD, REWORD_EXAMPLES, prompt.subject, samples=TRIES)
             if is_faithful(prompt.subject, answer) and content_words(answer) != content_words(prompt.subject)
         }
-        return [replace(record, caption=str(Prompt(one, prompt.style))) for one in list(faithful.values())[:count]]
+        rows = []
+        for subject in list(faithful.values())[:count]:
+            content = {**record.content, INSTANCE: subject} if prompt.is_parsed else record.content
+            rows.append(replace(record, caption=str(replace(prompt, subject=subject, sentence=None)), content=content))
+        return rows
 
     def _ask(self, task: str, examples: dict[str, str], caption: str, samples: int) -> Sequence[str]:
         key = digest(self.cache_key, task, examples, caption, samples and (samples, self.seed))

@@ -9,32 +9,17 @@ from dataclasses import replace
 from itertools import pairwise
 
 from mmcontent.records.record import Record
-from mmcontent.variants.captions.prompts import Prompt
-from mmcontent.variants.lookalikes import COLOUR_WORDS
+from mmcontent.variants.captions.prompts import caption_prompt
+from mmcontent.variants.captions.words import COLOUR_WORDS, DEPICTS, DETERMINER, FUNCTION_WORDS, PLACING, RELATION
 
-DETERMINER = r"(?:an?|the|his|her|their|its|my|our|your|some|several|many|two|three|four|five)"
-PLACING = r"(?:on|in|at|against|under|during|inside|outside)"
-RELATION = (
-    r"(?:in front of|next to|on top of|before|behind|beside|besides|near|by|over|above|below|between|among|onto|into"
-    rf"|through|across|along|around|{PLACING})"
-)
 ADJECTIVES = rf"(?:(?!(?:{RELATION}|and|or|with|of|{DETERMINER})\b)[a-z-]+,?\s+){{0,3}}?"
-# What follows these may describe a design on the object, as in "a mug with a lighthouse on a beach".
-DEPICTS = re.compile(
-    rf"\b(?:with\s+{DETERMINER}|show\w*|featur\w+|depict\w+|(?:poster|print|painting|drawing|picture|photo)s?\s+of)\b",
-    re.IGNORECASE,
-)
-FUNCTION_WORDS = {
-    "a", "an", "the", "this", "that", "which", "who", "it", "its", "there", "here", "is", "are", "was", "were",
-    "be", "being", "has", "have", "having", "with", "of", "and", "s",
-}  # fmt: skip
 
 
 def mark_style(record: Record, cues: Mapping[str, Sequence[str]]) -> Record:
     """The record with an opening such as "a photo of" and endings such as "on the beach" marked as style."""
     if record.caption is None or record.engine is not None:
         return record
-    for name in [*cues] * 2:  # one ending may hide another
+    for name in [*cues, *cues]:  # twice, since one ending may hide another
         subject = _subject(record)
         nouns = "|".join(map(re.escape, cues[name]))
         if name in record.style or not nouns:
@@ -57,9 +42,9 @@ def with_style(record: Record, name: str, phrase: str) -> Record:
     return marked if is_safe and rest != _subject(record) else record
 
 
-def subjects(record: Record) -> list[str]:
+def named_things(record: Record) -> list[str]:
     """Each thing that the content words name: three for "a man and his dog before a house"."""
-    prompt = Prompt.of(replace(record, content={}))
+    prompt = caption_prompt(record)
     words = prompt.subject if prompt else record.label or ""
     if prompt and not re.search(rf"\b{DETERMINER}\b", words, re.IGNORECASE) and re.search(r"[A-Z]", words[1:]):
         return [words]  # a product's name, like "Salt and Vinegar Crisps"
@@ -71,7 +56,8 @@ def subjects(record: Record) -> list[str]:
 
 def is_faithful(original: str, rewrite: str) -> bool:
     """Whether the rewrite has the same content words, and each colour and number still stands by its thing."""
-    before, after = _stems(original), _stems(rewrite)
+    before = _stems(original)
+    after = _stems(rewrite)
     neighbours = set(map(frozenset, pairwise(after)))
     bound = [pair for pair in pairwise(before) if COLOUR_WORDS.fullmatch(pair[0]) or pair[0][0].isdigit()]
     return set(before) == set(after) and all(frozenset(pair) in neighbours for pair in bound)
@@ -83,5 +69,5 @@ def _stems(text: str) -> list[str]:
 
 
 def _subject(record: Record) -> str:
-    prompt = Prompt.of(replace(record, content={}))
+    prompt = caption_prompt(record)
     return prompt.subject if prompt else ""

@@ -1,21 +1,20 @@
-"""Crops, fresh for `train.augment` or fixed for the baselines. They keep hue and handedness, which may be identity."""
-
-from collections.abc import Iterator, Sequence
+"""The crops engine: plain crops as fixed files, for baselines. They keep hue and handedness, which may be identity."""
 
 import numpy as np
 from PIL import Image, ImageEnhance
 
 from mmcontent.records.images import load_image
 from mmcontent.utils.hashing import digest
-from mmcontent.utils.threads import threaded
-from mmcontent.variants.sources import Sources
+from mmcontent.variants.engines.base import Engine
+from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.specs import VariantSpec
 from mmcontent.variants.store import GeneratedImage
 
 
 def random_crop(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     """At least 40% of the picture, with a little change of brightness, contrast and saturation."""
-    area, aspect = rng.uniform(0.4, 1), np.exp(rng.uniform(-0.29, 0.29))
+    area = rng.uniform(0.4, 1)
+    aspect = np.exp(rng.uniform(-0.29, 0.29))
     size = np.maximum(1, np.minimum(1, np.sqrt([area * aspect, area / aspect])) * image.size)
     corner = rng.random(2) * (image.size - size)
     left, top, right, bottom = np.concatenate([corner, corner + size]).astype(int).tolist()
@@ -25,24 +24,22 @@ def random_crop(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     return image
 
 
-class Cropper:
-    """The crops engine: such crops as fixed files, which the cache can hold. Captions stay as they are."""
+class Cropper(Engine):
+    """Random crops, which the activation cache can hold. Captions stay as they are."""
 
-    def __init__(self, sources: Sources, size: int) -> None:
-        self.sources, self.size = sources, size
+    is_cheap = True
 
-    def order(self, source: int, position: int, series: int, mode: str) -> VariantSpec:
-        rows = self.sources.rows[source]
-        return VariantSpec.drawn(rows[position % len(rows)], source, position, series, mode, {})
+    def file_name(self, spec: VariantSpec) -> str:
+        return f"{digest('crops', spec.series, spec.seed, self.size)[:20]}.jpg"
 
-    def file_name(self, order: VariantSpec) -> str:
-        return f"{digest('crops', order.series, order.seed, self.size)[:20]}.jpg"
+    def paint(self, source: Source, spec: VariantSpec) -> GeneratedImage:
+        return self._crop(source.image, spec)
 
-    def paint(self, orders: Sequence[VariantSpec]) -> Iterator[tuple[VariantSpec, GeneratedImage]]:
-        return zip(orders, threaded(self._crop, orders), strict=True)
+    def paint_one(self, spec: VariantSpec) -> GeneratedImage:
+        """From the picture as decoded, since a crop needs no mask and all the detail that there is."""
+        return self._crop(load_image(self.sources.records[spec.source].image, at_least=2 * self.size), spec)
 
-    def _crop(self, order: VariantSpec) -> GeneratedImage:
-        source = load_image(self.sources.records[order.source].image, at_least=2 * self.size)
-        crop = random_crop(source, np.random.default_rng(order.seed))
+    def _crop(self, image: Image.Image, spec: VariantSpec) -> GeneratedImage:
+        crop = random_crop(image, spec.rng())
         crop.thumbnail((self.size, self.size), Image.Resampling.LANCZOS)
-        return GeneratedImage(np.asarray(crop), np.array([[crop.width, 0, 0], [0, crop.height, 0]], dtype=float))
+        return GeneratedImage(np.asarray(crop), np.diag([crop.width, crop.height, 1.0]))

@@ -1,16 +1,20 @@
 """Describing the object in a picture, so that its setting, pose and light count for little."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from mmcontent.encoders.cache import Activations
 from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.store import GeneratedImage
 
-SIDE, GREY = 112, 0.5
+if TYPE_CHECKING:
+    from mmcontent.encoders.cache import Activations
+
+SIDE = 112
+GREY = 0.5
 WEIGHTS = 1.0, 0.5, 3.0  # of the backbone's features, the local pattern and the mean colour; chosen on ETH-80's train
 
 
@@ -19,17 +23,18 @@ def outline(source: Source) -> np.ndarray:
     return cv2.resize(source.cutout()[..., 3], (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
-def as_painting(source: Source) -> GeneratedImage:
+def as_generated(source: Source) -> GeneratedImage:
+    """A source as if an engine had painted it unchanged."""
     height, width = source.pixels.shape[:2]
     return GeneratedImage((source.pixels * 255).round().astype(np.uint8), source.placement(width, height))
 
 
-def through(mask: np.ndarray, painting: GeneratedImage) -> np.ndarray:
+def object_view(mask: np.ndarray, image: GeneratedImage) -> np.ndarray:
     """Whatever lies where the object should be, with the placement undone, as premultiplied RGBA."""
     large = 2 * SIDE
     pixels = cv2.warpPerspective(
-        np.dstack([painting.pixels, np.full(painting.pixels.shape[:2], 255, np.uint8)]),
-        painting.placement @ np.diag([1 / large, 1 / large, 1]),
+        np.dstack([image.pixels, np.full(image.pixels.shape[:2], 255, np.uint8)]),
+        image.placement @ np.diag([1 / large, 1 / large, 1]),
         (large, large),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
     )
@@ -41,8 +46,8 @@ def flattened(view: np.ndarray) -> np.ndarray:
     return view[..., 3:] * view.sum(axis=(0, 1)) / max(view[..., 3].sum(), 1)
 
 
-def describe(views: Sequence[np.ndarray], backbone: Activations) -> np.ndarray:
-    """A unit vector for each result of `through`."""
+def describe(views: Sequence[np.ndarray], backbone: "Activations") -> np.ndarray:
+    """A unit vector for each result of `object_view`."""
     on_grey = [view[..., :3] + GREY * (1 - view[..., 3:]) for view in views]
     rows = backbone.rows([Image.fromarray((one.clip(0, 1) * 255).round().astype(np.uint8)) for one in on_grey])
     vectors = []
@@ -61,6 +66,6 @@ def _pattern(view: np.ndarray) -> np.ndarray:
     return cv2.resize(contrast, (16, 16), interpolation=cv2.INTER_AREA).ravel()
 
 
-def _unit(vector: np.ndarray, least: float = 1e-6) -> np.ndarray:
-    """Shorter than `least` stays short, so that the noise on a plain surface is not taken for a pattern."""
-    return vector / max(float(np.linalg.norm(vector)), least)
+def _unit(vector: np.ndarray, floor: float = 1e-6) -> np.ndarray:
+    """Shorter than `floor` stays short, so that the noise on a plain surface is not taken for a pattern."""
+    return vector / max(float(np.linalg.norm(vector)), floor)

@@ -4,19 +4,31 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from mmcontent.records.images import load_with_mask
 from mmcontent.records.record import Record
 
 PLAIN_BORDER = 0.8  # the share of the border that must have the backdrop's colour
-MIN_AREA, MAX_AREA = 0.002, 0.97
+MIN_AREA = 0.002  # of the image, for a mask to count
+MAX_AREA = 0.97
 
 
 class Source(NamedTuple):
-    """A source image as floats in 0..1, with its object's mask if there is one to be had."""
+    """A source image with its object's mask.
+
+    Attributes:
+        pixels: float32 [height, width, 3], from 0 to 1.
+        mask: float32 [height, width], 1 on the object; or None if it was not cut out.
+    """
 
     pixels: np.ndarray
     mask: np.ndarray | None
+
+    @property
+    def image(self) -> Image.Image:
+        """The pixels as a new RGB image."""
+        return Image.fromarray((self.pixels * 255).round().astype(np.uint8))
 
     def bounds(self) -> tuple[int, int, int, int]:
         """The object's left, top, width and height."""
@@ -38,6 +50,7 @@ class Source(NamedTuple):
 
 
 def load_source(record: Record, longest: int) -> Source:
+    """A record's image, at most `longest` pixels a side, cut out by its mask, transparency or plain backdrop."""
     image, given = load_with_mask(record.image, record.mask, longest)
     pixels = np.asarray(image)
     mask = backdrop_mask(pixels) if given is None else np.asarray(given, np.float32) / 255
@@ -56,7 +69,8 @@ def backdrop_mask(pixels: np.ndarray) -> np.ndarray | None:
     noise = float(np.quantile(_border(distance), PLAIN_BORDER))
     if noise > 10:
         return None
-    faint, clear = distance > 7 + 2 * noise, distance > 28 + 2 * noise
+    faint = distance > 7 + 2 * noise
+    clear = distance > 28 + 2 * noise
     shape = _solid(faint)
     if not shape.any():
         return None

@@ -4,7 +4,9 @@ Every mode is one kind of call, inpainting: with all of the image masked it is i
 strength it is text-to-image. So one set of weights serves them all, even weights trained for inpainting alone.
 """
 
+import gc
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 import diffusers
 import numpy as np
 import torch
+import transformers
 from PIL import Image
 
 from mmcontent.config.sections.variants import Diffusion
@@ -26,11 +29,16 @@ from mmcontent.variants.store import GenerationFailure
 
 OTHERWISE = "or use the compose engine"
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-USUAL, FEW_STEP = (30, 6.0), (4, 0.0)  # steps and guidance
+DEFAULT_SAMPLING = (30, 6.0)  # steps and guidance
+FEW_STEP_SAMPLING = (4, 0.0)
+MAX_XL_STRENGTH = 0.99  # at 1, SDXL's inpainting starts from pure noise and its pictures degrade (diffusers 8450)
+MISSING_FILE = re.compile(r"no file named|no such modeling files|does not appear to have|could not find", re.IGNORECASE)
 BLANK = 1 / 255  # a spread of values below this is one flat colour
 
 
 class Request(NamedTuple):
+    """One picture to generate."""
+
     prompt: str
     seed: int
     image: Image.Image
@@ -43,7 +51,8 @@ class Generator:
     """Making one reads the model's settings and checks ours against them. The weights load on first use."""
 
     def __init__(self, settings: Diffusion) -> None:
-        self.settings, name = settings, settings.generator
+        self.settings = settings
+        name = settings.generator
         with _loading("generator", name):
             if Path(name).is_file():
                 raise ValueError("it is a single file, not a folder in diffusers' layout")
@@ -54,13 +63,15 @@ class Generator:
             vae = diffusers.AutoencoderKL.load_config(name, subfolder="vae")
             scheduler = diffusers.DDIMScheduler.load_config(name, subfolder="scheduler")
         is_distilled = scheduler.get("timestep_spacing") == "trailing" or "LCM" in scheduler["_class_name"]
-        steps, guidance = FEW_STEP if is_distilled else USUAL
+        steps, guidance = FEW_STEP_SAMPLING if is_distilled else DEFAULT_SAMPLING
         self.steps = settings.steps or steps
         self.guidance = guidance if settings.guidance is None else settings.guidance
         self.size = settings.size or unet["sample_size"] * 2 ** (len(vae["block_out_channels"]) - 1)
         self.device = best_device()
-        usual = "fp32" if self.device.type == "cpu" else "fp16"
-        self.precision = usual if settings.precision == "auto" else settings.precision
+        self._is_many_step_xl = "XL" in index["_class_name"] and not is_distilled and self.steps > 1
+        self._is_inpainter = unet["in_channels"] > vae["latent_channels"]
+        default = "fp32" if self.device.type == "cpu" else "fp16"
+        self.precision = default if settings.precision == "auto" else settings.precision
         self._offloaded = None
         if "restyle" in settings.modes:
             self.require_a_step()
@@ -88,7 +99,10 @@ class Generator:
 
     def generate(self, requests: Sequence[Request], strength: float) -> list[np.ndarray | GenerationFailure]:
         """RGB bytes for each request. All must have one size and one reference, and edges or none."""
-        first, settings = requests[0], self.settings
+        first = requests[0]
+        settings = self.settings
+        if self._is_many_step_xl and (self._is_inpainter or not np.asarray(first.mask).all()):
+            strength = min(strength, MAX_XL_STRENGTH)
         pipeline = self.pipeline(controlled=first.edges is not None)
         arguments = {
             "prompt": [request.prompt for request in requests],
@@ -122,6 +136,19 @@ class Generator:
         flags = getattr(output, "nsfw_content_detected", None) or [False] * len(requests)
         return [_checked(values, flagged) for values, flagged in zip(output.images, flags, strict=True)]
 
+    def fits(self, prompt: str) -> bool:
+        """Whether the text encoder sees all of the prompt."""
+        return len(self._tokenizer(prompt, verbose=False)["input_ids"]) <= self._tokenizer.model_max_length
+
+    def release(self) -> None:
+        """Drop the weights, and give their memory back to the device. They load again if they are needed."""
+        self._offloaded = None
+        loaded = [vars(self).pop(name, None) is not None for name in ("_controlled", "_plain")]
+        if any(loaded):
+            gc.collect()
+            if self.device.type != "cpu":
+                torch.get_device_module(self.device).empty_cache()
+
     def pipeline(self, controlled: bool) -> Any:
         pipeline = self._controlled if controlled else self._plain
         if self.settings.offload and self._offloaded is not pipeline:
@@ -131,18 +158,24 @@ class Generator:
         return pipeline
 
     @cached_property
+    def _tokenizer(self) -> Any:
+        with _loading("generator", self.settings.generator):
+            return transformers.CLIPTokenizer.from_pretrained(self.settings.generator, subfolder="tokenizer")
+
+    @cached_property
     def _plain(self) -> Any:
         with _loading("generator", self.settings.generator):
             pipeline = self._weights(diffusers.AutoPipelineForInpainting, self.settings.generator)
         if name := self.settings.ip_adapter:
             with _loading("ip_adapter", name):
-                place, subfolder, file = _adapter_place(name)
-                pipeline.load_ip_adapter(place, subfolder=subfolder, weight_name=file)
+                place, options = _adapter_place(name)
+                pipeline.load_ip_adapter(place, **options)
         return pipeline if self.settings.offload else pipeline.to(self.device)
 
     @cached_property
     def _controlled(self) -> Any:
-        plain, name = self._plain, str(self.settings.controlnet)
+        plain = self._plain
+        name = str(self.settings.controlnet)
         with _loading("controlnet", name):
             controlnet = self._weights(diffusers.ControlNetModel, name)
             if controlnet.config.cross_attention_dim != plain.unet.config.cross_attention_dim:
@@ -153,14 +186,15 @@ class Generator:
     def _weights(self, kind: Any, name: str) -> Any:
         """Some repositories hold safetensors only in full precision, and some only in half."""
         options = {"torch_dtype": PRECISIONS[self.precision], "use_safetensors": True}
-        first, second = (None, "fp16") if self.precision == "fp32" else ("fp16", None)
-        try:
-            return kind.from_pretrained(name, variant=first, **options)
-        except (OSError, ValueError) as error:
+        missing = {}
+        for variant in (None, "fp16") if self.precision == "fp32" else ("fp16", None):
             try:
-                return kind.from_pretrained(name, variant=second, **options)
-            except (OSError, ValueError) as other:
-                raise OSError(first_line(error if first is None else other)) from None
+                return kind.from_pretrained(name, variant=variant, **options)
+            except (OSError, ValueError) as error:
+                if not MISSING_FILE.search(str(error)):
+                    raise
+                missing[variant] = first_line(error)
+        raise OSError(missing[None])
 
 
 def _checked(values: np.ndarray, is_flagged: bool) -> np.ndarray | GenerationFailure:
@@ -173,17 +207,23 @@ def _checked(values: np.ndarray, is_flagged: bool) -> np.ndarray | GenerationFai
     return (values.clip(0, 1) * 255).round().astype(np.uint8)
 
 
-def _adapter_place(name: str) -> tuple[str, str, str]:
-    """The repository or folder, the subfolder and the file."""
-    path, parts = Path(name), name.split("/")
-    if path.suffix == ".safetensors" and path.is_file():
-        return str(path.parent), "", path.name
-    if path.suffix == ".safetensors" and len(parts) > 2 and parts[0]:
-        return "/".join(parts[:2]), "/".join(parts[2:-1]), parts[-1]
-    raise UserError(
-        f"diffusion.ip_adapter={name} is not a .safetensors file here or on the hub. "
-        "Name one, as in h94/IP-Adapter/models/ip-adapter_sd15.safetensors."
-    )
+def _adapter_place(name: str) -> tuple[str, dict[str, str]]:
+    """The repository or folder of an IP-Adapter, and the keywords that load it from there."""
+    path = Path(name)
+    parts = name.split("/")
+    if path.suffix != ".safetensors" or not (path.is_file() or (len(parts) > 2 and parts[0])):
+        raise UserError(
+            f"diffusion.ip_adapter={name} is not a .safetensors file here or on the hub. "
+            "Name one, as in h94/IP-Adapter/models/ip-adapter_sd15.safetensors."
+        )
+    # SDXL's `vit-h` adapters were trained with SD 1.5's image encoder, not the one beside them (diffusers 6162).
+    is_vit_h = "vit-h" in path.name and path.parent.name == "sdxl_models"
+    options = {"weight_name": path.name} | ({"image_encoder_folder": "models/image_encoder"} if is_vit_h else {})
+    if not path.is_file():
+        return "/".join(parts[:2]), options | {"subfolder": "/".join(parts[2:-1])}
+    if is_vit_h and (path.parents[1] / "models/image_encoder").is_dir():
+        return str(path.parents[1]), options | {"subfolder": path.parent.name}
+    return str(path.parent), {"weight_name": path.name, "subfolder": ""}
 
 
 @contextmanager
@@ -199,6 +239,7 @@ def _quiet() -> Iterator[None]:
     """Hide diffusers' bars, and its warnings about the faults that each variant's verdict records."""
     logging = diffusers.utils.logging
     verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity(logging.CRITICAL)
     logging.disable_progress_bar()
     try:
@@ -206,3 +247,5 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

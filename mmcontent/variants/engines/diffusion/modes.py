@@ -16,6 +16,8 @@ from mmcontent.variants.store import GeneratedImage
 
 
 class Plan(NamedTuple):
+    """What the generator is given, and how its answer becomes the variant."""
+
     image: Image.Image
     mask: Image.Image  # white where the generator paints
     finish: Callable[[np.ndarray], GeneratedImage]
@@ -35,10 +37,11 @@ def choices_for(mode: str, allowed: Mapping[str, Sequence[Choice]]) -> dict[str,
     return {name: choices for name, choices in kept.items() if choices}
 
 
-def scene(source: Source, order: VariantSpec, native: int, size: int) -> Plan:
+def scene(source: Source, spec: VariantSpec, native: int, size: int) -> Plan:
     """Move and scale the object, paint all around it, and put its own pixels back."""
-    pose, cutout = order.edit.choices.get("pose"), source.cutout()
-    placement = place(cutout, pose.effect if pose else None, size, np.random.default_rng(order.seed))
+    pose = spec.edit.choices.get("pose")
+    cutout = source.cutout()
+    placement = place(cutout, pose.effect if pose else None, size, spec.rng())
     large = placed(cutout, np.diag([native / size, native / size, 1]) @ placement, native)
     around = large[..., 3] < 0.5
     return Plan(
@@ -48,7 +51,7 @@ def scene(source: Source, order: VariantSpec, native: int, size: int) -> Plan:
     )
 
 
-def whole(source: Source, order: VariantSpec, native: int, size: int) -> Plan:
+def whole(source: Source, spec: VariantSpec, native: int, size: int) -> Plan:
     """Paint over all of the image."""
     canvas, small = _sizes(source, native, size)
     return Plan(
@@ -58,7 +61,7 @@ def whole(source: Source, order: VariantSpec, native: int, size: int) -> Plan:
     )
 
 
-def lookalike(source: Source, order: VariantSpec, native: int, size: int) -> Plan:
+def lookalike(source: Source, spec: VariantSpec, native: int, size: int) -> Plan:
     """Keep the scene's own pixels, and paint another object where this one was."""
     assert source.mask is not None
     canvas, small = _sizes(source, native, size)
@@ -92,7 +95,8 @@ def placed(cutout: np.ndarray, placement: np.ndarray, side: int) -> np.ndarray:
 def _sizes(source: Source, native: int, size: int) -> tuple[tuple[int, int], tuple[int, int]]:
     """The generator's canvas, of its usual area and in few enough shapes to batch, and the variant's size."""
     height, width = source.pixels.shape[:2]
-    stretch, step = np.clip(width / height, 0.5, 2) ** 0.5, max(8, native // 64 * 8)
+    stretch = np.clip(width / height, 0.5, 2) ** 0.5
+    step = max(8, native // 64 * 8)
     across, down = (step * max(1, round(native * factor / step)) for factor in (stretch, 1 / stretch))
     scale = size / max(width, height)
     return (across, down), (max(1, round(width * scale)), max(1, round(height * scale)))

@@ -1,12 +1,11 @@
 """Objects from words, for a user with no photos: each generated picture becomes a real instance."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from mmcontent.config.schema import Recipe
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.record import Record
 from mmcontent.utils import distributed
@@ -15,8 +14,10 @@ from mmcontent.utils.hashing import digest, stable_hash
 from mmcontent.utils.logging import info
 from mmcontent.utils.progress import distributed_map
 from mmcontent.utils.text import decode_text
+from mmcontent.variants.captions.words import with_article
 from mmcontent.variants.engines.diffusion.generator import Generator, Request
-from mmcontent.variants.store import GeneratedImage, GenerationFailure, Store
+from mmcontent.variants.settings import VariantSettings
+from mmcontent.variants.store import FileStore, GeneratedImage, GenerationFailure
 
 PROMPT = "a product photo of {}, whole and centred, isolated on a plain white background"
 
@@ -33,42 +34,45 @@ def class_names(data: str) -> list[str]:
     return names
 
 
-def imagine(data: str, recipe: Recipe, folder: Path) -> Path:
+def paint_objects(classes: Sequence[str], settings: VariantSettings, folder: Path) -> Path:
     """Generate `diffusion.per_class` objects of each class into `folder`, and return their manifest."""
-    wanted = [(name, index) for name in class_names(data) for index in range(recipe.diffusion.per_class)]
-    generator, store = Generator(recipe.diffusion), Store(folder.resolve())
-    blank = Image.new("RGB", (generator.size,) * 2, "grey"), Image.new("L", (generator.size,) * 2, 255)
-    records, reasons = {}, []
-
-    def paint(batch: Sequence[tuple[str, Request]]) -> None:
-        for (file, _), pixels in zip(batch, generator.generate([one for _, one in batch], 1.0), strict=True):
-            store.save(file, pixels if isinstance(pixels, GenerationFailure) else GeneratedImage(pixels, np.eye(3)))
-
-    for attempt in range(1 + recipe.gate.retries):
-        asked = {}
-        for name, index in (one for one in wanted if one not in records):
-            request = Request(
-                PROMPT.format(_one(name)), stable_hash(recipe.variants.seed, name, index, attempt), *blank
-            )
-            asked[name, index] = f"{digest(generator.cache_key, request.prompt, request.seed)[:20]}.png", request
-        missing = distributed.on_main(lambda: [one for one in asked.values() if not store.load(one[0])])  # noqa: B023
-        size = recipe.diffusion.batch_size
-        distributed_map(
-            "Generating objects", paint, [missing[at : at + size] for at in range(0, len(missing), size)], True
-        )
-        for (name, index), (file, _) in asked.items():
+    wanted = [(name, index) for name in classes for index in range(settings.diffusion.per_class)]
+    generator = Generator(settings.diffusion)
+    store = FileStore(folder.resolve())
+    canvas = Image.new("RGB", (generator.size, generator.size), "grey")
+    everywhere = Image.new("L", canvas.size, 255)
+    records = {}
+    reasons = []
+    for attempt in range(1 + settings.gate.retries):
+        files = {}
+        requests = {}
+        for name, index in wanted:
+            if (name, index) not in records:
+                prompt = PROMPT.format(with_article(name))
+                seed = stable_hash(settings.variants.seed, name, index, attempt)
+                files[name, index] = f"{digest(generator.cache_key, prompt, seed)[:20]}.png"
+                requests[files[name, index]] = Request(prompt, seed, canvas, everywhere)
+        _paint_missing(requests, generator, store)
+        for (name, index), file in files.items():
             if isinstance(outcome := store.load(file), GenerationFailure):
                 reasons.append(outcome.reason)
             else:
-                records[name, index] = Record(store.image_file(file), f"{name} {index + 1}", _one(name), name)
+                records[name, index] = Record(store.image_file(file), f"{name} {index + 1}", with_article(name), name)
+    generator.release()
     if len(records) < len(wanted) / 2:
-        raise UserError(f"Most objects from {data} were {reasons[0]}. Try other words or another diffusion.precision.")
-    distributed.on_main(
-        lambda: write_manifest(folder / "manifest.csv", [records[one] for one in wanted if one in records])
-    )
-    info(f"{len(records)} of {len(wanted)} objects generated: see {folder / 'manifest.csv'}.")
-    return folder / "manifest.csv"
+        raise UserError(f"Most generated objects were {reasons[0]}. Try other words or another diffusion.precision.")
+    manifest = folder / "manifest.csv"
+    distributed.on_main(lambda: write_manifest(manifest, [records[one] for one in wanted if one in records]))
+    info(f"{len(records)} of {len(wanted)} objects generated: see {manifest}.")
+    return manifest
 
 
-def _one(name: str) -> str:
-    return f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name.replace('_', ' ')}"
+def _paint_missing(requests: Mapping[str, Request], generator: Generator, store: FileStore) -> None:
+    def paint(files: Sequence[str]) -> None:
+        for file, pixels in zip(files, generator.generate([requests[file] for file in files], 1.0), strict=True):
+            store.save(file, pixels if isinstance(pixels, GenerationFailure) else GeneratedImage(pixels, np.eye(3)))
+
+    missing = distributed.on_main(lambda: [file for file in requests if store.load(file) is None])
+    size = generator.settings.batch_size
+    batches = [missing[start : start + size] for start in range(0, len(missing), size)]
+    distributed_map("Generating objects", paint, batches, one_by_one=True)

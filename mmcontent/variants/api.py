@@ -1,0 +1,106 @@
+"""`make_variants`, which is what the `variants` command does."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmcontent.config.schema import Recipe
+from mmcontent.config.settings import build_recipe, merge, read_settings
+from mmcontent.records.reading import read_training_data
+from mmcontent.records.scan import DatasetScan
+from mmcontent.records.shards import streamed
+from mmcontent.records.spec import DataSpec
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError
+from mmcontent.variants.engines.registry import Engines, engine_names
+from mmcontent.variants.generation import VariantSet, generate_variants
+from mmcontent.variants.objects import generate_objects
+from mmcontent.variants.outputs import variants_folder
+from mmcontent.variants.planning import variant_counts
+from mmcontent.variants.settings import VariantSettings
+from mmcontent.variants.streams import StreamedVariants, vary_shards
+
+COMMAND = "variants"
+
+
+def make_variants(
+    data: Any,
+    out: str | Path,
+    *,
+    engine: Engines | None = None,
+    per_image: int | None = None,
+    seed: int | None = None,
+    size: int | None = None,
+    vocabulary: str | Path | None = None,
+    generator: str | Path | None = None,
+    gate: bool | None = None,
+    folders: str | None = None,
+    recipe: str | Path | Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> VariantSet:
+    """Make image variants with captions, a manifest and a contact sheet. Calling it again resumes.
+
+    Args:
+        data: Anything that `train` takes as `data`: a manifest, a folder, shards, a table in memory, or a list.
+        out: The folder to write.
+        engine: A name such as "compose", a subclass of `Engine`, or a list of them that take turns.
+        per_image: Variants of each image. By default, as many as its instance lacks.
+        seed: The same seed gives the same files.
+        size: A variant's longer side, in pixels.
+        vocabulary: The edits to draw from: a built-in name or a YAML file.
+        generator: For the diffusion engine: a hub id or a folder.
+        gate: Whether to reject variants whose object has changed.
+        folders: What the levels of an image folder mean, such as "class/instance".
+        recipe: Any other settings, as a recipe file or a mapping like `{"masks.auto": False}`. Keywords override it.
+        overwrite: Whether to replace files in `out` that you made or changed.
+
+    Returns:
+        The variants as records. Its `data` names them for `train`.
+    """
+    keywords = {
+        "output": out,
+        "folders": folders,
+        "variants.engine": engine,
+        "variants.per_image": per_image,
+        "variants.seed": seed,
+        "variants.size": size,
+        "variants.vocabulary": vocabulary,
+        "diffusion.generator": generator,
+        "gate.enabled": gate,
+    }
+    others = read_settings(Path(recipe)) if isinstance(recipe, str | Path) else recipe or {}
+    named = merge(others, {key: value for key, value in keywords.items() if value is not None})
+    if "variants.engine" in named:
+        named["variants.engine"] = engine_names(named["variants.engine"])
+    is_several = isinstance(data, list | tuple) and not any(isinstance(row, Mapping) for row in data)
+    given = list(data) if is_several else [data]
+    resolved = build_recipe(named | {"data": [str(DataSpec.of(one)) for one in given]})
+    with distributed.init_distributed():
+        return _make_variants(given, resolved, Path(out).expanduser(), overwrite)
+
+
+def _make_variants(data: Sequence[Any], recipe: Recipe, out: Path, overwrite: bool) -> VariantSet:
+    """`recipe.data` holds the names of `data`."""
+    settings = VariantSettings.of(recipe)
+    settings.check(recipe.data)
+    if settings.variants.storage == "none":
+        raise UserError("variants.storage=none would write no pictures. Use files or shards.")
+    specs = [DataSpec.of(one) for one in data]
+    inputs = [spec.place for spec in specs if spec.table is None]
+    for place in inputs:
+        if Path(place).is_dir() and out.resolve().is_relative_to(Path(place).resolve()):
+            raise UserError(f"{out} lies inside {place}, where variants would pass for sources. Choose another --out.")
+    if len(inputs) == len(specs) and (sources := streamed(recipe.data, recipe.stream)):
+        shards = vary_shards(sources, settings, out, COMMAND, inputs=inputs, overwrite=overwrite)
+        return VariantSet(out, [], [], StreamedVariants(sources, settings).allowed, settings.vocabulary, shards=shards)
+    if any(spec.words is not None for spec in specs):
+        with variants_folder(out, COMMAND, inputs=inputs, overwrite=overwrite):
+            made = generate_objects(recipe.data, settings, out, overwrite, COMMAND)
+        data = [one if spec.words is None else name for one, spec, name in zip(data, specs, made, strict=True)]
+    scan = DatasetScan.of(read_training_data(data, recipe.folders, recipe.columns, recipe.reading))
+    scan.require_usable(recipe.max_unreadable)
+    if not variant_counts(scan.records, settings.variants):
+        raise UserError(
+            f"{', '.join(recipe.data)} needs no variants: it has enough views, or no source image. Set --per-image."
+        )
+    return generate_variants(scan, settings, out, overwrite=overwrite, command=COMMAND, inputs=inputs)

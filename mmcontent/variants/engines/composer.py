@@ -1,0 +1,54 @@
+"""The compose engine: variants made by cutting and pasting, with no generator weights."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from mmcontent.utils.hashing import digest, file_digest
+from mmcontent.variants.captions.prompts import SETTING
+from mmcontent.variants.edits import Choice
+from mmcontent.variants.engines.base import Engine
+from mmcontent.variants.engines.compose.backgrounds import background_photos
+from mmcontent.variants.engines.compose.effects import NEED_OTHERS, compose, paintable
+from mmcontent.variants.masks.cutouts import Source
+from mmcontent.variants.specs import VariantSpec
+from mmcontent.variants.store import GeneratedImage
+
+
+class Composer(Engine):
+    """Pastes the object into painted scenes, and changes their light and medium."""
+
+    needs_masks = True
+    is_cheap = True
+
+    def choices(self, index: int, mode: str | None) -> Mapping[str, Sequence[Choice]]:
+        allowed = self.sources.allowed(self.sources.records[index].instance)
+        return paintable(allowed, self.sources.looks[index].is_cut_out, bool(self.sources.unlike(index)))
+
+    def shows(self, name: str, choice: Choice) -> bool:
+        return bool(name == SETTING or choice.effect or choice.images)
+
+    def is_gated(self, spec: VariantSpec) -> bool:
+        return True
+
+    def file_name(self, spec: VariantSpec) -> str:
+        painted = {
+            name: (choice.effect, choice.colours, choice.images and self._photos[choice.images])
+            for name, choice in spec.edit.choices.items()
+        }
+        clutter = [self.sources.digests[other] for other in self._clutter(spec)]
+        return f"{digest(self.version, spec.series, spec.seed, self.size, painted, clutter)[:20]}.jpg"
+
+    def paint(self, source: Source, spec: VariantSpec) -> GeneratedImage:
+        clutter = [self.sources.cutout(other) for other in self._clutter(spec)]
+        return compose(source, spec.edit, clutter, spec.seed, self.size)
+
+    @cached_property
+    def _photos(self) -> dict[str, list[str]]:
+        """The digests of the photos in each folder of backgrounds."""
+        properties = self.sources.vocabulary.properties
+        folders = {choice.images for choices in properties.values() for choice in choices if choice.images}
+        return {folder: [file_digest(path) for path in background_photos(folder)] for folder in folders}
+
+    def _clutter(self, spec: VariantSpec) -> list[int]:
+        is_needed = any(choice.effect in NEED_OTHERS for choice in spec.edit.choices.values())
+        return self.sources.clutter(spec.source, spec.seed) if is_needed else []

@@ -1,0 +1,73 @@
+"""The part of a recipe that shapes variants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from mmcontent.config.schema import MAX_UNREADABLE, Recipe
+from mmcontent.config.sections.variants import Captions, Diffusion, Gate, Masks, Variants
+from mmcontent.utils.errors import UserError
+from mmcontent.variants.edits import Vocabulary, load_vocabulary
+from mmcontent.variants.engines.registry import ENGINES
+
+
+@dataclass(frozen=True)
+class VariantSettings:
+    """The recipe's sections for variants. Each field has the name and the meaning that it has in a recipe."""
+
+    variants: Variants = field(default_factory=Variants)
+    diffusion: Diffusion = field(default_factory=Diffusion)
+    gate: Gate = field(default_factory=Gate)
+    masks: Masks = field(default_factory=Masks)
+    captions: Captions = field(default_factory=Captions)
+    cache: bool = True
+    max_unreadable: float = MAX_UNREADABLE
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "VariantSettings":
+        return cls(
+            variants=recipe.variants,
+            diffusion=recipe.diffusion,
+            gate=recipe.gate,
+            masks=recipe.masks,
+            captions=recipe.captions,
+            cache=recipe.cache is not False,
+            max_unreadable=recipe.max_unreadable,
+        )
+
+    def with_variants(self, **values: Any) -> "VariantSettings":
+        """A copy with other values for some keys of the `variants` section."""
+        return replace(self, variants=self.variants.model_copy(update=values))
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        from mmcontent.variants.engines.compose.effects import check_vocabulary
+
+        vocabulary = load_vocabulary(self.variants.vocabulary)
+        check_vocabulary(vocabulary, self.variants.vocabulary)
+        return vocabulary
+
+    @property
+    def engines(self) -> list[str]:
+        """The names of the engines that will paint: none if `per_image` is 0."""
+        return [] if self.variants.per_image == 0 else list(dict.fromkeys(self.variants.engine))
+
+    @property
+    def modes(self) -> list[str]:
+        """The modes in which those engines will paint."""
+        return [mode for name in self.engines for mode in ENGINES.get(name).modes(self) if mode]
+
+    def check(self, data: Sequence[str] = ()) -> None:
+        """Raise a `UserError` for settings that cannot work on `data`. No weights are loaded."""
+        _ = self.vocabulary
+        for name in self.engines:
+            ENGINES.get(name).check(self)
+        names_generator = self.diffusion.generator != Diffusion().generator
+        generates_objects = any(str(name).startswith("words:") for name in data)
+        uses_generator = any(ENGINES.get(name).uses_generator for name in self.variants.engine)
+        if names_generator and not generates_objects and not uses_generator:
+            raise UserError(
+                f"A generator is named, but the engine is {', '.join(self.variants.engine)}. "
+                "Add --engine diffusion or variants.engine=diffusion."
+            )
