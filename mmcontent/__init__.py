@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mmcontent.evaluation.report.suite import evaluate_suite
     from mmcontent.export.api import export_model
     from mmcontent.losses.instance import InstanceLoss
-    from mmcontent.pipeline import train
+    from mmcontent.api import train
     from mmcontent.search.clusters import cluster
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.subspaces import Subspace
@@ -45,7 +45,7 @@ _HOMES = {
     "evaluate_zeroshot": "evaluation.api",
     "export_model": "export.api",
     "load": "encoders.model",
-    "train": "pipeline",
+    "train": "api",
 }
 
 

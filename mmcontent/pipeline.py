@@ -1,155 +1,219 @@
-"""The whole job: variants, training, evaluation, and the report."""
+"""The whole job in five stages: read the data, make variants, build the data set, train, and evaluate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from mmcontent.config.defaults import ModelSize, complete
-from mmcontent.config.resolve import resolve_recipe
+from mmcontent.config.defaults import complete
 from mmcontent.config.run import Run
-from mmcontent.config.schema import Recipe
-from mmcontent.config.settings import merge, read_settings
-from mmcontent.encoders.cache import Item
-from mmcontent.encoders.loading import load_base, trained_weights
+from mmcontent.config.schema import Recipe, TrainingSettings
+from mmcontent.encoders.encoder import Encoder
+from mmcontent.encoders.loading import trained_weights
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.evaluation.report.comparison import Comparison
-from mmcontent.evaluation.report.writing import write_report
-from mmcontent.evaluation.sweep import COARSE, FINE, best_alpha, sweep
+from mmcontent.encoders.runs import start_run
+from mmcontent.evaluation.overlap import training_contents
+from mmcontent.evaluation.report.run import report_run
+from mmcontent.evaluation.splits import split_records
 from mmcontent.evaluation.validation import Validation
-from mmcontent.records.shards import streamed
-from mmcontent.records.spec import anchored
-from mmcontent.sampling.indexed import IndexedData
-from mmcontent.sampling.streamed import StreamedData
+from mmcontent.export.api import export_run
+from mmcontent.records.reading import read_training_data
+from mmcontent.records.scan import DatasetScan
+from mmcontent.records.shards import Shards, streamed
+from mmcontent.records.spec import DataSpec
+from mmcontent.sampling.building import build_indexed, build_streamed, counts_of, view_builder
+from mmcontent.sampling.dataset import TrainingData
+from mmcontent.sampling.indexed import data_size, with_unlisted_sources
+from mmcontent.sampling.requirements import require_same_objects, require_two_groups
+from mmcontent.training.callbacks import Callback, Validate
+from mmcontent.training.checkpoints import save_tensors
+from mmcontent.training.estimate import estimate_run
+from mmcontent.training.loader import Augmentation
+from mmcontent.training.loop import TrainingLoop
 from mmcontent.training.metrics_logger import require_trackers
+from mmcontent.training.preparation import cut_for_tuning, fill_cache, model_size, will_cache
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
 from mmcontent.utils.hashing import digest
-from mmcontent.utils.logging import info, warn
-from mmcontent.variants.planning import vocabulary_of
-
-MAX_EMBEDDED = 200_000  # images whose base embeddings each process keeps in memory
-
-
-def train(recipe: str | Path | Mapping[str, Any] | None = None, /, **settings: Any) -> dict[str, Any]:
-    """Run or resume a recipe, given as a YAML file or a mapping. Keywords override it.
-
-    Keys may be dotted or nested: `train={"steps": 50}`. Returns what the run's `results.json` holds.
-    """
-    named = read_settings(Path(recipe)) if isinstance(recipe, str | Path) else recipe or {}
-    return run_recipe(resolve_recipe(merge(named, settings), anchored))
+from mmcontent.utils.logging import info
+from mmcontent.variants.generation import VariantSet, generate_variants
+from mmcontent.variants.objects import generate_objects
+from mmcontent.variants.planning import resolve_views, variant_counts
+from mmcontent.variants.settings import VariantSettings
+from mmcontent.variants.streams import StreamedVariants, generate_streamed_variants
 
 
-def run_recipe(recipe: Recipe) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Parts:
+    """The objects that a caller in Python may add to a recipe. `mmcontent.train` describes them."""
+
+    encoder: Encoder | None = None
+    loss: nn.Module | None = None
+    augment: Augmentation | None = None
+    callbacks: Sequence[Callback] = ()
+
+    def names(self) -> dict[str, str]:
+        """Of those that shape the weights, and that a run cannot store."""
+        parts = {"loss": self.loss, "augment": self.augment}
+        return {key: getattr(one, "__name__", type(one).__name__) for key, one in parts.items() if one is not None}
+
+
+class Data(NamedTuple):
+    """What a recipe names to train on: a scan of its records, or else shards to stream."""
+
+    name: str
+    fingerprint: str
+    scan: DatasetScan | None
+    shards: Sequence[Shards] = ()
+
+
+def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = False) -> dict[str, Any]:
+    """Run or resume a resolved recipe, on all processes. Returns what the run's `results.json` holds."""
+    parts = parts or Parts()
     run = Run.of(recipe)
     with distributed.init_distributed():
-        require_trackers(recipe)
-        vocabulary = digest(vocabulary_of(recipe.variants).model_dump())
-        data, validation = _open_data(recipe), Validation.read(recipe)
-        if recipe.train.interpolate == "auto":
-            validation.require_real_queries()
-        if run.folder.exists() and not run.exists() and any(run.folder.glob("[!.]*")):
-            raise UserError(f"output={run.folder} exists and is not a run. Choose a new or empty folder.")
-        run.require_same("data", data.fingerprint(), data.name)
-        run.require_same("vocabulary", vocabulary, recipe.variants.vocabulary or "the built-in one")
-        if recipe.train.interpolate is None:
-            recipe = recipe.changed("train", interpolate=data.usual_alpha())
-        recipe = complete(recipe, None, ModelSize())
+        require_trackers(recipe.log)
+        distributed.on_main(partial(run.require_available, recipe.data, overwrite))
+        data, validation = read_data(recipe, overwrite)
         with run.held():
-            data.make_views(run.folder / "variants")
-            if validation.identity is None:
-                held_out = data.held_out(run.folder / "held_out")
-                validation.identity = IdentityTask.of(*held_out) if held_out else None
-                validation.synthetic = True
-            facts = {"data": data.fingerprint(), "vocabulary": vocabulary, "counts": data.counts}
-            base = _train(recipe, data, validation, facts)
-            return _report(recipe, base, validation)
-
-
-def _open_data(recipe: Recipe) -> IndexedData | StreamedData:
-    if sources := streamed(recipe.data, recipe.stream):
-        return StreamedData(recipe, sources)
-    generates = any(name.startswith("words:") for name in recipe.data)  # the only kind that reading writes
-    with Run.of(recipe).held() if generates else nullcontext():
-        return IndexedData(recipe)
-
-
-def _train(recipe: Recipe, data: IndexedData | StreamedData, validation: Validation, facts: dict[str, Any]) -> Model:
-    """Bring the run to its last step, and return the base model."""
-    from mmcontent.training.trainer import Trainer, make_accelerator
-
-    run, accelerator = Run.of(recipe), make_accelerator(recipe)
-    info(f"Loading {recipe.model}")
-    encoder, fingerprint = load_base(recipe, run)
-    base = Model.of(encoder.to(accelerator.device), recipe.cache is not False, recipe.train.precision)
-    is_finished = run.weights_file.exists()
-    distributed.on_main(lambda: run.record(recipe, model=fingerprint, **facts))
-    if is_finished:
-        info(f"{run.folder} is already trained.")
-        return base
-
-    if isinstance(data, IndexedData):
-        distributed.on_main(partial(write_json, run.folder / "trained_on.json", data.contents()))
-    texts = data.texts()
-    if truncated := sum(map(encoder.is_truncated, texts)):
-        warn(f"{truncated} of {len(texts)} texts ({truncated / len(texts):.0%}) are too long and lose their end.")
-    _fill_cache(base, recipe, [*([] if recipe.train.augment else data.images()), *validation.images()], texts)
-    sampler, steps = data.sampler(base)
-    trainer = Trainer(accelerator, base, recipe, steps)
-    if not recipe.train.augment and len(data.images()) <= min(MAX_EMBEDDED, steps * (recipe.train.batch_size or 192)):
-        trainer.gradients.embed_base(data.images(), texts)
-
-    def validate(weights: dict[str, Tensor]) -> dict[str, float]:
-        if not (validation.identity or validation.zeroshot):
-            return {}
-        return validation.figures(base.tuned(weights, _alpha(recipe)) if weights else base)
-
-    trainer.train(sampler, validate)
-    accelerator.free_memory()
-    return base
-
-
-def _fill_cache(base: Model, recipe: Recipe, images: Sequence[Item], texts: Sequence[str]) -> None:
-    for activations, items, kind in ((base.images, images, "images"), (base.texts, texts, "texts")):
-        if recipe.cache == "auto" and not all(distributed.all_gather_object(partial(activations.fits, items))):
-            warn(f"The {kind} would not fit in the cache, so each step encodes them. See MMCONTENT_CACHE.")
-            activations.folder = None
-        activations.fill(items, f"Encoding {kind}")
-
-
-def _report(recipe: Recipe, base: Model, validation: Validation) -> dict[str, Any]:
-    run = Run.of(recipe)
-    weights, alpha, points = trained_weights(run), _alpha(recipe), []
-    is_auto = recipe.train.interpolate == "auto"
-    if is_auto or (recipe.trains_no_block and base.images.folder):  # where it costs next to nothing
-        tasks: Any = [[task] if task else [] for task in (validation.identity, validation.zeroshot)]
-        points = sweep(partial(base.tuned, weights), FINE if is_auto else [*COARSE, alpha], *tasks)
-    if is_auto:
-        alpha = best_alpha(points)
-        distributed.on_main(lambda: write_json(run.facts_file, run.facts() | {"interpolate": alpha}))
-    before, after = base.remembering(), base.tuned(weights, alpha).remembering()
-    results = validation.compare(before, after, run.folder / "searches.png") | {"interpolate": alpha}
-    comparison = Comparison(run.folder.resolve().name, validation.test_sets(), validation.notes(is_auto), log=run.log())
-    comparison.add("before", before)
-    comparison.add("after", after, origin=None if validation.synthetic else run.folder)
-    comparison.sweeps += [{"model": "", "alpha": alpha, "points": points}] if points else []
-    distributed.on_main(lambda: write_json(run.folder / "results.json", results))
-    distributed.on_main(lambda: write_report(run.folder, comparison))
-    if recipe.export:
-        from mmcontent.export.api import Options, write_export
-
-        encoder = after.encoder.cpu()
-        distributed.on_main(
-            lambda: write_export(encoder, recipe.output, run.folder / "export", Options(encoder.library))
-        )
+            recipe, base = start(recipe, data, validation, parts)
+            is_fresh = recipe.train.augment or parts.augment is not None
+            variants = make_variants(data, VariantSettings.of(recipe), validation, base, is_fresh, run, overwrite)
+            if validation.needs_variants and isinstance(variants, VariantSet):
+                sources = [record for record in variants.records if record.source is None]
+                validation = validation.with_variants(variants.held_out, sources)
+            if run.weights_file.exists():
+                info(f"{run.folder} is already trained.")
+                weights = trained_weights(run)
+            else:
+                dataset = build_dataset(data, variants, recipe, base.encoder, is_fresh, parts, run)
+                weights = train_model(base, dataset, validation, recipe, parts, run)
+            results = evaluate_model(base, weights, validation, recipe, run, overwrite)
+            if recipe.export:
+                distributed.on_main(lambda: export_run(run, base.tuned(weights, results["interpolate"]).encoder.cpu()))
     return results
 
 
-def _alpha(recipe: Recipe) -> float:
-    """Until `auto` has chosen, scores are taken half-way."""
-    return recipe.train.interpolate if isinstance(recipe.train.interpolate, float) else 0.5
+def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
+    """Stage 1. Whatever is wrong with the data is found here, before a model loads."""
+    name = ", ".join(recipe.data)
+    settings = VariantSettings.of(recipe)
+    settings.check(recipe.data)
+    require_same_objects(settings.modes, recipe.objective.positives)
+    if shards := streamed(recipe.data, recipe.stream, recipe.columns, recipe.reading):
+        _require_streamable(recipe, name)
+        data = Data(name, digest("streamed", [source.fingerprint for source in shards]), None, shards)
+        validation = Validation.read(recipe.validation)
+    else:
+        run = Run.of(recipe)
+        generates = any(DataSpec.of(one).words is not None for one in recipe.data)  # the only kind that reading writes
+        with run.held() if generates else nullcontext():
+            names = generate_objects(recipe.data, settings, run.folder, overwrite)
+        records = read_training_data(names, recipe.folders, recipe.columns, recipe.reading)
+        split = split_records(with_unlisted_sources(records), recipe.validation)
+        scan = DatasetScan.of(split.train)
+        scan.require_usable(recipe.max_unreadable)
+        if not (recipe.objective.positives == "caption" and recipe.captions.captioner):
+            require_two_groups(name, scan.records, recipe.objective.positives)
+        data = Data(name, scan.fingerprint(), scan)
+        validation = Validation.read(recipe.validation, split)
+    if recipe.train.interpolate == "auto":
+        validation.require_real_queries()
+    return data, validation
+
+
+def start(named: Recipe, data: Data, validation: Validation, parts: Parts) -> tuple[Recipe, Model]:
+    """Load the base model, choose what was left to us, store the recipe, and say what the run will need."""
+    run = Run.of(named)
+    vocabulary = digest(VariantSettings.of(named).vocabulary.model_dump())
+    run.require_same("data", data.fingerprint, data.name)
+    run.require_same("vocabulary", vocabulary, named.variants.vocabulary or "the built-in one")
+    run.require_same_parts(parts.names())
+    info(f"Loading {named.model}")
+    encoder, fingerprint = start_run(named.model, run, parts.encoder)
+    recipe = named
+    size = None
+    if data.scan:
+        recipe = recipe.model_copy(update={"variants": resolve_views(data.scan.records, recipe.variants)})
+        size = data_size(data.scan.records, sum(variant_counts(data.scan.records, recipe.variants).values()))
+    recipe = complete(recipe, size, model_size(encoder))
+    base = cut_for_tuning(encoder, recipe)
+    facts = {"data": data.fingerprint, "vocabulary": vocabulary, "model": fingerprint, "parts": parts.names()}
+    distributed.on_main(partial(run.record, named, recipe, facts))
+    if not run.weights_file.exists():
+        info(str(estimate_run(recipe, base, data.scan, validation.images(), run.steps_done())))
+    return recipe, base
+
+
+def make_variants(
+    data: Data, settings: VariantSettings, validation: Validation, base: Model, is_fresh: bool, run: Run, overwrite: bool
+) -> VariantSet | StreamedVariants:
+    """Stage 2."""
+    folder = run.folder / "variants"
+    if data.scan is None:
+        return generate_streamed_variants(data.shards, settings, folder, overwrite=overwrite)
+    images = len(data.scan.records) + sum(variant_counts(data.scan.records, settings.variants).values())
+    return generate_variants(
+        data.scan,
+        settings,
+        folder,
+        held_out_folder=run.folder / "held_out" if validation.needs_variants else None,
+        on_the_fly=is_fresh or not will_cache(base, images),
+        overwrite=overwrite,
+    )
+
+
+def build_dataset(
+    data: Data,
+    variants: VariantSet | StreamedVariants,
+    settings: TrainingSettings,
+    encoder: Encoder,
+    is_fresh: bool,
+    parts: Parts,
+    run: Run,
+) -> TrainingData:
+    """Stage 3. The run keeps what is in the data set, for its model card and for warnings of overlap."""
+    builder = view_builder(settings, encoder, variants)
+    if isinstance(variants, StreamedVariants):
+        return build_streamed(data.name, variants, builder, settings, is_fresh)
+    assert data.scan is not None
+    records = variants.records + variants.variants
+    distributed.on_main(partial(run.add_facts, counts=counts_of(records)))
+    distributed.on_main(partial(write_json, run.folder / "trained_on.json", training_contents(data.scan)))
+    near_duplicates = data.scan.near_duplicates()
+    return build_indexed(data.name, records, near_duplicates, builder, settings, is_fresh, parts.loss is not None)
+
+
+def train_model(
+    base: Model, dataset: TrainingData, validation: Validation, settings: Recipe, parts: Parts, run: Run
+) -> dict[str, Tensor]:
+    """Stage 4. Returns the trained weights, which the run then holds."""
+    fill_cache(base, dataset, settings, also=validation.images())
+    callbacks = [Validate(validation.metrics, settings.validation.every), *parts.callbacks]
+    loop = TrainingLoop(base, dataset, settings, loss=parts.loss, augment=parts.augment, callbacks=callbacks, run=run)
+    weights = loop.fit()
+    distributed.on_main(partial(save_tensors, run.weights_file, weights))
+    return weights
+
+
+def evaluate_model(
+    base: Model, weights: dict[str, Tensor], validation: Validation, settings: TrainingSettings, run: Run, overwrite: bool
+) -> dict[str, Any]:
+    """Stage 5. Other degrees of interpolation are plotted where that costs next to nothing."""
+    assert settings.train.interpolate is not None
+    is_cheap = settings.trains_no_block and base.images.folder is not None
+    with run.reporting(overwrite):
+        return report_run(run, base, weights, validation, alpha=settings.train.interpolate, sweep=is_cheap)
+
+
+def _require_streamable(recipe: Recipe, name: str) -> None:
+    if recipe.train.steps is None:
+        raise UserError(f"{name} is streamed, so its length is unknown. Set train.steps, or stream=false.")
+    if recipe.cache is True:
+        raise UserError(f"{name} is streamed, with no cache. Set cache=auto, or stream=false.")
+    if recipe.validation.holdout:
+        raise UserError(f"{name} is streamed, so none of it can be held out. Set validation.queries, or stream=false.")

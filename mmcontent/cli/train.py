@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from mmcontent.cli.options import read_settings_words, stoppable
+from mmcontent.cli.options import Overwrite, read_settings_words, stoppable
 from mmcontent.utils import distributed
 
 app = typer.Typer()
@@ -17,6 +17,7 @@ def train(
         list[str] | None,
         Argument(metavar="[RECIPE.yaml] [KEY=VALUE]...", help="For example: data=catalog.csv output=runs/shop"),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Make variants, fine-tune, and compare with the base model. Running it again resumes."""
     from mmcontent.config.resolve import resolve_recipe
@@ -28,6 +29,6 @@ def train(
     from mmcontent.pipeline import run_recipe
 
     with stoppable(), distributed.init_distributed():
-        results = run_recipe(recipe)
+        results = run_recipe(recipe, overwrite=overwrite)
         if distributed.is_main():
             print_comparison(results, recipe)

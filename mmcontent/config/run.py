@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,14 @@ from mmcontent.config.documents import check_format
 from mmcontent.config.schema import Recipe, values_when_absent
 from mmcontent.config.settings import build_recipe, read_settings
 from mmcontent.utils import distributed
+from mmcontent.config.schema import SECTIONS
+from mmcontent.utils.outputs import Inputs, output_folder, require_no_input
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic, remove, write_json
 
 FORMAT = 1
+REPORT_FILES = ("results.json", "report.html", "report.json", "report.md", "predictions.csv", "searches.png")
+WORK = ("variants", "held_out", "checkpoints", "data", "base", "export")  # folders that have guards of their own
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,11 @@ class Run:
 
     def checkpoints(self) -> list[Path]:
         """Newest first."""
-        return sorted(self.folder.glob("checkpoints/step-*.safetensors"), reverse=True)
+        return sorted(self.folder.glob(f"checkpoints/step-{'[0-9]' * 8}.safetensors"), reverse=True)
+
+    def steps_done(self) -> int:
+        """By the newest checkpoint."""
+        return max((int(path.stem.removeprefix("step-")) for path in self.checkpoints()), default=0)
 
     def exists(self) -> bool:
         """Whether the folder is a run. Other tools write files called `run.json` too."""
@@ -111,11 +119,50 @@ class Run:
                 "Put the original back, or train into a new output."
             )
 
-    def record(self, recipe: Recipe, **facts: Any) -> None:
-        """Store the recipe, and facts about what the run is made from."""
-        write_json(self.facts_file, {"format": FORMAT, **facts})
+    def require_same_parts(self, names: Mapping[str, str]) -> None:
+        """Refuse to go on training without the Python objects that it began with, or with others."""
+        if not self.checkpoints() or self.weights_file.exists():
+            return
+        stored = self.facts().get("parts", {})
+        for key in sorted({*stored, *names}):
+            if stored.get(key) != names.get(key):
+                raise UserError(
+                    f"Cannot resume {self.folder}: it began with {key}={stored.get(key)}, not {names.get(key)}. "
+                    "Pass the same to mmcontent.train, or choose a new output."
+                )
+
+    def require_available(self, inputs: Inputs, overwrite: bool) -> None:
+        """Refuse a folder that is neither new, empty nor a run."""
+        if self.exists() or not self.folder.exists():
+            return
+        if not self.folder.is_dir():
+            raise UserError(f"output={self.folder} is a file. Choose a new or empty folder.")
+        require_no_input(self.folder, inputs)
+        if not overwrite and (other := min(self.folder.glob("[!.]*"), default=None)):
+            raise UserError(
+                f"output={self.folder} holds {other.name} and is not a run. "
+                "Choose a new or empty folder, or add --overwrite."
+            )
+
+    def record(self, named: Recipe, completed: Recipe, facts: Mapping[str, Any]) -> None:
+        """Store the completed recipe, which of its keys the user had left open, and what the run is made from."""
+        given = named.flat()
+        chosen = [key for key, value in completed.flat().items() if value != given[key]]
+        if self.has_weights():  # what the weights were made from stays as it was recorded
+            self.add_facts(chosen=sorted({*self.chosen(), *chosen}))
+        else:
+            write_json(self.facts_file, {"format": FORMAT, **facts, "chosen": chosen})
         with atomic(self.recipe_file) as draft:
-            draft.write_text(yaml.safe_dump(recipe.model_dump(), sort_keys=False, allow_unicode=True), "utf-8")
+            draft.write_text(yaml.safe_dump(_in_reading_order(completed), sort_keys=False, allow_unicode=True), "utf-8")
+
+    def add_facts(self, **facts: Any) -> None:
+        write_json(self.facts_file, self.facts() | facts)
+
+    def reporting(self, overwrite: bool) -> AbstractContextManager[None]:
+        """Guard the block that writes the run's results and report, so that a user's changes to them are not lost."""
+        has_report = (self.folder / "results.json").exists()  # runs of format 1 have no receipt for theirs
+        ours = REPORT_FILES if has_report else [self.facts_file.name]
+        return output_folder(self.folder, "train", overwrite=overwrite, writes=REPORT_FILES, scratch=WORK, adopt=ours)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -148,7 +195,6 @@ class Run:
         return False
 
 
-def resolve_recipe(named: Mapping[str, Any]) -> Recipe:
-    from mmcontent.config.resolve import resolve_recipe as resolve
-
-    return resolve(named, lambda name: str(Path(name).resolve()) if Path(name).exists() else name)
+def _in_reading_order(recipe: Recipe) -> dict[str, Any]:
+    """The single keys, then the sections."""
+    return dict(sorted(recipe.model_dump().items(), key=lambda item: item[0] in SECTIONS))

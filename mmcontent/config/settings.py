@@ -19,6 +19,15 @@ def read_settings(path: Path) -> dict[str, Any]:
     return dict(flatten(read_yaml(own_or_shipped(path))))
 
 
+def named_settings(recipe: str | Path | Recipe | Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """The keys that a recipe names, in whichever form it is given."""
+    if isinstance(recipe, str | Path):
+        return read_settings(Path(recipe))
+    if isinstance(recipe, Recipe):
+        return recipe.model_dump(exclude_unset=True)
+    return recipe or {}
+
+
 def parse_settings(words: Iterable[str]) -> dict[str, Any]:
     """The keys that `key=value` words name. A value is text, `null`, or a `[list, of, texts]`."""
     settings: dict[str, Any] = {}
@@ -94,13 +103,6 @@ def _check_together(recipe: Recipe) -> None:
         )
     if not (objective.image_image or objective.image_text or objective.text_text or objective.bank or objective.terms):
         raise UserError("objective.image_image, image_text and text_text are all 0. Give one of them a weight.")
-    generates = "diffusion" in recipe.variants.engine or any(name.startswith("words:") for name in recipe.data)
-    if not generates and recipe.diffusion.generator != Diffusion().generator:
-        raise UserError(
-            "A generator is named, but the engine is compose. Add --engine diffusion or variants.engine=diffusion."
-        )
-    if "crops" in recipe.variants.engine and len(set(recipe.variants.engine)) > 1:
-        raise UserError("The crops engine does not take turns with others. For crops of variants, set train.augment.")
     if recipe.style.properties and not recipe.variants.describe:
         raise UserError(
             "Style heads learn from the words for each edit, which variants.describe=false drops. Unset it."

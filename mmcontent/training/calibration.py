@@ -4,26 +4,33 @@ Fine-tuning spreads cosines about three times wider. Under SigLIP's old scale, t
 product and of its look-alikes would all round to 1, and the stock pipeline would rank them at random.
 """
 
+from contextlib import suppress
+
 import torch
 from torch import Tensor
 
 from mmcontent.encoders.model import Model
-from mmcontent.sampling.sampler import Batch
+from mmcontent.records.images import UnreadableImage
+from mmcontent.sampling.dataset import Batch
 from mmcontent.utils import distributed
 
-MAX_VIEWS = 512
+MAX_VIEWS = 256  # on each process
 
 
 def calibrated_logits(base: Model, tuned: Model, batch: Batch) -> dict[str, Tensor]:
-    """The scale and bias under which the batch's logits have the mean and spread that they had before."""
-    parts = distributed.all_gather_object(lambda: (batch.images[:MAX_VIEWS], batch.texts[:MAX_VIEWS]))
-    images = [image for part, _ in parts for image in part][:MAX_VIEWS]
-    texts = [text for _, part in parts for text in part][:MAX_VIEWS]
-    if len(images) < 2 or not texts:
-        return {}
-    (old_spread, old_mean), (new_spread, new_mean) = (
-        torch.std_mean(model.embed_images(images) @ model.embed_texts(texts).T) for model in (base, tuned)
-    )
+    """The scale and bias under which a batch's logits have the mean and spread that they had before.
+
+    All processes must call it, each with its share of the batch.
+    """
+    shares = distributed.all_gather_object(lambda: _embeddings([base, tuned], batch))
+    statistics = []
+    for of_model in zip(*shares, strict=True):
+        images = [row for rows, _ in of_model for row in rows]
+        texts = [row for _, rows in of_model for row in rows]
+        if len(images) < 2 or not texts:
+            return {}
+        statistics.append(torch.std_mean(torch.stack(images) @ torch.stack(texts).T))
+    (old_spread, old_mean), (new_spread, new_mean) = statistics
     if not (old_spread > 0 and new_spread > 0):
         return {}
     old = {name: value.detach().cpu() for name, value in base.encoder.logit_parameters().items()}
@@ -32,3 +39,19 @@ def calibrated_logits(base: Model, tuned: Model, batch: Batch) -> dict[str, Tens
         shift = old["logit_scale"].exp() * old_mean - new["logit_scale"].exp() * new_mean
         new["logit_bias"] = old["logit_bias"] + shift
     return new
+
+
+def _embeddings(models: list[Model], batch: Batch) -> list[tuple[Tensor, Tensor]]:
+    """For each model, the embeddings of this process's images and texts."""
+    images = [one.item for one in batch.images[:MAX_VIEWS] if _is_readable(models[0], one.item)]
+    texts = [one.item for one in batch.texts[:MAX_VIEWS]]
+    none = torch.zeros(0)
+    with distributed.alone():
+        return [(one.embed_images(images) if images else none, one.embed_texts(texts) if texts else none) for one in models]
+
+
+def _is_readable(model: Model, image: object) -> bool:
+    """A stream may hold broken images."""
+    with suppress(UnreadableImage):
+        return bool(model.images.load([image]))
+    return False

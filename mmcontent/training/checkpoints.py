@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from mmcontent.config.documents import check_format
 from mmcontent.config.run import Run
-from mmcontent.training.fsdp import unsharded
+from mmcontent.training.fsdp import whole
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.files import atomic
@@ -29,7 +29,7 @@ class Checkpoint(NamedTuple):
     state: dict[str, Any]  # the step, and whatever else is plain JSON
 
 
-def capture(parameters: Mapping[str, nn.Parameter], optimizers: Iterable[Any]) -> dict[str, Tensor]:
+def capture(parameters: Mapping[str, Tensor], optimizers: Iterable[Any]) -> dict[str, Tensor]:
     """The weights as `NAME` and their optimizer state as `NAME/exp_avg` and so on. All processes must call it."""
     states = {id(parameter): state for optimizer in optimizers for parameter, state in optimizer.state.items()}
     tensors = {}
@@ -40,7 +40,8 @@ def capture(parameters: Mapping[str, nn.Parameter], optimizers: Iterable[Any]) -
 
 
 @torch.no_grad()
-def restore(tensors: Mapping[str, Tensor], parameters: Mapping[str, nn.Parameter], optimizers: Iterable[Any]) -> None:
+def restore(tensors: Mapping[str, Tensor], parameters: Mapping[str, Tensor], optimizers: Iterable[Any]) -> None:
+    """The inverse of `capture`, on any number of processes."""
     owners = {id(p): optimizer for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]}
     for name, parameter in parameters.items():
         parameter.copy_(_placed_like(tensors[name], parameter))
@@ -72,6 +73,7 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> Non
 
 
 def latest_checkpoint(run: Run) -> Checkpoint | None:
+    """The newest one that is not damaged."""
     for path in run.checkpoints():
         try:
             with safe_open(path, "pt") as file:
@@ -86,11 +88,6 @@ def latest_checkpoint(run: Run) -> Checkpoint | None:
     return None
 
 
-def whole(tensor: Any) -> Tensor:
-    """A copy on the CPU, put together from its shards if FSDP split it."""
-    return unsharded(tensor.detach()).to("cpu", copy=True).contiguous()
-
-
 def _placed_like(tensor: Tensor, parameter: Any) -> Tensor:
     if hasattr(parameter, "device_mesh"):
         from torch.distributed.tensor import distribute_tensor
@@ -102,5 +99,5 @@ def _placed_like(tensor: Tensor, parameter: Any) -> Tensor:
 def _checksum(tensors: Mapping[str, Tensor]) -> str:
     total = 0
     for name in sorted(tensors):
-        total = zlib.crc32(tensors[name].reshape(-1).numpy().data, total)
+        total = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, total)
     return str(total)

@@ -22,18 +22,14 @@ def is_requested() -> bool:
     return os.environ.get(SWITCH, "").lower() == "true" and distributed.world_size() > 1
 
 
-@contextmanager
-def hidden_from_accelerate() -> Iterator[None]:
-    value = os.environ.pop(SWITCH, None)
-    try:
-        yield
-    finally:
-        if value is not None:
-            os.environ[SWITCH] = value
-
-
 def unsharded(tensor: Any) -> Tensor:
+    """The tensor, put together from its shards if FSDP split it. All processes must call it."""
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """An unsharded copy on the CPU."""
+    return unsharded(tensor.detach()).to("cpu", copy=True).contiguous()
 
 
 def shard(encoder: Encoder, device: torch.device) -> None:

@@ -1,143 +1,132 @@
-"""The gradient of one batch, the same for any micro-batch and any number of processes.
+"""The gradient of one batch, the same for any micro-batch and any number of processes."""
 
-A contrastive loss needs all embeddings at once, but not their graphs. So a batch that does not fit is
-embedded without graphs, the loss gives each embedding's gradient, and a second pass over each chunk
-carries that into the weights.
-"""
-
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
-from mmcontent.encoders.cache import Item
 from mmcontent.encoders.model import Model
-from mmcontent.encoders.tower import Features
 from mmcontent.losses.gather import Views, all_reduce_sum
 from mmcontent.losses.instance import InstanceLoss
 from mmcontent.training.loader import LoadedBatch
+from mmcontent.training.runtime import Runtime, no_sync, seeded
 from mmcontent.utils import distributed
 from mmcontent.utils.devices import to_device
 from mmcontent.utils.hashing import stable_hash
 
 
-class Chunk(NamedTuple):
+class MicroBatch(NamedTuple):
+    """What the trained stages receive in one pass."""
+
     images: Sequence[Tensor]
     texts: Sequence[Tensor]
+    patches: Tensor | None
     seed: int  # replays dropout
 
 
-class Outcome(NamedTuple):
+class StepOutput(NamedTuple):
     terms: dict[str, Tensor]  # with the weighted sum as `loss`
     images: Views
+    size: int  # images, over all processes
 
 
 @dataclass
 class GradCache:
-    accelerator: Any
-    student: torch.nn.Module  # an `Encoder`, as Accelerate wrapped it
+    """Gradient caching (Gao et al., 2021).
+
+    A contrastive loss needs all embeddings at once, but not their graphs. So a batch that does not fit is embedded
+    without graphs, the loss gives each embedding's gradient, and a second pass over each micro-batch carries that into
+    the weights.
+
+    Attributes:
+        runtime: The device and the precision.
+        student: The `Encoder` that trains, wrapped for several processes.
+        base: Supplies the frozen stages' activations, and the embeddings that the keep term holds on to.
+        loss: The loss.
+        micro_batch: The most images, and the most texts, in one pass.
+    """
+
+    runtime: Runtime
+    student: nn.Module
     base: Model
-    objective: InstanceLoss
+    loss: InstanceLoss
     micro_batch: int
 
-    def __post_init__(self) -> None:
-        self._known: dict[object, Tensor] = {}
-
-    def embed_base(self, images: Sequence[Any], texts: Sequence[str]) -> None:
-        """Work out the keep term's targets for all views now, to save each step a pass through the base model."""
-        for items, embed in ((images, self.base.embed_images), (texts, self.base.embed_texts)):
-            if items and self.objective.settings.keep:
-                self._known |= zip(items, embed(items), strict=True)
-
-    def accumulate(self, load: LoadedBatch, seed: int) -> Outcome:
-        """Add the batch's gradient to `.grad` of the student and of the objective."""
-        batch, device = load.batch, self.accelerator.device
-        distinct = {text: row for row, text in enumerate(dict.fromkeys(batch.texts))}
-        text_rows = to_device(torch.tensor([distinct[text] for text in batch.texts], dtype=torch.long), device)
-        chunks = self._chunks(load, list(distinct), seed)
-        with torch.set_grad_enabled(len(chunks) == 1):
-            outputs = [self._forward(self.student, chunk) for chunk in chunks]
+    def accumulate(self, batch: LoadedBatch, seed: int) -> StepOutput:
+        """Add the batch's gradient to `.grad` of the student and of the loss."""
+        device = self.runtime.device
+        row_of = {text: row for row, text in enumerate(dict.fromkeys(batch.texts))}
+        text_rows = to_device(torch.tensor([row_of[text] for text in batch.texts], dtype=torch.long), device)
+        counts = distributed.all_gather_object(lambda: (len(batch.images), len(row_of)))
+        parts = self._micro_batches(batch, list(row_of), max(map(max, counts)), seed)
+        with torch.set_grad_enabled(len(parts) == 1):
+            outputs = [self._forward(self.student, part) for part in parts]
         images, texts = (torch.cat(tower).detach().requires_grad_() for tower in zip(*outputs, strict=True))
-        base_images, base_texts = self._base_embeddings(batch.images, list(distinct), chunks=chunks)
 
+        base_images = base_texts = None
+        if self.loss.needs_base:
+            base_images, distinct_texts = self._base_embeddings(parts)
+            base_texts = distinct_texts[text_rows]
         image_views = Views(images, batch.image_identities.to(device))
         text_views = Views(texts[text_rows], batch.text_identities.to(device))
-        loss = self.objective.score(
-            image_views, text_views, base_images, None if base_texts is None else base_texts[text_rows]
-        )
+        loss = self.loss.score(image_views, text_views, base_images, base_texts)
         loss.total.backward()
-        for parameter in self.objective.parameters():
+        for parameter in self.loss.parameters():
             if parameter.grad is not None:
                 parameter.grad = all_reduce_sum(parameter.grad) / distributed.world_size()
 
-        self._backward(chunks, outputs, images, texts)
+        self._backward(parts, outputs, images, texts)
         terms = {"loss": all_reduce_sum(loss.total) / distributed.world_size(), **loss.terms}
-        return Outcome(terms, Views(self.objective.content(images), image_views.identities))
+        content = Views(self.loss.content(images), image_views.identities)
+        return StepOutput(terms, content, sum(count for count, _ in counts))
 
-    def _chunks(self, load: LoadedBatch, texts: list[str], seed: int) -> list[Chunk]:
-        """Equally many on every process."""
-        image_rows, size = self.base.images.finish(load.images), self.micro_batch
-        text_rows = self.base.texts.finish(self.base.texts.load(texts))
-        return [
-            Chunk(
-                image_rows[start : start + size],
-                text_rows[start : start + size],
-                stable_hash(seed, distributed.rank(), start),
-            )
-            for start in range(0, max(load.counts), size)
-        ]
+    def _micro_batches(self, batch: LoadedBatch, texts: list[str], longest: int, seed: int) -> list[MicroBatch]:
+        """Equally many on every process, whose `longest` list of images or texts decides."""
+        image_rows = self.base.images.finish(batch.images)
+        text_rows = self.base.texts.finish(self.base.texts.load(texts)) if texts else []
+        parts = []
+        for start in range(0, longest, self.micro_batch):
+            span = slice(start, start + self.micro_batch)
+            patches = batch.patches[span] if batch.patches is not None and image_rows[span] else None
+            own_seed = stable_hash(seed, distributed.rank(), start)
+            parts.append(MicroBatch(image_rows[span], text_rows[span], patches, own_seed))
+        return parts
 
     @cached_property
-    def _no_image(self) -> list[Tensor]:
-        """Every pass runs both towers, as DDP and FSDP require. This stands in where a chunk has no image."""
+    def _stand_in_image(self) -> list[Tensor]:
+        """Every pass runs both towers, as DDP and FSDP require. This stands in where a pass has no image."""
         return self.base.images.rows([Image.new("RGB", (32, 32))])
 
     @cached_property
-    def _no_text(self) -> list[Tensor]:
+    def _stand_in_text(self) -> list[Tensor]:
         return self.base.texts.rows(["a"])
 
-    def _forward(self, encoder: torch.nn.Module, chunk: Chunk) -> tuple[Tensor, Tensor]:
-        device = self.accelerator.device
-        features = [
-            Features.collate(rows, device) for rows in (chunk.images or self._no_image, chunk.texts or self._no_text)
-        ]
-        with _seeded(chunk.seed), self.accelerator.autocast():
-            images, texts = encoder(*features)
-        return images[: len(chunk.images)], texts[: len(chunk.texts)]
+    def _forward(self, encoder: nn.Module, part: MicroBatch) -> tuple[Tensor, Tensor]:
+        towers = self.base.encoder
+        image_features = towers.image.collate(part.images or self._stand_in_image, keep=part.patches)
+        text_features = towers.text.collate(part.texts or self._stand_in_text) if towers.has_text else None
+        with seeded(part.seed, self.runtime.device), self.runtime.autocast():
+            images, texts = encoder(image_features, text_features)
+        return images[: len(part.images)], texts[: len(part.texts)]
 
     @torch.no_grad()
-    def _base_embeddings(self, *items: Sequence[Item], chunks: list[Chunk]) -> tuple[Tensor | None, Tensor | None]:
-        if not self.objective.settings.keep:
-            return None, None
-        if self._known and items[0]:
-            rows = to_device(torch.stack([self._known[item] for item in chain(*items)]), self.accelerator.device)
-            return rows[: len(items[0])], rows[len(items[0]) :]
-        images, texts = zip(*(self._forward(self.base.encoder, chunk) for chunk in chunks), strict=True)
-        return self.objective.content(torch.cat(images)), self.objective.content(torch.cat(texts))
+    def _base_embeddings(self, parts: list[MicroBatch]) -> tuple[Tensor, Tensor]:
+        images, texts = zip(*(self._forward(self.base.encoder, part) for part in parts), strict=True)
+        return self.loss.content(torch.cat(images)), self.loss.content(torch.cat(texts))
 
-    def _backward(self, chunks: list[Chunk], outputs: list[tuple[Tensor, Tensor]], *embeddings: Tensor) -> None:
+    def _backward(self, parts: list[MicroBatch], outputs: list[tuple[Tensor, Tensor]], *embeddings: Tensor) -> None:
         """Carry the gradients that the loss left on the image and text embeddings into the weights."""
-        grad_outputs = [
-            (torch.zeros_like(tower) if tower.grad is None else tower.grad).split([len(part) for part in parts])
-            for tower, parts in zip(embeddings, zip(*outputs, strict=True), strict=True)
-        ]
-        for index, (chunk, image_grad, text_grad) in enumerate(zip(chunks, *grad_outputs, strict=True)):
-            with self.accelerator.no_sync(self.student) if index + 1 < len(chunks) else nullcontext():
-                images, texts = outputs[0] if len(chunks) == 1 else self._forward(self.student, chunk)
-                self.accelerator.backward((images * image_grad).sum() + (texts * text_grad).sum())
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices):
-        torch.default_generator.manual_seed(seed)
-        if devices:
-            torch.cuda.manual_seed(seed)
-        yield
+        grad_outputs = []
+        for tower, pieces in zip(embeddings, zip(*outputs, strict=True), strict=True):
+            gradient = torch.zeros_like(tower) if tower.grad is None else tower.grad
+            grad_outputs.append(gradient.split([len(piece) for piece in pieces]))
+        for index, (part, image_grad, text_grad) in enumerate(zip(parts, *grad_outputs, strict=True)):
+            is_last = index + 1 == len(parts)
+            with nullcontext() if is_last else no_sync(self.student):
+                images, texts = outputs[0] if len(parts) == 1 else self._forward(self.student, part)
+                self.runtime.scaler.scale((images * image_grad).sum() + (texts * text_grad).sum()).backward()

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mmcontent.config.schema import Recipe
+from mmcontent.config.schema import TrainingSettings
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.tower import Features, Tower
@@ -17,11 +17,11 @@ COPIES = 5  # of each trained weight, yet to come: gradient, two moments, DDP's 
 TRANSIENT = 1.5  # a pass also needs room for what it does not keep
 
 
-def micro_batch(recipe: Recipe, student: Encoder, base: Model) -> int:
+def micro_batch(settings: TrainingSettings, student: Encoder, base: Model) -> int:
     """The same on every process. A CPU gains nothing from a larger one."""
     device = student.image.device
-    if recipe.train.micro_batch or device.type != "cuda":
-        return recipe.train.micro_batch or (256 if recipe.trains_no_block else 16)
+    if settings.train.micro_batch or device.type != "cuda":
+        return settings.train.micro_batch or (256 if settings.trains_no_block else 16)
     torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info(device)[0] - base.images.device_room() - base.texts.device_room()
     return min(distributed.all_gather_object(lambda: fitting(student, base, free)))
@@ -29,8 +29,9 @@ def micro_batch(recipe: Recipe, student: Encoder, base: Model) -> int:
 
 def fitting(student: Encoder, base: Model, free: int) -> int:
     """How many images, each with a text of full length, can train at once in `free` bytes."""
-    rows = base.images.rows([Image.new("RGB", (32, 32))]) + base.texts.rows(["a " * 1000])
-    pair = sum(_row_bytes(tower, row) for tower, row in zip((student.image, student.text), rows, strict=True))
+    pair = _row_bytes(student.image, base.images.rows([Image.new("RGB", (32, 32))])[0])
+    if base.has_text:
+        pair += _row_bytes(student.text, base.texts.rows(["a " * 1000])[0])
     room = USABLE * free - COPIES * sum(weight.nbytes for weight in student.trained_parameters().values())
     count = max(1, int(room / (TRANSIENT * pair)))
     return count - count % 8 if count > 8 else count

@@ -4,45 +4,68 @@ import importlib.util
 import json
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mmcontent.config.run import Run
-from mmcontent.config.schema import Recipe
+from mmcontent.config.sections.training import Log
+from mmcontent.training.callbacks import Callback
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic
 
+if TYPE_CHECKING:
+    from mmcontent.training.loop import TrainingLoop
 
-def require_trackers(recipe: Recipe) -> None:
-    """Accelerate would drop a tracker that is not installed without a word."""
-    for name in recipe.log.trackers:
+
+def require_trackers(settings: Log) -> None:
+    """Refuse a tracker that is not installed, before any work is done."""
+    for name in settings.trackers:
         if importlib.util.find_spec(name) is None:
             raise UserError(f"log.trackers names {name}, which is not installed. Run: pip install {name}")
 
 
-class MetricsLogger:
-    def __init__(self, accelerator: Any, recipe: Recipe, run: Run, step: int) -> None:
-        """Opens the log as it stood after `step` steps, since later ones are about to be taken again."""
-        self.accelerator, self.path = accelerator, run.log_file
-        if recipe.log.trackers:
-            settings = {key: v if isinstance(v, int | float) else str(v) for key, v in recipe.flat().items()}
-            accelerator.init_trackers(recipe.log.project, settings)
-        if distributed.is_main():
-            lines = self.path.read_bytes().splitlines(keepends=True) if self.path.exists() and step else []
-            with atomic(self.path) as draft:
-                draft.write_bytes(b"".join(line for line in lines if _step_of(line) <= step))
+class MetricsLogger(Callback):
+    """Writes each logged step to a run's `log.jsonl` and to its trackers, on the main process."""
 
-    def write(self, step: int, figures: Mapping[str, float]) -> None:
-        if distributed.is_main():
-            entry = {name: value if math.isfinite(value) else None for name, value in figures.items()}
-            with self.path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps({"step": step, **entry}) + "\n")
-            self.accelerator.log(dict(figures), step=step)
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.trackers: list[Any] = []
 
-    def close(self) -> None:
-        if distributed.is_main():
-            for tracker in self.accelerator.trackers:
-                tracker.finish()
+    def on_train_start(self, trainer: "TrainingLoop") -> None:
+        """Open the log as it stood at the trainer's step, since later ones are about to be taken again."""
+        if not distributed.is_main():
+            return
+        path = self.run.log_file
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() and trainer.step else []
+        with atomic(path) as draft:
+            draft.write_bytes(b"".join(line for line in lines if _step_of(line) <= trainer.step))
+        settings = trainer.settings.flat()
+        plain = {key: value if isinstance(value, int | float) else str(value) for key, value in settings.items()}
+        for name in trainer.settings.log.trackers:
+            tracker = self._tracker(name, trainer.settings.log.project)
+            tracker.start()
+            self.trackers.append(tracker)
+            tracker.store_init_configuration(plain)
+
+    def on_log(self, trainer: "TrainingLoop", step: int, metrics: Mapping[str, float]) -> None:
+        if not distributed.is_main():
+            return
+        entry = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+        with self.run.log_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"step": step, **entry}) + "\n")
+        for tracker in self.trackers:
+            tracker.log(dict(metrics), step=step)
+
+    def on_train_end(self, trainer: "TrainingLoop") -> None:
+        while self.trackers:
+            self.trackers.pop().finish()
+
+    def _tracker(self, name: str, project: str) -> Any:
+        from accelerate import tracking
+
+        if name == "tensorboard":
+            return tracking.TensorBoardTracker(project, self.run.folder)
+        return {"wandb": tracking.WandBTracker, "trackio": tracking.TrackioTracker}[name](project)
 
 
 def _step_of(line: bytes) -> float:

@@ -1,68 +1,63 @@
-"""AdamW for fine-tuning: which weights decay, and the rate at each step."""
+"""AdamW for fine-tuning: which weights decay, and the learning rate at each step."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from mmcontent.config.schema import Recipe
+from mmcontent.config.schema import TrainingSettings
 from mmcontent.encoders.encoder import STYLE_HEADS, Encoder
-from mmcontent.losses.instance import InstanceLoss
 
-BETAS, EPSILON = (0.9, 0.98), 1e-6
-DEFAULT_LR = {"head": 5e-4, "clap": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
-
-
-def peak_lr(recipe: Recipe) -> float:
-    return DEFAULT_LR[recipe.tune.partition(":")[0]] if recipe.train.lr is None else recipe.train.lr
+BETAS = (0.9, 0.98)
+EPSILON = 1e-6
 
 
-def parameter_groups(encoder: Encoder, recipe: Recipe) -> list[dict[str, Any]]:
-    """A rate for each tower and for style heads. Only matrices decay: never a bias, a norm or a learned token.
+def parameter_groups(encoder: Encoder, settings: TrainingSettings) -> list[dict[str, Any]]:
+    """A peak learning rate for each tower and for style heads. Only matrices decay: no bias, norm or learned token.
 
     Groups hold names, because sharding replaces the parameters themselves.
     """
-    groups, of_images = [], set(map(id, encoder.image.parameters()))
-    parts: dict[str, dict[str, Tensor]] = {"image": {}, "text": {}, "style": {}}
-    for name, one in encoder.trained_parameters().items():
-        parts["style" if name.startswith(STYLE_HEADS) else "image" if id(one) in of_images else "text"][name] = one
-    for trained, rate in zip(
-        parts.values(), (recipe.train.image_lr, recipe.train.text_lr, recipe.style.lr), strict=True
-    ):
-        for decays in (True, False):
-            if names := [name for name, one in trained.items() if (one.squeeze().ndim >= 2) == decays]:
-                peak = peak_lr(recipe) if rate is None else rate
-                groups.append({"names": names, "peak": peak, "weight_decay": decays * recipe.train.weight_decay})
-    return groups
+    train = settings.train
+    peaks = {"image": train.image_lr, "text": train.text_lr, "style": settings.style.lr}
+    of_images = set(map(id, encoder.image.parameters()))
+    names = defaultdict(list)
+    for name, parameter in encoder.trained_parameters().items():
+        part = "image" if id(parameter) in of_images else "text"
+        is_matrix = parameter.squeeze().ndim >= 2
+        names["style" if name.startswith(STYLE_HEADS) else part, is_matrix].append(name)
+    return [
+        {"names": names[part, decays], "peak": train.lr if peak is None else peak, "weight_decay": decay}
+        for part, peak in peaks.items()
+        for decays, decay in ((True, train.weight_decay), (False, 0.0))
+        if names[part, decays]
+    ]
 
 
-def tower_optimizer(encoder: Encoder, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+def encoder_optimizer(encoder: Encoder, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
     trained = encoder.trained_parameters()
     filled = [group | {"params": [trained[name] for name in group["names"]]} for group in groups]
     return torch.optim.AdamW(filled, betas=BETAS, eps=EPSILON, fused=True)
 
 
-def objective_optimizer(objective: InstanceLoss, recipe: Recipe) -> torch.optim.Optimizer:
-    """For the scales and biases. They stay outside Accelerate, so they are never sharded or loss-scaled."""
-    group = {"params": list(objective.parameters()), "peak": peak_lr(recipe)}
+def loss_optimizer(loss: nn.Module, lr: float | None) -> torch.optim.Optimizer:
+    """For the loss's own parameters, such as scales and biases. They are never sharded or loss-scaled."""
+    group = {"params": list(loss.parameters()), "peak": lr}
     return torch.optim.AdamW([group], betas=BETAS, eps=EPSILON, weight_decay=0, fused=True)
 
 
 def step_unless(optimizer: Any, skip: Tensor) -> None:
-    """The fused kernels of CPUs and CUDA read `skip` themselves, so the host need not wait to learn it."""
-    inner = getattr(optimizer, "optimizer", optimizer)  # Accelerate's wrapper searches for packages at every step
-    if getattr(optimizer, "scaler", None):  # fp16's loss scaler finds out by itself
+    """The fused kernels of CPUs and CUDA read `skip` themselves, as from a `GradScaler`, so the host need not wait."""
+    if skip.is_cpu or skip.is_cuda:
+        optimizer.found_inf = skip.float()
         optimizer.step()
-    elif skip.is_cpu or skip.is_cuda:
-        inner.found_inf = skip.float()
-        inner.step()
     elif not skip:
-        inner.step()
+        optimizer.step()
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:
-    """The share of the peak rate at a step: a linear rise, then half a cosine."""
+    """The share of the peak learning rate at a step: a linear rise, then half a cosine."""
     rise = round(warmup * steps)
     if step < rise:
         return (step + 1) / rise
