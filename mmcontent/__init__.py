@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from mmcontent.utils.errors import UserError
 
 if TYPE_CHECKING:
+    from mmcontent.api import train
     from mmcontent.encoders.model import Model, load
     from mmcontent.evaluation.api import evaluate_identity, evaluate_zeroshot
     from mmcontent.evaluation.report.suite import evaluate_suite
     from mmcontent.export.api import export_model
     from mmcontent.losses.instance import InstanceLoss
-    from mmcontent.api import train
     from mmcontent.search.clusters import cluster
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.subspaces import Subspace

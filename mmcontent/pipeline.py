@@ -150,7 +150,13 @@ def start(named: Recipe, data: Data, validation: Validation, parts: Parts) -> tu
 
 
 def make_variants(
-    data: Data, settings: VariantSettings, validation: Validation, base: Model, is_fresh: bool, run: Run, overwrite: bool
+    data: Data,
+    settings: VariantSettings,
+    validation: Validation,
+    base: Model,
+    is_fresh: bool,
+    run: Run,
+    overwrite: bool,
 ) -> VariantSet | StreamedVariants:
     """Stage 2."""
     folder = run.folder / "variants"
@@ -201,7 +207,12 @@ def train_model(
 
 
 def evaluate_model(
-    base: Model, weights: dict[str, Tensor], validation: Validation, settings: TrainingSettings, run: Run, overwrite: bool
+    base: Model,
+    weights: dict[str, Tensor],
+    validation: Validation,
+    settings: TrainingSettings,
+    run: Run,
+    overwrite: bool,
 ) -> dict[str, Any]:
     """Stage 5. Other degrees of interpolation are plotted where that costs next to nothing."""
     assert settings.train.interpolate is not None

@@ -10,13 +10,12 @@ from typing import Any
 import yaml
 
 from mmcontent.config.documents import check_format
-from mmcontent.config.schema import Recipe, values_when_absent
+from mmcontent.config.schema import SECTIONS, Recipe, values_when_absent
 from mmcontent.config.settings import build_recipe, read_settings
 from mmcontent.utils import distributed
-from mmcontent.config.schema import SECTIONS
-from mmcontent.utils.outputs import Inputs, output_folder, require_no_input
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic, remove, write_json
+from mmcontent.utils.outputs import Inputs, output_folder, require_no_input
 
 FORMAT = 1
 REPORT_FILES = ("results.json", "report.html", "report.json", "report.md", "predictions.csv", "searches.png")

@@ -7,7 +7,6 @@ from typing import Any
 
 from mmcontent.config.documents import read_yaml, validate
 from mmcontent.config.schema import Recipe, flatten, recipe_fields, values_when_absent
-from mmcontent.config.sections.variants import Diffusion
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import own_or_shipped
 

@@ -65,7 +65,9 @@ def build_streamed(
 ) -> StreamedData:
     info(f"Streaming {sum(source.count for source in variants.sources)} shards.")
     budget = variants.settings.max_unreadable
-    return StreamedData(name, variants.sources, builder, settings.train, settings.seed, budget, variants.worded, is_fresh)
+    return StreamedData(
+        name, variants.sources, builder, settings.train, settings.seed, budget, variants.worded, is_fresh
+    )
 
 
 def counts_of(records: Sequence[Record]) -> dict[str, Any]:

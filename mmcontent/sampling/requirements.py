@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from mmcontent.config.sections.objective import Objective, Positives
-from mmcontent.config.sections.training import Train
 from mmcontent.losses.relations import NOTHING
 from mmcontent.records.record import Record
 from mmcontent.sampling.views import View

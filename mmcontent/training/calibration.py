@@ -9,6 +9,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from mmcontent.encoders.cache import Item
 from mmcontent.encoders.model import Model
 from mmcontent.records.images import UnreadableImage
 from mmcontent.sampling.dataset import Batch
@@ -47,10 +48,12 @@ def _embeddings(models: list[Model], batch: Batch) -> list[tuple[Tensor, Tensor]
     texts = [one.item for one in batch.texts[:MAX_VIEWS]]
     none = torch.zeros(0)
     with distributed.alone():
-        return [(one.embed_images(images) if images else none, one.embed_texts(texts) if texts else none) for one in models]
+        return [
+            (one.embed_images(images) if images else none, one.embed_texts(texts) if texts else none) for one in models
+        ]
 
 
-def _is_readable(model: Model, image: object) -> bool:
+def _is_readable(model: Model, image: Item) -> bool:
     """A stream may hold broken images."""
     with suppress(UnreadableImage):
         return bool(model.images.load([image]))

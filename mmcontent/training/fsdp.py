@@ -5,8 +5,6 @@ weights, which the base model holds whole anyway, and it cannot shard on CPUs, w
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch

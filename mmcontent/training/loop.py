@@ -159,7 +159,9 @@ class TrainingLoop:
                 for callback in self.callbacks:
                     callback.on_step_end(self)
                 is_overdue = time.monotonic() > saved_at + 60 * train.save_minutes
-                is_overdue, is_signalled, self.should_stop = _on_any_process(is_overdue, bool(signals), self.should_stop)
+                is_overdue, is_signalled, self.should_stop = _on_any_process(
+                    is_overdue, bool(signals), self.should_stop
+                )
                 if is_overdue or is_signalled or self.should_stop or self.is_due(train.save_every):
                     self._save(loader)
                     saved_at = time.monotonic()

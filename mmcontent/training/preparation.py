@@ -6,14 +6,12 @@ from typing import Any
 
 import torch
 from PIL import Image
-from mmcontent.encoders.cache import Activations
-from mmcontent.sampling.dataset import TrainingData
-from mmcontent.utils import cache
 from torch import nn
 from torch.nn.functional import normalize
 
-from mmcontent.config.defaults import DataSize, ModelSize, complete
+from mmcontent.config.defaults import ModelSize
 from mmcontent.config.schema import TrainingSettings
+from mmcontent.encoders.cache import Activations
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.loading import apply_tuning, best_device
 from mmcontent.encoders.model import Model
@@ -24,13 +22,13 @@ from mmcontent.losses.instance import InstanceLoss
 from mmcontent.losses.relations import Identities
 from mmcontent.losses.style import StyleLoss
 from mmcontent.losses.terms import LossTerm
+from mmcontent.sampling.dataset import TrainingData
 from mmcontent.sampling.indexed import IndexedData
 from mmcontent.sampling.views import View
-from mmcontent.utils import distributed
+from mmcontent.utils import cache, distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.utils.logging import warn
-from mmcontent.variants.captions.prompts import content_words
 
 
 def model_size(encoder: Encoder) -> ModelSize:

@@ -1,7 +1,6 @@
 """The trainer for notebooks and scripts: a model and data in, a model out, with no run folder."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +9,13 @@ from torch import nn
 from mmcontent.config.defaults import complete
 from mmcontent.config.schema import MAX_UNREADABLE, Recipe, TrainingSettings
 from mmcontent.config.settings import build_settings, merge, named_settings
-from mmcontent.encoders.loading import load_encoder, merge_any_adapters
+from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.model import Model, wrap
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
 from mmcontent.sampling.building import build_indexed, view_builder
-from mmcontent.sampling.indexed import IndexedData, data_size, with_unlisted_sources
-from mmcontent.sampling.requirements import require_positives, require_styles, require_two_groups
-from mmcontent.sampling.views import StyleIds, ViewBuilder
+from mmcontent.sampling.indexed import data_size, with_unlisted_sources
+from mmcontent.sampling.requirements import require_two_groups
 from mmcontent.training.callbacks import Callback
 from mmcontent.training.loader import Augmentation
 from mmcontent.training.loop import TrainingLoop

@@ -13,7 +13,7 @@ from mmcontent.losses.gather import Views
 from mmcontent.losses.geometry import geometry
 from mmcontent.losses.relations import Identities, Identity, relate
 from mmcontent.records.record import Record
-from mmcontent.sampling.views import build_groups
+from mmcontent.sampling.views import ViewBuilder
 
 
 def naive_relation(a, a_is_text, b, b_is_text):
@@ -114,14 +114,14 @@ RECORDS = [
 
 def first_row(positives, row_is_text, columns_are_texts):
     """How the first record's image or text relates to each: + positive, . ignored, - negative."""
-    units = build_groups(RECORDS, positives, [["boxed", "gala"]], lambda _: {}, 0, 0)
-    views = {view.captions[0].own.text: view for unit in units for view in unit.views}
-    views = [views[record.caption.rstrip(".")] for record in RECORDS]
-    rng = np.random.default_rng(0)
-    rows, columns = (
-        Identities.of([view.draw_text(rng)[1] if kind else view.identity for view in views], kind)
-        for kind in (row_is_text, columns_are_texts)
-    )
+    built = ViewBuilder(positives).build(RECORDS, [["boxed", "gala"]])
+    views = [next(view for view in built if view.captions[0].own.words == one.caption.rstrip(".")) for one in RECORDS]
+
+    def identities(are_texts):
+        rows = [view.captions[0].own.identity(view.identity) if are_texts else view.identity for view in views]
+        return Identities.of(rows, are_texts)
+
+    rows, columns = identities(row_is_text), identities(columns_are_texts)
     positive, ignored = relate(rows, columns)
     assert not (positive & ignored).any()
     return "".join("+" if p else "." if i else "-" for p, i in zip(positive[0], ignored[0], strict=True))

@@ -8,26 +8,32 @@ from mmcontent import UserError
 from mmcontent.config.settings import build_recipe
 from mmcontent.records.reading import read_records
 from mmcontent.records.shards import open_shards
-from mmcontent.sampling.streamed import StreamSampler
+from mmcontent.sampling.streamed import StreamedData
+from mmcontent.sampling.views import ViewBuilder
+from mmcontent.config.sections.training import Train
 from support.helpers import log_of, write_shards
 
 
-def test_a_stream_is_shuffled_covers_everything_and_resumes(quick, tmp_path):
-    recipe = build_recipe(
-        quick | {"train.batch_size": 4, "train.views": 1, "train.shuffle_block": 3, "variants.prompts": 0}
-    )
+def test_a_stream_is_shuffled_covers_everything_and_resumes(tmp_path):
     sources = open_shards(write_shards(tmp_path, [7, 5, 8]))
-    sampler, batches, states = StreamSampler(sources, recipe), [], []
+
+    def stream():
+        return StreamedData("shards", sources, ViewBuilder(), Train(batch_size=4, views=1, shuffle_block=3), 0, 0.05)
+
+    def texts(data, step):
+        return [text.item for text in data.batch(data.plan(step)).texts]
+
+    data, batches, states = stream(), [], []
     for step in range(12):
-        states.append(sampler.state())
-        batches.append(sampler.batch(step).texts)
+        states.append(data.state())
+        batches.append(texts(data, step))
     captions = [record.caption for record in read_records("world:train:20")]
     drawn = [text.removesuffix(", tilted") for batch in batches for text in batch]
     assert Counter(drawn[:20]) == Counter(captions) and captions != drawn[:20] != drawn[20:40]
     for step, state in enumerate(states):
-        resumed = StreamSampler(sources, recipe)
+        resumed = stream()
         resumed.restore(json.loads(json.dumps([state])))
-        assert resumed.batch(step).texts == batches[step]
+        assert texts(resumed, step) == batches[step]
 
 
 def test_the_cc3m_recipe_trains_on_shards_without_touching_the_cache(tmp_path, monkeypatch, capsys):
@@ -43,7 +49,7 @@ def test_the_cc3m_recipe_trains_on_shards_without_touching_the_cache(tmp_path, m
     assert 0 < sum(losses[-5:]) < sum(losses[:5])
     warnings = capsys.readouterr().err
     assert "shard 0/4 is not an image" in warnings and "shard-01.tar breaks off" in warnings
-    assert not (tmp_path / "cache/activations").exists()
+    assert not (tmp_path / "cache/mmcontent/activations").exists()
 
 
 def test_small_shards_get_variants_and_streams_need_a_length(quick, tmp_path):

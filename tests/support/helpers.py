@@ -4,7 +4,9 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
+from mmcontent import Callback, train
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -64,3 +66,22 @@ def write_shards(folder, sizes, corrupt=()):
                 )
         write_tar(folder / f"shard-{shard:02}.tar", members)
     return f"{folder}/shard-{{00..{len(sizes) - 1:02}}}.tar"
+
+
+class FailAt(Callback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_before_update(self, trainer):
+        if trainer.step == self.step:
+            raise ZeroDivisionError
+
+
+def interrupt(settings, at, **parts):
+    """Train until `at` steps are taken, and then crash."""
+    with pytest.raises(ZeroDivisionError):
+        train(settings, callbacks=[FailAt(at)], **parts)
+
+
+def losses_of(run):
+    return [entry["loss"] for entry in log_of(run) if "loss" in entry]

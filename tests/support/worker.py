@@ -4,14 +4,16 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 import mmcontent
+from mmcontent.cli import main
 from mmcontent.cli.console import show_messages
-from mmcontent.training import checkpoints
-from mmcontent.training.trainer import Trainer
+from mmcontent.training import checkpoints, fsdp
+from mmcontent.training.loop import TrainingLoop
 from mmcontent.utils import distributed
 
 
@@ -19,22 +21,30 @@ class Done(Exception):
     pass
 
 
+class SaveGradients(mmcontent.Callback):
+    """Saves the raw gradients of the first step, before any clipping or Adam."""
+
+    def __init__(self, out):
+        self.out = out
+
+    def on_before_update(self, trainer):
+        trained = trainer.named_parameters().items()
+        self.gradients = {name: fsdp.whole(one.grad) for name, one in trained if one.grad is not None}
+
+    def on_step_end(self, trainer):
+        trainer.log({})  # which first reports the step's own metrics
+
+    def on_log(self, trainer, step, metrics):
+        if "loss" in metrics:
+            saved = {"gradients": self.gradients, "loss": metrics["loss"], "processes": distributed.world_size()}
+            if distributed.is_main():
+                torch.save(saved, self.out)
+            raise Done
+
+
 def gradients(settings, out):
-    """Save the raw gradients of the first step, before any clipping or Adam."""
-
-    def save(trainer, loss):
-        named = {name: checkpoints.whole(p.grad) for name, p in trainer._parameters().items() if p.grad is not None}
-        if distributed.is_main():
-            torch.save({"gradients": named, "loss": loss.item(), "processes": distributed.world_size()}, out)
-        raise Done
-
-    update, Trainer._update = Trainer._update, save
-    try:
-        mmcontent.train(settings)
-    except Done:
-        pass
-    finally:
-        Trainer._update = update
+    with suppress(Done):
+        mmcontent.train(settings, callbacks=[SaveGradients(out)])
 
 
 def train(settings, out=None):
@@ -48,13 +58,12 @@ def train(settings, out=None):
 
 def command(settings, signal_name, moment, step, rank=0):
     """Run the command line, and send one process a signal in the middle of a step or of a save."""
-    from mmcontent.cli import main
+    update = TrainingLoop._update
+    save_file = checkpoints.save_file
 
     def strike():
         if distributed.rank() == rank:
             os.kill(os.getpid(), getattr(signal, signal_name))
-
-    update, save_file = Trainer._update, checkpoints.save_file
 
     def update_struck(trainer, loss):
         if moment == "step" and trainer.step == step:
@@ -67,7 +76,8 @@ def command(settings, signal_name, moment, step, rank=0):
             os.truncate(path, 1000)
             strike()
 
-    Trainer._update, checkpoints.save_file = update_struck, save_struck
+    TrainingLoop._update = update_struck
+    checkpoints.save_file = save_struck
     sys.argv[1:] = ["train", *(f"{key}={value}" for key, value in settings.items())]
     main()
 

@@ -14,6 +14,8 @@ from support import worker
 from support.helpers import assert_same_weights, log_of, words, write_shards
 from support.launchers import accelerate, finish, free_port, launch, start
 
+pytestmark = pytest.mark.slow
+
 
 def assert_same_gradients(found, expected):
     assert found["loss"] == pytest.approx(expected["loss"], rel=1e-5)
@@ -37,7 +39,7 @@ def cases(quick, catalog, models):
     write_manifest(catalog.with_name("two.csv"), [records[0], replace(records[7], caption=None)])
     common = quick | {"train.batch_size": 14, "objective.image_text_temperature": "model", "tune": "full"}
     return {
-        "softmax": common | {"model": "tiny:clip"},
+        "softmax": common | {"model": "tiny:clip", "objective.bank": 1, "objective.setting": 1, "train.patch_dropout": 0.5},
         "sigmoid": common | {"objective.form": "sigmoid"},
         "uniformity": common | {"objective.form": "align_uniform", "objective.image_text_temperature": 1},
         "eastwood": common | {"style.properties": ["background", "light"], "style.form": "eastwood"},
@@ -109,6 +111,7 @@ def test_both_passes_over_a_chunk_see_the_same_dropout(quick, monkeypatch):
 
 def test_accelerate_launch_on_two_nodes_and_with_fsdp_gives_the_same_model(quick, tmp_path):
     quick |= {"tune": "last:1", "train.lr": 1e-3, "validation.queries": "world:queries:4", "train.batch_size": 11}
+    quick |= {"objective.bank": 1, "train.patch_dropout": 0.5, "train.workers": 1}
     alone = mmcontent.train(quick)
     where = ["--num_processes", 2, "--main_process_ip", "127.0.0.1", "--main_process_port", free_port()]
     command = ["train", *words(quick | {"output": tmp_path / "nodes"})]

@@ -10,8 +10,8 @@ from mmcontent import Model
 from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.tower import Features
 from mmcontent.training import memory
-from mmcontent.training.trainer import Trainer
-from support.helpers import assert_same_weights, log_of, noise_image, recipe, write_shards
+from mmcontent.training.loop import TrainingLoop
+from support.helpers import assert_same_weights, interrupt, log_of, noise_image, recipe, write_shards
 
 
 class Reads(TorchFunctionMode):
@@ -31,13 +31,13 @@ class Reads(TorchFunctionMode):
 
 @pytest.mark.parametrize("settings", [{}, {"tune": "full", "train.micro_batch": 4}, {"tune": "last:1", "cache": False}])
 def test_a_step_reads_no_value_back(quick, monkeypatch, settings):
-    reads, take_step = Reads(), Trainer.take_step
+    reads, take_step = Reads(), TrainingLoop.take_step
 
-    def watched(trainer, feed):
+    def watched(trainer, loader):
         with reads:
-            return take_step(trainer, feed)
+            return take_step(trainer, loader)
 
-    monkeypatch.setattr(Trainer, "take_step", watched)
+    monkeypatch.setattr(TrainingLoop, "take_step", watched)
     mmcontent.train(quick | settings)
     assert reads.seen == []
     with reads:
@@ -70,12 +70,10 @@ def test_the_micro_batch_that_is_said_to_fit_does():
     assert memory.micro_batch(recipe({"train.micro_batch": 5}), encoder, base) == 5
 
 
-def test_reading_ahead_does_not_move_a_streams_checkpoint(quick, tmp_path, monkeypatch):
-    from test_training import interrupted
-
+def test_reading_ahead_does_not_move_a_streams_checkpoint(quick, tmp_path):
     quick |= {"data": write_shards(tmp_path, [9, 9]), "stream": True, "variants.per_image": 0, "train.save_every": 2}
     mmcontent.train(quick, output=tmp_path / "whole")
-    interrupted(quick, monkeypatch, at=3)
+    interrupt(quick, at=3)
     mmcontent.train(quick)
     assert_same_weights(quick["output"], tmp_path / "whole")
     assert [entry["step"] for entry in log_of(quick["output"]) if "loss" in entry] == [1, 2, 3, 4]

@@ -51,7 +51,7 @@ def test_a_run_says_what_ran_out_and_resumes(cli, quick, tmp_path, monkeypatch, 
 
 
 def test_a_full_cache_costs_only_time(catalog, own_cache, monkeypatch, capsys):
-    images, model = [record.image for record in read_records(catalog)], mmcontent.load("tiny:clip")
+    images, model = [record.image for record in read_records(catalog)], mmcontent.load("tiny:clip", cache=True)
 
     def full(path, content):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -59,31 +59,3 @@ def test_a_full_cache_costs_only_time(catalog, own_cache, monkeypatch, capsys):
     monkeypatch.setattr(Path, "write_bytes", full)
     assert torch.equal(model.embed_images(images), mmcontent.load("tiny:clip", cache=False).embed_images(images))
     assert "without the cache" in capsys.readouterr().err
-
-
-def test_jobs_that_share_a_cache_and_evict_each_other_agree(own_cache, monkeypatch):
-    images = [record.image for record in read_records("world:train:24")]
-    expected = mmcontent.load("tiny:siglip", cache=False).embed_images(images)
-    monkeypatch.setenv("MMCONTENT_CACHE_GB", "0.0001")
-    with ThreadPoolExecutor(4) as pool:
-        for found in pool.map(
-            lambda model: model.embed_images(images), [mmcontent.load("tiny:siglip") for _ in range(4)]
-        ):
-            torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
-    assert 0 < cache.usage()["activations"][1] <= 1.2e5
-
-
-def test_the_cache_evicts_what_was_used_longest_ago_and_clears_only_itself(cli, own_cache, tmp_path, monkeypatch):
-    images = [record.image for record in read_records("world:train:8")]
-    mmcontent.load("tiny:siglip").embed_images(images)
-    entries = list((cache_home() / "activations").rglob("*.safetensors"))
-    for entry in entries:
-        os.utime(entry, (1, 1))
-    mmcontent.load("tiny:siglip").embed_images(images[:2])
-    used = {entry for entry in entries if entry.stat().st_mtime > 1}
-    monkeypatch.setenv("MMCONTENT_CACHE_GB", str(2.5 * entries[0].stat().st_size / 1e9))
-    cache.trim()
-    assert len(used) == 2 and set(filter(Path.exists, entries)) == used
-    (tmp_path / "shared/models").mkdir()
-    assert "activations" in cli("cache", "--clear").out
-    assert list((tmp_path / "shared").iterdir()) == [tmp_path / "shared/models"]

@@ -43,14 +43,14 @@ def test_a_step_never_waits_for_the_gpu(quick, monkeypatch, tune):
     watching = """
 import torch
 from mmcontent.cli import main
-from mmcontent.training.loop import Trainer
-take_step = Trainer.take_step
-def watched(trainer, feed):
+from mmcontent.training.loop import TrainingLoop
+take_step = TrainingLoop.take_step
+def watched(trainer, loader):
     torch.cuda.set_sync_debug_mode("error" if trainer.step else "default")
-    step = take_step(trainer, feed)
+    step = take_step(trainer, loader)
     torch.cuda.set_sync_debug_mode("default")
     return step
-Trainer.take_step = watched
+TrainingLoop.take_step = watched
 main()
 """
     assert len(train_on_gpu(monkeypatch, quick | {"tune": tune, "train.precision": "bf16"}, ("-c", watching))) == 4

@@ -15,7 +15,7 @@ from mmcontent.losses.gather import Views
 from mmcontent.losses.relations import Identities, Identity
 from mmcontent.losses.style import StyleLoss
 from mmcontent.records.reading import read_records
-from mmcontent.sampling.views import style_values
+from mmcontent.sampling.views import StyleIds
 from mmcontent.variants.edits import load_vocabulary
 from support.helpers import assert_same_weights, log_of, words, write_shards
 
@@ -63,7 +63,7 @@ def test_the_style_loss_and_its_gradient_equal_the_naive_formula(form, pairs_at_
 
 
 def test_all_words_for_one_choice_are_one_value():
-    value = style_values(load_vocabulary(), ["background", "viewpoint"])
+    value = StyleIds(load_vocabulary(), ["background", "viewpoint"]).of_heads
     beach, sand, grass = (value({"background": one}) for one in ("on a beach", "On sand", "on grass"))
     assert beach == sand != grass
     assert beach[1] == 0 != value({"viewpoint": "from above"})[1]

@@ -14,11 +14,11 @@ from mmcontent.config.settings import build_recipe
 from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.tower import Tower
 from mmcontent.records.reading import read_records
-from mmcontent.training import trainer
+from mmcontent.training import loop
 from mmcontent.training.grad_cache import GradCache
 from mmcontent.training.optimizers import parameter_groups
 from mmcontent.training.trainer import Trainer
-from support.helpers import assert_same_weights, log_of, weights, words
+from support.helpers import assert_same_weights, interrupt, log_of, weights, words
 
 
 def test_the_tiny_recipe_learns_unseen_instances_offline(cli, tmp_path, monkeypatch):
@@ -76,12 +76,13 @@ def test_a_manifest_of_variants_trains_like_its_source(cli, quick, tmp_path):
 
 
 def test_logits_keep_their_range_when_the_spread_of_cosines_changes(quick, monkeypatch):
-    batches, calibrate = [], trainer.calibrated_logits
-    monkeypatch.setattr(trainer, "calibrated_logits", lambda *given: batches.append(given[-1]) or calibrate(*given))
+    batches, calibrate = [], loop.calibrated_logits
+    monkeypatch.setattr(loop, "calibrated_logits", lambda *given: batches.append(given[-1]) or calibrate(*given))
     mmcontent.train(quick | {"train.steps": 30, "train.lr": 3e-3, "train.interpolate": 1, "objective.keep": 0})
     cosines, logits = [], []
     for model in map(mmcontent.load, ("tiny:siglip", quick["output"])):
-        cosines.append(model.embed_images(batches[0].images) @ model.embed_texts(batches[0].texts).T)
+        images, texts = ([example.item for example in part] for part in (batches[0].images, batches[0].texts))
+        cosines.append(model.embed_images(images) @ model.embed_texts(texts).T)
         logits.append(
             cosines[-1] * model.encoder.library_model.logit_scale.exp() + model.encoder.library_model.logit_bias
         )
@@ -130,7 +131,7 @@ def test_the_cache_changes_nothing_and_serves_later_runs_and_evaluation(quick, t
     rows, run_frozen = [], Tower.run_frozen
     monkeypatch.setattr(Tower, "run_frozen", lambda tower, inputs: rows.extend(inputs) or run_frozen(tower, inputs))
     mmcontent.train(quick, seed=1, output=tmp_path / "again")
-    mmcontent.evaluate_identity("world:queries:4", tmp_path / "export", gallery="world:gallery:4")
+    mmcontent.evaluate_identity("world:queries:4", mmcontent.load(tmp_path / "export", cache=True), gallery="world:gallery:4")
     assert rows == []
 
 
@@ -144,25 +145,12 @@ def test_a_cache_that_would_not_fit_is_left_off(quick, tmp_path, monkeypatch, ca
     )  # one to measure, for each tower
 
 
-def interrupted(settings, monkeypatch, at):
-    take_step = Trainer.take_step
-
-    def fail(trainer, sampler):
-        if trainer.step == at:
-            raise ZeroDivisionError
-        return take_step(trainer, sampler)
-
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Trainer, "take_step", fail)
-        mmcontent.train(settings)
-
-
 @pytest.mark.parametrize("damaged", [False, True])
-def test_resuming_gives_the_weights_and_log_of_an_unbroken_run(quick, tmp_path, monkeypatch, capsys, damaged):
-    settings = {"tune": "lora", "lora.dropout": 0.2, "objective.form": "sigmoid", "train.augment": True}
+def test_resuming_gives_the_weights_and_log_of_an_unbroken_run(quick, tmp_path, capsys, damaged):
+    settings = {"tune": "lora", "lora.dropout": 0.2, "objective.form": "sigmoid", "objective.bank": 1}
     settings = quick | settings | {"train.steps": 7, "train.save_every": 2}
     mmcontent.train(settings, output=tmp_path / "whole")
-    interrupted(settings, monkeypatch, at=5)
+    interrupt(settings, at=5)
     with pytest.raises(UserError, match="has not finished"):
         mmcontent.load(quick["output"])
     if damaged:
@@ -175,8 +163,8 @@ def test_resuming_gives_the_weights_and_log_of_an_unbroken_run(quick, tmp_path, 
     assert logs[0] == logs[1]
 
 
-def test_checkpoints_also_come_by_time(quick, monkeypatch):
-    interrupted(quick | {"train.save_minutes": 1e-9}, monkeypatch, at=3)
+def test_checkpoints_also_come_by_time(quick):
+    interrupt(quick | {"train.save_minutes": 1e-9}, at=3)
     assert [path.name for path in Run(Path(quick["output"])).checkpoints()] == [
         "step-00000003.safetensors",
         "step-00000002.safetensors",

@@ -1,0 +1,88 @@
+"""Batches depend on the seed and the step alone, whoever loads them."""
+
+import random
+
+import pytest
+import torch
+from PIL import ImageEnhance
+
+import mmcontent
+from mmcontent import UserError
+from mmcontent.records.manifest import write_rows
+from mmcontent.records.reading import read_records
+from mmcontent.training import runtime
+from mmcontent.training.grad_cache import GradCache
+from support.helpers import assert_same_weights, interrupt, losses_of, write_shards
+
+
+def dim(image):
+    return ImageEnhance.Brightness(image).enhance(random.random() + torch.rand(1).item())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cached", "cropped", "own augmentation", "streamed"])
+def test_workers_give_the_weights_of_the_main_process_and_resume(quick, tmp_path, kind):
+    quick |= {"train.save_every": 2, "train.patch_dropout": 0.5, "train.augment": kind in ("cropped", "streamed")}
+    if kind == "streamed":
+        quick |= {"data": write_shards(tmp_path, [9, 9], corrupt=[3]), "stream": True, "variants.per_image": 0}
+    parts = {"augment": dim} if kind == "own augmentation" else {}
+    mmcontent.train(quick, output=tmp_path / "main", **parts)
+    interrupt(quick | {"train.workers": 2}, at=3, **parts)
+    mmcontent.train(output=quick["output"], **parts)
+    assert_same_weights(quick["output"], tmp_path / "main")
+    assert losses_of(quick["output"]) == losses_of(tmp_path / "main")
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    seen = []
+    accumulate = GradCache.accumulate
+    monkeypatch.setattr(GradCache, "accumulate", lambda *given: seen.append(given[1]) or accumulate(*given))
+    return seen
+
+
+def test_each_view_keeps_its_own_patches(catalog, batches):
+    mmcontent.Trainer("tiny:siglip", catalog, {"train": {"steps": 2, "patch_dropout": 0.75}}).train()
+    patches = torch.cat([batch.patches for batch in batches])
+    assert patches.shape == (16, 16) and patches.max() == 63
+    assert len({tuple(row) for row in patches.tolist()}) == 16
+    assert all(len(set(row)) == 16 for row in patches.tolist())
+
+
+def test_hard_negatives_join_the_batch_and_raise_the_loss(catalog, tmp_path, batches):
+    records = read_records(catalog)
+    rows = [{"image": one.image, "caption": one.caption} for one in records[:2]]
+    negatives = [{"neg_caption": f"not {one.caption}", "neg_image": one.image} for one in records[2:4]]
+    write_rows(tmp_path / "plain.csv", rows)
+    write_rows(tmp_path / "hard.csv", [row | more for row, more in zip(rows, negatives, strict=True)])
+    settings = {"model": "tiny:clip", "tune": "head", "variants.per_image": 0, "variants.prompts": 0, "train.steps": 1}
+    for name in ("plain", "hard"):
+        mmcontent.train(settings, data=tmp_path / f"{name}.csv", output=tmp_path / name, masks={"auto": False})
+    assert [len(batch.images) for batch in batches] == [2, 4]
+    assert set(batches[1].texts) - set(batches[0].texts) == {one["neg_caption"] for one in negatives}
+    assert losses_of(tmp_path / "hard")[0] > losses_of(tmp_path / "plain")[0]
+
+
+def test_captions_that_are_equal_once_cut_are_not_pushed_apart(quick, catalog, tmp_path):
+    opening = "a well made item from our family shop " * 12
+    images = [one.image for one in read_records(catalog)[:4]]
+    for name, endings in {"same": "aaaa", "tails": "abcd"}.items():
+        rows = [{"image": image, "caption": opening + end} for image, end in zip(images, endings, strict=True)]
+        write_rows(tmp_path / f"{name}.csv", rows)
+        mmcontent.train(quick | {"variants.per_image": 0}, data=tmp_path / f"{name}.csv", output=tmp_path / name)
+    assert losses_of(tmp_path / "tails") == losses_of(tmp_path / "same")
+
+
+def test_an_augmentation_that_returns_no_picture_is_refused(catalog):
+    with pytest.raises(UserError, match="returned a Tensor"):
+        mmcontent.Trainer("tiny:clip", catalog, {"train.steps": 1}, augment=lambda image: torch.ones(3)).train()
+
+
+def test_dropout_is_replayed_on_any_accelerator(monkeypatch):
+    calls = []
+    monkeypatch.setattr(torch.mps, "get_rng_state", lambda device: "before")
+    monkeypatch.setattr(torch.mps, "manual_seed", calls.append)
+    monkeypatch.setattr(torch.mps, "set_rng_state", lambda state, device: calls.append(state))
+    with runtime.seeded(7, torch.device("mps")):
+        assert calls == [7]
+    assert calls == [7, "before"]
