@@ -7,49 +7,113 @@ from mmcontent.utils.errors import UserError
 
 if TYPE_CHECKING:
     from mmcontent.api import train
-    from mmcontent.encoders.model import Model, load
+    from mmcontent.config.schema import Recipe
+    from mmcontent.encoders.encoder import Encoder
+    from mmcontent.encoders.families import FAMILIES
+    from mmcontent.encoders.loading import load_encoder
+    from mmcontent.encoders.model import Model, load, wrap
+    from mmcontent.encoders.tower import Stage, Tower
+    from mmcontent.encoders.tuning.base import TuningMode
+    from mmcontent.encoders.tuning.registry import TUNING_MODES
     from mmcontent.evaluation.api import evaluate_identity, evaluate_zeroshot
     from mmcontent.evaluation.report.suite import evaluate_suite
     from mmcontent.export.api import export_model
     from mmcontent.losses.instance import InstanceLoss
+    from mmcontent.losses.terms import LOSS_TERMS, LossInputs, LossTerm
+    from mmcontent.sampling.sampler import InstanceSampler
     from mmcontent.search.clusters import cluster
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.subspaces import Subspace
+    from mmcontent.training.callbacks import Callback
+    from mmcontent.training.trainer import Trainer
+    from mmcontent.variants.api import make_variants
+    from mmcontent.variants.engines.base import Engine
+    from mmcontent.variants.engines.registry import ENGINES
+    from mmcontent.variants.generation import VariantSet
+    from mmcontent.variants.specs import VariantSpec
+    from mmcontent.variants.store import GeneratedImage
 
 __version__ = "0.2.0"
 
 __all__ = [
+    "ENGINES",
+    "FAMILIES",
+    "LOSS_TERMS",
+    "TUNING_MODES",
+    "Callback",
+    "Encoder",
+    "Engine",
     "Gallery",
+    "GeneratedImage",
     "InstanceLoss",
+    "InstanceSampler",
+    "LossInputs",
+    "LossTerm",
     "Model",
+    "Recipe",
+    "Stage",
     "Subspace",
+    "Tower",
+    "Trainer",
+    "TuningMode",
     "UserError",
+    "VariantSet",
+    "VariantSpec",
+    "__version__",
     "cluster",
     "evaluate_identity",
     "evaluate_suite",
     "evaluate_zeroshot",
     "export_model",
     "load",
+    "load_encoder",
+    "make_variants",
     "train",
+    "wrap",
 ]
 
-# Loaded on first use, so that `--help` does not wait for torch.
-_HOMES = {
-    "Gallery": "search.gallery",
-    "Subspace": "search.subspaces",
-    "cluster": "search.clusters",
-    "evaluate_suite": "evaluation.report.suite",
+# Each is loaded on first use, so that `--help` does not wait for torch.
+_MODULES = {
+    "Recipe": "config.schema",
+    "train": "api",
+    "Trainer": "training.trainer",
+    "Callback": "training.callbacks",
+    "InstanceSampler": "sampling.sampler",
     "InstanceLoss": "losses.instance",
+    "LossTerm": "losses.terms",
+    "LossInputs": "losses.terms",
+    "LOSS_TERMS": "losses.terms",
+    "make_variants": "variants.api",
+    "VariantSet": "variants.generation",
+    "Engine": "variants.engines.base",
+    "ENGINES": "variants.engines.registry",
+    "VariantSpec": "variants.specs",
+    "GeneratedImage": "variants.store",
+    "load": "encoders.model",
+    "wrap": "encoders.model",
     "Model": "encoders.model",
+    "load_encoder": "encoders.loading",
+    "Encoder": "encoders.encoder",
+    "Tower": "encoders.tower",
+    "Stage": "encoders.tower",
+    "FAMILIES": "encoders.families",
+    "TuningMode": "encoders.tuning.base",
+    "TUNING_MODES": "encoders.tuning.registry",
     "evaluate_identity": "evaluation.api",
     "evaluate_zeroshot": "evaluation.api",
+    "evaluate_suite": "evaluation.report.suite",
+    "Gallery": "search.gallery",
+    "cluster": "search.clusters",
+    "Subspace": "search.subspaces",
     "export_model": "export.api",
-    "load": "encoders.model",
-    "train": "api",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'mmcontent' has no attribute '{name}'")
-    return getattr(import_module(f"mmcontent.{_HOMES[name]}"), name)
+    return getattr(import_module(f"mmcontent.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

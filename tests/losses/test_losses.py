@@ -1,7 +1,6 @@
 import math
 import random
 
-import numpy as np
 import pytest
 import torch
 from open_clip.loss import ClipLoss, SigLipLoss

@@ -5,12 +5,11 @@ import pytest
 
 import mmcontent
 from mmcontent import UserError
-from mmcontent.config.settings import build_recipe
+from mmcontent.config.sections.training import Train
 from mmcontent.records.reading import read_records
 from mmcontent.records.shards import open_shards
 from mmcontent.sampling.streamed import StreamedData
 from mmcontent.sampling.views import ViewBuilder
-from mmcontent.config.sections.training import Train
 from support.helpers import log_of, write_shards
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from mmcontent import Callback, train
 from PIL import Image
 from safetensors.torch import load_file
 
+from mmcontent import Callback, train
 from mmcontent.config.settings import build_recipe
 from mmcontent.records.reading import read_records
 

@@ -39,7 +39,8 @@ def cases(quick, catalog, models):
     write_manifest(catalog.with_name("two.csv"), [records[0], replace(records[7], caption=None)])
     common = quick | {"train.batch_size": 14, "objective.image_text_temperature": "model", "tune": "full"}
     return {
-        "softmax": common | {"model": "tiny:clip", "objective.bank": 1, "objective.setting": 1, "train.patch_dropout": 0.5},
+        "softmax": common
+        | {"model": "tiny:clip", "objective.bank": 1, "objective.setting": 1, "train.patch_dropout": 0.5},
         "sigmoid": common | {"objective.form": "sigmoid"},
         "uniformity": common | {"objective.form": "align_uniform", "objective.image_text_temperature": 1},
         "eastwood": common | {"style.properties": ["background", "light"], "style.form": "eastwood"},

@@ -2,7 +2,6 @@
 
 import errno
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,8 +11,6 @@ import mmcontent
 from mmcontent.records.reading import read_records
 from mmcontent.training import checkpoints
 from mmcontent.training.grad_cache import GradCache
-from mmcontent.utils import cache
-from mmcontent.utils.cache import cache_home
 from support.helpers import assert_same_weights, words
 
 

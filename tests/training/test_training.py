@@ -17,7 +17,6 @@ from mmcontent.records.reading import read_records
 from mmcontent.training import loop
 from mmcontent.training.grad_cache import GradCache
 from mmcontent.training.optimizers import parameter_groups
-from mmcontent.training.trainer import Trainer
 from support.helpers import assert_same_weights, interrupt, log_of, weights, words
 
 
@@ -131,7 +130,9 @@ def test_the_cache_changes_nothing_and_serves_later_runs_and_evaluation(quick, t
     rows, run_frozen = [], Tower.run_frozen
     monkeypatch.setattr(Tower, "run_frozen", lambda tower, inputs: rows.extend(inputs) or run_frozen(tower, inputs))
     mmcontent.train(quick, seed=1, output=tmp_path / "again")
-    mmcontent.evaluate_identity("world:queries:4", mmcontent.load(tmp_path / "export", cache=True), gallery="world:gallery:4")
+    mmcontent.evaluate_identity(
+        "world:queries:4", mmcontent.load(tmp_path / "export", cache=True), gallery="world:gallery:4"
+    )
     assert rows == []
 
 
