@@ -19,7 +19,7 @@ from mmcontent.evaluation.overlap import training_contents
 from mmcontent.evaluation.report.run import report_run
 from mmcontent.evaluation.splits import split_records
 from mmcontent.evaluation.validation import Validation
-from mmcontent.export.api import export_run
+from mmcontent.export.api import Options, write_export
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
 from mmcontent.records.shards import Shards, streamed
@@ -30,7 +30,6 @@ from mmcontent.sampling.indexed import data_size, with_unlisted_sources
 from mmcontent.sampling.requirements import require_same_objects, require_two_groups
 from mmcontent.training.callbacks import Callback, Validate
 from mmcontent.training.checkpoints import save_tensors
-from mmcontent.training.estimate import estimate_run
 from mmcontent.training.loader import Augmentation
 from mmcontent.training.loop import TrainingLoop
 from mmcontent.training.metrics_logger import require_trackers
@@ -94,7 +93,14 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
                 weights = train_model(base, dataset, validation, recipe, parts, run)
             results = evaluate_model(base, weights, validation, recipe, run, overwrite)
             if recipe.export:
-                distributed.on_main(lambda: export_run(run, base.tuned(weights, results["interpolate"]).encoder.cpu()))
+                distributed.on_main(
+                    lambda: write_export(
+                        base.tuned(weights, results["interpolate"]).encoder.cpu(),
+                        recipe.output,
+                        run.folder / "export",
+                        Options(base.encoder.library),
+                    )
+                )
     return results
 
 
@@ -104,7 +110,7 @@ def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
     settings = VariantSettings.of(recipe)
     settings.check(recipe.data)
     require_same_objects(settings.modes, recipe.objective.positives)
-    if shards := streamed(recipe.data, recipe.stream, recipe.columns, recipe.reading):
+    if shards := streamed(recipe.data, recipe.stream):
         _require_streamable(recipe, name)
         data = Data(name, digest("streamed", [source.fingerprint for source in shards]), None, shards)
         validation = Validation.read(recipe.validation)
@@ -144,8 +150,6 @@ def start(named: Recipe, data: Data, validation: Validation, parts: Parts) -> tu
     base = cut_for_tuning(encoder, recipe)
     facts = {"data": data.fingerprint, "vocabulary": vocabulary, "model": fingerprint, "parts": parts.names()}
     distributed.on_main(partial(run.record, named, recipe, facts))
-    if not run.weights_file.exists():
-        info(str(estimate_run(recipe, base, data.scan, validation.images(), run.steps_done())))
     return recipe, base
 
 
@@ -176,14 +180,14 @@ def make_variants(
 def build_dataset(
     data: Data,
     variants: VariantSet | StreamedVariants,
-    settings: TrainingSettings,
+    settings: Recipe,
     encoder: Encoder,
     is_fresh: bool,
     parts: Parts,
     run: Run,
 ) -> TrainingData:
     """Stage 3. The run keeps what is in the data set, for its model card and for warnings of overlap."""
-    builder = view_builder(settings, encoder, variants)
+    builder = view_builder(settings, encoder, variants, settings.variants.prompts, settings.variants.seed)
     if isinstance(variants, StreamedVariants):
         return build_streamed(data.name, variants, builder, settings, is_fresh)
     assert data.scan is not None

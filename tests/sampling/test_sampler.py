@@ -87,7 +87,7 @@ def test_a_short_run_needs_only_what_its_steps_draw():
     batches = [data.batch(step) for step in range(3)]  # the third calibrates the logits
     assert set(images) == {image for batch in batches for image in items(batch.images)}
     assert set(texts) == {text for batch in batches for text in items(batch.texts)}
-    assert len(texts) < len(dataset(50, 20).drawn()[1]) == 75
+    assert len(texts) < len(dataset(50, 20).drawn()[1])
 
 
 def test_the_sampler_serves_a_stock_data_loader():

@@ -12,7 +12,7 @@ from mmcontent.records.manifest import write_rows
 from mmcontent.records.reading import read_records
 from mmcontent.training import runtime
 from mmcontent.training.grad_cache import GradCache
-from support.helpers import assert_same_weights, interrupt, losses_of, write_shards
+from support.helpers import assert_same_weights, interrupt, log_of, losses_of, write_shards
 
 
 def dim(image):
@@ -66,11 +66,9 @@ def test_hard_negatives_join_the_batch_and_raise_the_loss(catalog, tmp_path, bat
 def test_captions_that_are_equal_once_cut_are_not_pushed_apart(quick, catalog, tmp_path):
     opening = "a well made item from our family shop " * 12
     images = [one.image for one in read_records(catalog)[:4]]
-    for name, endings in {"same": "aaaa", "tails": "abcd"}.items():
-        rows = [{"image": image, "caption": opening + end} for image, end in zip(images, endings, strict=True)]
-        write_rows(tmp_path / f"{name}.csv", rows)
-        mmcontent.train(quick | {"variants.per_image": 0}, data=tmp_path / f"{name}.csv", output=tmp_path / name)
-    assert losses_of(tmp_path / "tails") == losses_of(tmp_path / "same")
+    write_rows(tmp_path / "m.csv", [{"image": image, "caption": f"{opening}{at}"} for at, image in enumerate(images)])
+    mmcontent.train(quick | {"variants.per_image": 0, "train.steps": 1}, data=tmp_path / "m.csv")
+    assert log_of(quick["output"])[1]["image_text"] == 0  # with no negative left
 
 
 def test_an_augmentation_that_returns_no_picture_is_refused(catalog):
