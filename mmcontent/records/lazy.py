@@ -27,6 +27,10 @@ class LazyImage(ABC):
     def load(self) -> Image.Image:
         """The pixels, in RGB."""
 
+    def load_reduced(self, at_least: int) -> Image.Image:
+        """The same, perhaps smaller but with sides of `at_least` pixels. Override it where that saves time."""
+        return self.load()
+
 
 @dataclass(frozen=True)
 class ArchivedImage(LazyImage):

@@ -92,7 +92,7 @@ def _make_variants(data: Sequence[Any], recipe: Recipe, out: Path, overwrite: bo
             raise UserError(f"{out} lies inside {place}, where variants would pass for sources. Choose another --out.")
     if len(inputs) == len(specs) and (sources := streamed(recipe.data, recipe.stream)):
         shards = vary_shards(sources, settings, out, COMMAND, inputs=inputs, overwrite=overwrite)
-        return VariantSet(out, [], [], StreamedVariants(sources, settings).allowed, settings.vocabulary, shards=shards)
+        return VariantSet(out, [], [], StreamedVariants(sources, settings).allowed, settings, shards=shards)
     if any(spec.words is not None for spec in specs):
         with variants_folder(out, COMMAND, inputs=inputs, overwrite=overwrite):
             made = generate_objects(recipe.data, settings, out, overwrite, COMMAND)

@@ -34,9 +34,8 @@ def augmented_view(
     aspect = math.exp(rng.uniform(-MAX_LOG_ASPECT, MAX_LOG_ASPECT))
     shares = np.minimum(1, np.sqrt([area * aspect, area / aspect]))
     corner = rng.random(2) * (1 - shares)
-    if isinstance(image, LazyImage):
-        image = image.load()
-    decoded = load_image(image, at_least=math.ceil(np.max(size) / shares.max()))
+    at_least = math.ceil(np.max(size) / shares.max())
+    decoded = image.load_reduced(at_least) if isinstance(image, LazyImage) else load_image(image, at_least)
     extent = np.maximum(1, shares * decoded.size).round().astype(int)
     left, top = np.minimum(corner * decoded.size, decoded.size - extent).astype(int)
     crop = np.asarray(decoded)[top : top + extent[1], left : left + extent[0]]

@@ -28,7 +28,7 @@ class VariantSet:
         records: The given records, with their content and style words marked.
         variants: The variants that were kept.
         allowed: From an instance to the choices of each style property that leave it recognisable.
-        vocabulary: The vocabulary of those choices.
+        settings: What they were made with.
         held_out: Variants from another series of edits, to score on. They are always files.
         lazy: The variants that have no file of their own, by the path in their records.
         rejected: How many attempts the gate or an engine rejected.
@@ -39,11 +39,15 @@ class VariantSet:
     records: list[Record]
     variants: list[Record]
     allowed: Allowed
-    vocabulary: Vocabulary
+    settings: VariantSettings
     held_out: list[Record] = field(default_factory=list)
     lazy: Mapping[Path, LazyImage] = field(default_factory=dict)
     rejected: int = 0
     shards: str | None = None
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.settings.vocabulary
 
     @property
     def data(self) -> str:
@@ -104,7 +108,7 @@ def generate_variants(
         records=scan.records,
         variants=variants,
         allowed=maker.sources.allowed,
-        vocabulary=settings.vocabulary,
+        settings=settings,
         held_out=held_out,
         lazy=maker.lazy,
         rejected=maker.rejected,

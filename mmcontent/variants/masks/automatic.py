@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,7 @@ from mmcontent.utils.logging import info
 from mmcontent.utils.progress import distributed_map
 from mmcontent.variants.captions.prompts import SETTING
 from mmcontent.variants.captions.words import BESIDE
-from mmcontent.variants.masks.cutouts import load_source
+from mmcontent.variants.masks.cutouts import box_shares, load_source
 from mmcontent.variants.masks.files import LONGEST, cached_mask
 
 if TYPE_CHECKING:
@@ -53,29 +52,15 @@ def find_masks(
         "Finding the objects", lambda index: needs_model(records[index], is_cut_out[index], settings.masks), indices
     )
     by_model = [index for index, is_needed in zip(indices, needed, strict=True) if is_needed]
-    masks = _ask_models(records, is_cut_out, by_model, settings) if by_model else {}
+    masks: dict[int, Path | None] = {}
+    if by_model:
+        from mmcontent.variants.masks.prediction import predict_masks
+
+        info(f"{len(by_model)} images have no mask or plain backdrop, so models look for their objects.")
+        masks = predict_masks(records, is_cut_out, by_model, settings)
     boxed = [index for index in indices if records[index].box and not (records[index].mask or masks.get(index))]
     masks |= zip(boxed, distributed_map("Making masks", _box_mask, [records[index] for index in boxed]), strict=True)
     return {index: replace(records[index], mask=mask) for index, mask in masks.items() if mask}
-
-
-def box_shares(record: Record) -> np.ndarray:
-    """A record's box as shares of its image: left, top, right and bottom."""
-    return (np.array(record.box) / np.tile(load_image(record.image).size, 2)).clip(0, 1)
-
-
-def _ask_models(
-    records: Sequence[Record], is_cut_out: Sequence[bool], indices: Sequence[int], settings: "VariantSettings"
-) -> dict[int, Path | None]:
-    from mmcontent.variants.masks.models import Detector, Segmenter
-    from mmcontent.variants.masks.named import mask_named_things
-
-    info(f"{len(indices)} images have no mask or plain backdrop, so models look for their objects.")
-    detector = Detector(settings.masks.detector)
-    segmenter = Segmenter(settings.masks.segmenter)
-    work = partial(mask_named_things, detector=detector, segmenter=segmenter, min_confidence=settings.masks.confidence)
-    found = distributed_map("Making masks", work, [records[index] for index in indices], one_by_one=True)
-    return dict(zip(indices, found, strict=True))
 
 
 def _box_mask(record: Record) -> Path | None:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from mmcontent.records.images import load_with_mask
+from mmcontent.records.images import load_image, load_with_mask
 from mmcontent.records.record import Record
 
 PLAIN_BORDER = 0.8  # the share of the border that must have the backdrop's colour
@@ -57,6 +57,11 @@ def load_source(record: Record, longest: int) -> Source:
     if mask is not None and not MIN_AREA < (mask > 0.5).mean() < MAX_AREA:
         mask = None
     return Source(pixels.astype(np.float32) / 255, mask)
+
+
+def box_shares(record: Record) -> np.ndarray:
+    """A record's box as shares of its image: left, top, right and bottom."""
+    return (np.array(record.box) / np.tile(load_image(record.image).size, 2)).clip(0, 1)
 
 
 def backdrop_mask(pixels: np.ndarray) -> np.ndarray | None:

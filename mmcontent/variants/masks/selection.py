@@ -1,0 +1,132 @@
+"""Cutting out the instance alone. The detector proposes boxes, and the instance's other photos pick among them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torchvision.ops import nms
+
+from mmcontent.encoders.backbone import CELLS, load_backbone
+from mmcontent.encoders.cache import Activations
+from mmcontent.records.record import Record
+from mmcontent.utils.cache import cache_get_or_compute
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.hashing import digest, file_digest, model_cache_key
+from mmcontent.variants.captions.prompts import caption_prompt
+from mmcontent.variants.masks.files import cached_mask, load_for_masking
+from mmcontent.variants.masks.models import OTHERWISE, Detector, Segmenter, prominence
+from mmcontent.variants.masks.named import ANYTHING, SURE, SURE_OF_ANYTHING
+
+VERSION = 1  # part of the cache's keys: raise it when an image would get other candidates or another outline
+CANDIDATES = 6
+PRIOR_WEIGHT = 0.3  # of the detector's opinion, beside the cosine between two crops
+UNRELATED = 0.2  # the agreement of crops that have nothing in common
+CONVINCING = 0.6  # the agreement that leaves no doubt, however low the detector's score
+
+
+class Candidates(NamedTuple):
+    """Where an image's object may be.
+
+    Attributes:
+        boxes: [n, 4], as shares of the image: left, top, right and bottom.
+        priors: [n], how much the detector favours each. The first has 1.
+        certainties: [n], from 0 to 1: how sure the detector is that each is what the words name.
+        descriptors: [n, dim], unit vectors for the crops; empty until they are needed.
+    """
+
+    boxes: np.ndarray
+    priors: np.ndarray
+    certainties: np.ndarray
+    descriptors: np.ndarray = np.zeros((0, 0))
+
+    @classmethod
+    def known(cls, box: np.ndarray) -> "Candidates":
+        """For an image whose object is given."""
+        return cls(box[None], np.ones(1), np.ones(1))
+
+
+def choose_box(own: Candidates, others: Sequence[Candidates]) -> tuple[np.ndarray, float]:
+    """The candidate that best agrees with the instance's other photos, and how certain that choice is.
+
+    A candidate's agreement with a photo is its cosine with that photo's most similar candidate, less a penalty
+    where the detector does not favour that one. So a prop that recurs does not displace the named object.
+    """
+    if not others:
+        return own.boxes[0], float(own.certainties[0])
+    matches = [own.descriptors @ other.descriptors.T + PRIOR_WEIGHT * (other.priors - 1) for other in others]
+    agreement = np.mean([match.max(axis=1) for match in matches], axis=0)
+    best = int(np.argmax(agreement + PRIOR_WEIGHT * own.priors))
+    confirmation = np.clip((agreement[best] - UNRELATED) / (CONVINCING - UNRELATED), 0, 1)
+    return own.boxes[best], float(max(own.certainties[best], confirmation))
+
+
+class InstanceMasker:
+    """The steps that need a model. Each result is cached, and a model loads when the first one is missing.
+
+    Args:
+        detector: Proposes boxes.
+        segmenter: Outlines the chosen box.
+        backbone: The name of the DINO model that compares crops.
+    """
+
+    def __init__(self, detector: Detector, segmenter: Segmenter, backbone: str) -> None:
+        self.detector = detector
+        self.segmenter = segmenter
+        self.backbone_name = backbone
+        self._backbone_key = model_cache_key(backbone)
+
+    def propose(self, record: Record) -> Candidates:
+        """Boxes that score well for the instance's words or its class, and some for any object at all."""
+        prompt = caption_prompt(record)
+        names = [name.replace("_", " ") for name in (prompt.subject if prompt else None, record.label) if name]
+        key = digest("candidates", VERSION, self.detector.cache_key, file_digest(record.image), names)
+        boxes, priors, certainties = cache_get_or_compute("masks", key, lambda: self._detect(record.image, names))
+        return Candidates(np.array(boxes), np.array(priors), np.array(certainties))
+
+    def describe(self, image: Path, candidates: Candidates) -> Candidates:
+        """The candidates with their descriptors."""
+        key = digest("descriptors", VERSION, self._backbone_key, file_digest(image), candidates.boxes.tolist())
+        descriptors = cache_get_or_compute("masks", key, lambda: self._describe(image, candidates.boxes))
+        return candidates._replace(descriptors=np.array(descriptors, np.float32))
+
+    def outline(self, image: Path, box: np.ndarray, min_quality: float) -> Path | None:
+        """The file of the mask of what is in the box, or None if the segmenter doubts it."""
+
+        def make() -> tuple[np.ndarray, float]:
+            return self.segmenter.outline(load_for_masking(image), torch.tensor(box[None], dtype=torch.float32))
+
+        key = digest("outline", VERSION, self.segmenter.cache_key, file_digest(image), box.tolist())
+        return cached_mask(key, make, min_quality)
+
+    def _detect(self, image: Path, names: Sequence[str]) -> list[list]:
+        boxes, scores = self.detector.detect(load_for_masking(image), [*names, *ANYTHING])
+        anything = scores[:, len(names) :].amax(dim=1)
+        if names:  # a name may mean nothing to the detector, so that other objects must get a hearing too
+            named = scores[:, : len(names)].amax(dim=1)
+            priors = torch.maximum(named / named.max(), 0.5 * anything / anything.max()) * prominence(boxes).sqrt()
+            certainties = named / SURE
+        else:
+            priors = anything * prominence(boxes)
+            certainties = anything / SURE_OF_ANYTHING
+        best = nms(boxes, priors, 0.5)[:CANDIDATES]
+        return [boxes[best].tolist(), (priors[best] / priors.max()).tolist(), certainties[best].clamp(max=1).tolist()]
+
+    def _describe(self, image: Path, boxes: np.ndarray) -> list[list[float]]:
+        picture = load_for_masking(image)
+        crops = []
+        for left, top, right, bottom in (boxes * np.tile(picture.size, 2)).round().astype(int).tolist():
+            crops.append(picture.crop((left, top, max(right, left + 1), max(bottom, top + 1))))
+        cells = torch.stack(self._backbone.rows(crops)).float().cpu().unflatten(1, (-1, CELLS, CELLS))
+        centre = cells[..., 1:-1, 1:-1].mean(dim=(2, 3))  # counts again, since a box's edges show the setting
+        descriptors = torch.nn.functional.normalize(cells.mean(dim=(2, 3)) + 0.5 * centre, dim=1)
+        return descriptors.double().round(decimals=4).tolist()
+
+    @cached_property
+    def _backbone(self) -> Activations:
+        try:
+            return load_backbone(self.backbone_name, cache=False)
+        except UserError as error:  # its advice is to turn off the gate, which would not help here
+            raise UserError(f"{str(error).partition(', or turn')[0]}, {OTHERWISE}.") from None
