@@ -15,12 +15,13 @@ from mmcontent.encoders.cache import Activations
 from mmcontent.encoders.encoder import Encoder, Images
 from mmcontent.encoders.families import family_of
 from mmcontent.encoders.inputs import Item, as_images, as_texts, item_id
+from mmcontent.encoders.kernels import inference, split_batch
 from mmcontent.encoders.lineage import Lineage, read_lineage
 from mmcontent.encoders.loading import best_device, load_encoder
 from mmcontent.encoders.styles import choose_space
 from mmcontent.encoders.tower import Tower
 from mmcontent.utils import distributed
-from mmcontent.utils.devices import DTYPES, fastest_precision, tf32
+from mmcontent.utils.devices import DTYPES, fastest_precision
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.progress import bar
 
@@ -87,7 +88,6 @@ class Model:
         title = "Embedding texts" if progress else None
         return self._embed(as_texts(texts), self.texts, self.encoder.text, batch_size, title)
 
-    @torch.no_grad()
     def embed_with_patches(self, images: Images, batch_size: int | None = None) -> tuple[Tensor, Tensor]:
         """Embeddings as from `embed_images`, and the patch tokens, `[images, patches, width]` in fp16, row by row.
 
@@ -99,10 +99,11 @@ class Model:
         embeddings = []
         patches = []
         for rows in activations.batches(items, batch_size, evict=False):
-            with tf32(tower.device):
-                pooled, tokens = tower.run_with_patches(tower.collate(rows))
-            embeddings.append(pooled.cpu())
-            patches.append(tokens.half().cpu())
+            for part in split_batch(tower, rows):
+                with inference(tower):
+                    pooled, tokens = tower.run_with_patches(tower.collate(part))
+                embeddings.append(pooled.cpu())
+                patches.append(tokens.half().cpu())
         return torch.cat(embeddings), torch.cat(patches)
 
     def remembering(self) -> "Model":
@@ -147,7 +148,6 @@ class Model:
         earlier = replace(tower, cut=tower.layout.last_stage)
         return earlier, Activations(earlier, cached=self.images.folder is not None)
 
-    @torch.no_grad()
     def _embed(
         self, items: Sequence[Item], activations: Activations, tower: Tower, batch_size: int | None, title: str | None
     ) -> Tensor:
@@ -160,8 +160,9 @@ class Model:
             batches = []
             with bar(title or "", len(mine) if title else 0, transient=True) as advance:
                 for rows in activations.batches(mine, batch_size, evict=False):
-                    with tf32(tower.device):
-                        batches.append(tower.run_trained(tower.collate(rows)).cpu())
+                    parts = split_batch(tower, rows) if tower.stages[tower.cut : -2] else [rows]
+                    with inference(tower):
+                        batches += [tower.run_trained(tower.collate(part)).cpu() for part in parts]
                     if title:
                         advance(len(rows))
             return batches

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mmcontent.encoders.features import Features, keep_patches
 from mmcontent.encoders.inputs import ImagePreprocessor, Preparer
-from mmcontent.utils.devices import DTYPES, tf32
+from mmcontent.encoders.kernels import inference, split_batch
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
 
@@ -125,18 +125,16 @@ class Tower:
             raise UserError("This model cannot drop patches in the layers that train. Train with all patches.")
         return Features.collate(rows, self.device, keep, self.prefix_tokens)
 
-    @torch.no_grad()
     def run_frozen(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """What the first trained stage receives, one row for each input, rounded as the cache stores it."""
         if not self.frozen:
             return list(inputs)
-        device = self.device
-        autocast = torch.autocast(device.type, DTYPES[self.precision], enabled=self.precision != "fp32")
-        with autocast, tf32(device):
-            values = _rounded(self._run(self.frozen, Features.collate(inputs, device)))
-        if self.causal and values.ndim == 3:
-            return [row[: len(ids)] for row, ids in zip(values, inputs, strict=True)]
-        return list(values)
+        with inference(self, self.precision):
+            batches = [self._run(self.frozen, self.collate(part)) for part in split_batch(self, inputs)]
+        rows = [row for batch in batches for row in _rounded(batch)]
+        if self.causal and rows[0].ndim == 2:
+            return [row[: len(ids)] for row, ids in zip(rows, inputs, strict=True)]
+        return rows
 
     def run_trained(self, features: Features) -> Tensor:
         """Unit embeddings, `[batch, width]` in fp32, from the output of `run_frozen`."""

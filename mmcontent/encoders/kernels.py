@@ -1,0 +1,88 @@
+"""Faster ways to run a model's own modules where no gradient is needed. Results differ only by rounding."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from mmcontent.utils.compat import onednn_linear
+from mmcontent.utils.devices import DTYPES, tf32
+
+if TYPE_CHECKING:
+    from mmcontent.encoders.tower import Tower
+
+BYTES_PER_THREAD = 10 * 2**20  # of a batch's widest activation, so that it stays in the processor's cache
+MAX_BYTES = 30 * 2**20  # above 32 MiB, glibc takes fresh pages from the system for every tensor
+MIN_WIDTH = 1024  # of a model's widest layer; below it, the calls cost more than they save
+
+GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+GELU_CUBIC = 0.044715 * GELU_LINEAR
+
+
+class CpuKernels(TorchFunctionMode):
+    """Within this block, and on this thread alone, the tanh form of GELU and linear layers take faster routes.
+
+    Args:
+        onednn: Whether oneDNN multiplies, in place of torch's default library.
+    """
+
+    def __init__(self, onednn: bool) -> None:
+        super().__init__()
+        self.onednn = onednn
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if function is functional.gelu and kwargs == {"approximate": "tanh"} and args[0].dtype == torch.float32:
+            return tanh_gelu(args[0])
+        if function is functional.linear and self.onednn and not kwargs:
+            return onednn_linear(*args)
+        return function(*args, **(kwargs or {}))
+
+
+def tanh_gelu(values: Tensor) -> Tensor:
+    """GELU's tanh form, by the identity (1 + tanh(u)) / 2 = sigmoid(2u). torch's sigmoid is thrice as fast."""
+    gate = torch.addcmul(values.new_full((), GELU_LINEAR), values, values, value=GELU_CUBIC)
+    return gate.mul_(values).sigmoid_().mul_(values)
+
+
+@cache
+def prefers_onednn() -> bool:
+    """Whether this is an AMD processor with AVX-512, which oneDNN uses there and MKL does not."""
+    features = torch.cpu.get_capabilities()
+    is_amd = "AMD" in features.get("cpu_name", "")
+    return torch.backends.mkldnn.is_available() and is_amd and bool(features.get("avx512_f"))
+
+
+@contextmanager
+def inference(tower: "Tower", precision: str = "fp32") -> Iterator[None]:
+    """Within this block, the tower runs without gradients, by the fastest route on its device."""
+    device = tower.device
+    is_fp32 = precision == "fp32"
+    is_wide_on_cpu = device.type == "cpu" and _widest_layer(tower) >= MIN_WIDTH
+    with (
+        torch.no_grad(),
+        tf32(device),
+        torch.autocast(device.type, DTYPES[precision], enabled=not is_fp32),
+        CpuKernels(prefers_onednn()) if is_fp32 and is_wide_on_cpu else nullcontext(),
+    ):
+        yield
+
+
+def split_batch(tower: "Tower", rows: Sequence[Tensor]) -> list[Sequence[Tensor]]:
+    """The batch in as many parts as keep a vision transformer's activations in a CPU's cache."""
+    if tower.layout is None or tower.device.type != "cpu":
+        return [rows]
+    row_bytes = 4 * (tower.layout.prefix + tower.layout.patches) * _widest_layer(tower)
+    size = max(1, min(MAX_BYTES, BYTES_PER_THREAD * torch.get_num_threads()) // row_bytes)
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _widest_layer(tower: "Tower") -> int:
+    return max((len(weight) for block in tower.blocks[:1] for weight in block.parameters() if weight.ndim), default=1)
