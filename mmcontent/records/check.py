@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from mmcontent.config.sections.variants import Variants
-from mmcontent.records.folders import BY_INSTANCE, SUFFIXES
+from mmcontent.records.account import Account, listing
+from mmcontent.records.cells import HTML_TAG
+from mmcontent.records.duplicates import find_near_copies
+from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
@@ -22,6 +25,7 @@ IMAGE_WORK, TEXT_WORK, TRAINING_WORK = 55e9, 16e9, 0.25e9
 
 def check(
     scan: DatasetScan,
+    account: Account,
     validation: str | None = None,
     model: str | None = None,
     is_truncated: Callable[[str], bool] | None = None,
@@ -40,7 +44,19 @@ def check(
             {"image": str(skip.record.image), "where": skip.record.origin, "reason": skip.reason}
             for skip in scan.skipped
         ],
-        "warnings": [*_of_labels(scan), *_of_captions(records, model, is_truncated), *_of_validation(scan, validation)],
+        "reading": {
+            "form": account.form,
+            "used": account.used,
+            "unused": account.unused,
+            "notes": account.notes,
+        },
+        "warnings": [
+            *account.all_warnings(),
+            *scan.blank_warnings(),
+            *_of_labels(scan),
+            *_of_captions(records, model, is_truncated),
+            *_of_validation(scan, validation),
+        ],
         "estimate": _estimate(records),
     }
 
@@ -48,7 +64,7 @@ def check(
 def _of_labels(scan: DatasetScan) -> Iterator[str]:
     for names in scan.near_duplicates():
         yield (
-            f"The instances {', '.join(names)} share a picture. Training will not push them apart; "
+            f"The instances {listing(names)} share a picture. Training will not push them apart; "
             "give them one id if they are one thing."
         )
     first: dict[str, str] = {}
@@ -69,6 +85,13 @@ def _of_captions(
     captioned = [record for record in records if record.caption]
     if captioned and (empty := [record for record in records if not record.caption]):
         yield f"{len(empty)} captions are empty, first at {empty[0].origin}. Those images teach the image tower only."
+    if marked_up := [
+        record for record in captioned if "<" in str(record.caption) and HTML_TAG.search(str(record.caption))
+    ]:
+        yield (
+            f"{len(marked_up)} captions hold HTML, first at {marked_up[0].origin}. "
+            "To have it removed, name their column 'description'."
+        )
     if is_truncated:
         long = [record for record in captioned if is_truncated(str(record.caption))]
     else:
@@ -82,14 +105,19 @@ def _of_validation(scan: DatasetScan, validation: str | None) -> Iterator[str]:
     if validation is None:
         return
     other = DatasetScan.of(read_records(validation, None, BY_INSTANCE), decode=scan.is_decoded)
-    named = {one.instance for one in other.records if not one.instance.lower().endswith(tuple(SUFFIXES))}
-    if shared := named & {record.instance for record in scan.records}:
+    ours = list(dict.fromkeys(record.image for record in scan.records))
+    theirs = list(dict.fromkeys(record.image for record in other.records))
+    if scan.is_decoded:
+        matches = find_near_copies(other.signatures(theirs), scan.signatures(ours))
+        copies = [image for image, match in zip(theirs, matches, strict=True) if match >= 0]
+    else:
+        copies = list(set(theirs).intersection(ours))
+    if shared := {one.instance for one in other.records if one.has_id} & {one.instance for one in scan.records}:
         yield (
             f"{len(shared)} instances are also in {validation}, such as {min(shared)}. "
             "It will measure known objects; hold instances out to measure new ones."
         )
-    ours = {scan.seen[record.image].digest for record in scan.records}
-    if copies := {record.image for record in other.records if other.seen[record.image].digest in ours}:
+    if copies:
         yield f"{len(copies)} images of {validation} are trained on, such as {min(copies)}. Take them out of one."
 
 
@@ -97,7 +125,7 @@ def _estimate(records: Sequence[Record]) -> dict[str, float]:
     """Of a first run with the default settings on this machine's CPU."""
     usual = Variants()
     views = Counter(instance for _, instance in {(str(record.image), record.instance) for record in records})
-    variants = sum(max(0, usual.enough_views - count) for count in views.values())
+    variants = sum(max(0, (usual.enough_views or 17) - count) for count in views.values())
     images = views.total() + variants
     captions = len({record.caption for record in records if record.caption})
     texts = (captions * (1 + usual.prompts) + variants) if captions else 0

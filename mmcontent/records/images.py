@@ -1,15 +1,21 @@
 """Decoding: any image file becomes upright 8-bit pixels, the same way for training, variants and evaluation."""
 
-import warnings
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
-import pi_heif
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
+from mmcontent.records.cells import SUFFIXES
 from mmcontent.utils import limits
+from mmcontent.utils.cache import entry_path
 from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.files import atomic
+from mmcontent.utils.hashing import digest
 
 DECODING = 1  # part of every cache key: raise it when the same bytes would decode to other pixels
 
@@ -24,10 +30,9 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-warnings.filterwarnings("ignore", message="(Possibly c|C)orrupt EXIF")
-pi_heif.register_heif_opener()
-if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit would refuse the largest phone photos
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.PIXELS)
+# Only JPEG decodes at a reduced size. Of any other large picture, a reduced copy in the cache stands in.
+REDUCE_ABOVE = 16_000_000  # pixels
+REDUCED_SIDE = 1152  # the least that a copy's shorter side has
 
 ImageSource = Path | BinaryIO | Image.Image
 
@@ -36,20 +41,64 @@ class UnreadableImage(UserError):
     """The pixels of a file cannot be had."""
 
 
+class Decoded(NamedTuple):
+    image: Image.Image  # upright RGB or RGBA
+    orientation: int | None  # the EXIF tag, if the file has one
+
+
 def load_image(source: ImageSource, at_least: int | None = None, name: str | None = None) -> Image.Image:
-    """Upright RGB, with anything transparent on white. `at_least` lets a large JPEG decode smaller."""
-    image, _ = _decode(source, at_least, name)
+    """Upright RGB, with anything transparent on white.
+
+    Args:
+        source: A path, an open file or a PIL image.
+        at_least: The shorter side that the caller needs. A large picture may then come out smaller, and sooner.
+        name: What to call the source in messages.
+    """
+    return on_white(decode(source, at_least, name).image)
+
+
+def on_white(image: Image.Image) -> Image.Image:
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return image.convert("RGB")
 
 
+def upright(image: Image.Image) -> Image.Image:
+    """A copy in 8-bit RGB or RGBA, turned as its EXIF tag says."""
+    return _upright(image).image
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """The width and height of the whole upright picture, in which boxes are measured."""
+    with _opened(path, None) as image:
+        if image.format == "PNG" and "exif" not in image.info:  # Pillow would decode it, to look for a late tag
+            return image.size
+        return (image.height, image.width) if (_orientation(image) or 1) in range(5, 9) else image.size
+
+
+def is_image(file: BinaryIO) -> bool:
+    """Whether a file starts like a picture."""
+    try:
+        with _opened(file, None):
+            return True
+    except UnreadableImage:
+        return False
+
+
+def ending_of(file: BinaryIO) -> str:
+    """The extension for a picture's format, without the dot. It is `jpg` for an unknown one."""
+    with suppress(UnreadableImage), _opened(file, None) as image:
+        if f".{image.format}".lower() in SUFFIXES:
+            return str(image.format).lower()
+    return "jpg"
+
+
 def load_with_mask(path: Path, mask_path: Path | None, longest: int) -> tuple[Image.Image, Image.Image | None]:
     """The image, at most `longest` pixels a side, and its mask: from `mask_path`, else from transparency."""
-    image, orientation = _decode(path, longest)
+    image, orientation = decode(path, longest)
     mask = None
     if mask_path is not None:
-        mask = _load_mask(mask_path, UPRIGHT.get(orientation or 1), image.width / image.height)
+        mask = _load_mask(mask_path, UPRIGHT.get(orientation or 1), image.width / image.height, longest)
     elif _is_partly_clear(image):
         mask = image.getchannel("A")
     image = image.convert("RGB")
@@ -57,8 +106,8 @@ def load_with_mask(path: Path, mask_path: Path | None, longest: int) -> tuple[Im
     return image, mask.resize(image.size, Image.Resampling.BILINEAR) if mask else None
 
 
-def _load_mask(path: Path, image_turn: Image.Transpose | None, image_aspect: float) -> Image.Image:
-    decoded, orientation = _decode(path, None)
+def _load_mask(path: Path, image_turn: Image.Transpose | None, image_aspect: float, longest: int) -> Image.Image:
+    decoded, orientation = decode(path, longest, draft=False)
     is_oriented = orientation is not None
     mask = decoded.getchannel("A") if _is_partly_clear(decoded) else decoded.convert("L")
     # A mask with no orientation of its own follows its image, unless its shape shows it is upright already.
@@ -77,33 +126,110 @@ def _is_partly_clear(image: Image.Image) -> bool:
     return image.mode == "RGBA" and np.asarray(image.getchannel("A")).min() < 128
 
 
-def _decode(source: ImageSource, at_least: int | None, name: str | None = None) -> tuple[Image.Image, int | None]:
-    """Upright RGB or RGBA, and the EXIF orientation if the file states one."""
-    try:
-        if isinstance(source, Image.Image):
-            return _upright(source)
-        with Image.open(source) as image:
-            if image.width * image.height > limits.PIXELS:
-                raise Image.DecompressionBombError
-            if at_least:
+def decode(
+    source: ImageSource, at_least: int | None, name: str | None = None, draft: bool = True, keep_reduced: bool = False
+) -> Decoded:
+    """The pixels with their transparency. They are the same whether or not a reduced copy is in the cache.
+
+    Args:
+        draft: Whether a JPEG may decode smaller. The other arguments are `load_image`'s.
+        keep_reduced: Whether to put a reduced copy of a very large picture into the cache, for later calls.
+    """
+    with _opened(source, name) as image:
+        if at_least is None or isinstance(source, Image.Image):
+            return _upright(image)
+        if image.format in ("JPEG", "MPO"):
+            if draft:
                 image.draft(None, (at_least, at_least))
             return _upright(image)
+        factor = min(image.size) // REDUCED_SIDE
+        is_large = image.width * image.height > REDUCE_ABOVE and factor > 1
+        if not is_large or min(image.size) // factor < at_least:
+            return _upright(image)
+        copy = _reduced_path(source) if isinstance(source, Path) else None
+        if copy is not None and (stored := _read_reduced(copy)):
+            return stored
+        whole = _upright(image)
+        reduced = Decoded(whole.image.reduce(factor), whole.orientation)
+        if copy is not None and keep_reduced:
+            _write_reduced(copy, reduced)
+        return reduced
+
+
+def _reduced_path(path: Path) -> Path:
+    stat = path.stat()
+    key = digest(DECODING, path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return entry_path("reduced", key, ".png")
+
+
+def _read_reduced(path: Path) -> Decoded | None:
+    with suppress(OSError, ValueError, SyntaxError), Image.open(path) as image:
+        orientation = image.info.pop("source_orientation", None)
+        return Decoded(image.copy(), None if orientation is None else int(orientation))
+    return None
+
+
+def _write_reduced(path: Path, reduced: Decoded) -> None:
+    notes = PngImagePlugin.PngInfo()
+    if reduced.orientation is not None:
+        notes.add_text("source_orientation", str(reduced.orientation))
+    with suppress(OSError), atomic(path) as draft:  # a full cache costs time, not the result
+        reduced.image.save(draft, "PNG", compress_level=1, pnginfo=notes)
+
+
+@contextmanager
+def _opened(source: ImageSource, name: str | None) -> Iterator[Image.Image]:
+    """The picture, not yet decoded. Whatever goes wrong with it in the block becomes `UnreadableImage`."""
+    try:
+        if isinstance(source, Image.Image):
+            yield source
+            return
+        with Path(source).open("rb") if isinstance(source, str | Path) else nullcontext(source) as file:
+            image = _identify(file if file.seekable() else io.BytesIO(file.read()))
+            if image.width * image.height > limits.PIXELS:
+                raise UnreadableImage(f"{name or source} has more than {limits.PIXELS:,} pixels")
+            yield image
     except FileNotFoundError:
         raise UnreadableImage(f"{name or source} does not exist") from None
     except UnidentifiedImageError:
         raise UnreadableImage(f"{name or source} is not an image that Pillow can read") from None
-    except Image.DecompressionBombError:
-        raise UnreadableImage(f"{name or source} has more than {limits.PIXELS:,} pixels") from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
         raise UnreadableImage(f"{name or source} cannot be decoded: {first_line(error)}") from None
 
 
-def _upright(image: Image.Image) -> tuple[Image.Image, int | None]:
-    image.load()
+def _identify(file: BinaryIO) -> Image.Image:
+    """`Image.open`, whose pixel limit and list of formats could only be changed for the whole process.
+
+    That limit would refuse the largest phone photos, and the list lacks HEIF.
+    """
+    file.seek(0)
+    start = file.read(16)
+    for load_plugins in (Image.preinit, Image.init):
+        load_plugins()
+        for factory, accept in list(Image.OPEN.values()):
+            with suppress(SyntaxError, IndexError, TypeError, struct.error):  # how a plugin declines a file
+                verdict = accept is None or accept(start)
+                if verdict and not isinstance(verdict, str):
+                    file.seek(0)
+                    return factory(file, "")
+    if start[4:8] != b"ftyp":
+        raise UnidentifiedImageError
+    from pi_heif import HeifImageFile
+
+    file.seek(0)
+    return HeifImageFile(file)
+
+
+def _orientation(image: Image.Image) -> int | None:
     try:
-        orientation = int(image.getexif()[ORIENTATION_TAG])
+        return int(image.getexif()[ORIENTATION_TAG])
     except Exception:  # broken metadata fails in many ways, and none is a reason to lose the pixels
-        orientation = None
+        return None
+
+
+def _upright(image: Image.Image) -> Decoded:
+    image.load()
+    orientation = _orientation(image)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         values = np.asarray(image, dtype=np.float32)
         white = 1 if image.mode == "F" and values.max() <= 1 else 65535
@@ -112,4 +238,4 @@ def _upright(image: Image.Image) -> tuple[Image.Image, int | None]:
         image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     image.info.clear()  # so that no later reader turns it again
-    return (image.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else image), orientation
+    return Decoded(image.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else image, orientation)

@@ -1,52 +1,180 @@
 """From the name that a user gives for some data to its records."""
 
-import os
-from collections.abc import Sequence
+import glob
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mmcontent.config.sections.data import Columns, Reading
-from mmcontent.records.folders import BY_CLASS, SUFFIXES, read_folder
-from mmcontent.records.manifest import COLUMNS, read_manifest
-from mmcontent.records.record import Record, without_namesakes
-from mmcontent.records.shards import open_shards
-from mmcontent.records.unpack import unpacked
+from mmcontent.records.account import Account, listing
+from mmcontent.records.cells import SUFFIXES
+from mmcontent.records.columns import NONE, simplified
+from mmcontent.records.directory import read_directory, report_unused
+from mmcontent.records.downloads import download_all
+from mmcontent.records.folders import BY_CLASS, glob_records, visible_files
+from mmcontent.records.formats.memory import read_memory
+from mmcontent.records.manifest import read_manifest, records_of
+from mmcontent.records.record import Record, split_kind, without_namesakes
+from mmcontent.records.shards import open_shards, shard_pattern
+from mmcontent.records.spec import DataSpec
+from mmcontent.records.unpack import read_shards
 from mmcontent.records.world import world_manifest
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.files import split_columns
+from mmcontent.utils.logging import warn
 
-MANIFEST_NAMES = ("manifest.csv", "manifest.jsonl", "metadata.csv", "metadata.jsonl")
+
+class ReadData(NamedTuple):
+    records: list[Record]
+    account: Account
 
 
 def read_records(data: Any, folders: str | None = None, usual: Sequence[str] = BY_CLASS) -> list[Record]:
-    """Read a manifest, a folder, shards or a rendered set. `folders` names a folder's levels, else `usual` does."""
-    file, columns = (str(data), {}) if os.path.exists(data) else split_columns(str(data))  # noqa: PTH110
-    if unknown := [name for name in columns if name not in COLUMNS and not name.startswith(("content.", "style."))]:
-        raise UserError(f"{data}: '{unknown[0]}' is no column of ours. Use {', '.join(COLUMNS[:6])} or style.NAME.")
-    path = Path(file).expanduser()
-    if str(data).startswith("words:"):
-        raise UserError(f"{data} has no images yet. Make them with `mmcontent variants`, and name its manifest.")
-    if str(data).startswith("world:"):
-        path = world_manifest(str(data))
-    elif sources := open_shards(str(data)):
-        path = unpacked(sources, str(data))
-    if not path.exists():
-        raise UserError(f"{data} does not exist. Give the path of a manifest or of a folder of images.")
-    if path.is_dir():
-        if splits := sorted(str(one.parent) for name in MANIFEST_NAMES[2:] for one in path.glob(f"*/{name}")):
-            raise UserError(f"{data} holds splits, each with its own metadata. Name one, such as {splits[-1]}.")
-        path = next((path / name for name in MANIFEST_NAMES if (path / name).is_file()), path)
-    if path.suffix.lower() in SUFFIXES and path.is_file():
-        raise UserError(f"{data} is one image. Give its folder, or a manifest that lists it.")
-    records = read_folder(path, folders, usual) if path.is_dir() else read_manifest(path, columns)
-    if not records:
-        raise UserError(f"{data} is empty. Add {'images' if path.is_dir() else 'a row for each image'}.")
+    """Read any data, with a warning for whatever of it may be lost.
+
+    Args:
+        data: A name as docs/data.md describes it, a path, a `DataSpec`, a DataFrame or a `datasets.Dataset`.
+        folders: What the levels of an image folder mean, such as `class/instance`.
+        usual: What they mean otherwise, by their number.
+    """
+    records, account = read_data(DataSpec.of(data, folders), usual)
+    account.log(summary=False)
     return records
 
 
 def read_training_data(
     data: Sequence[Any], folders: str | None = None, columns: Columns | None = None, reading: Reading | None = None
 ) -> list[Record]:
-    """The records of a recipe's `data`."""
-    records = [record for name in data for record in read_records(name, folders)]
-    return without_namesakes(records) if data[1:] else records
+    """The records of a recipe's `data`. It says how each part was read, and leaves out what `identify` rejected."""
+    specs = [DataSpec.of(name, folders, columns, reading) for name in data]
+    parts = list(map(read_for_training, specs))
+    for _, account in parts:
+        account.log()
+    for ours, theirs in specs[0].shared_columns.items():
+        sources = [simplified(source) for _, account in parts for source in account.used.get(ours, ())]
+        is_used = any(f"'{name}'" in source for source in sources for name in (simplified(theirs), f"column_{theirs}"))
+        if not (is_used or theirs == NONE or any(ours in spec.columns for spec in specs)):
+            raise UserError(
+                f"columns.{ours.partition('.')[0]}={theirs}: {listing(specs)} has nothing under '{theirs}'. "
+                "Correct the name, or unset the key."
+            )
+    if len(parts) == 1:
+        return parts[0].records
+    for warning in _of_unlabelled_parts(parts):
+        warn(warning)
+    return without_namesakes(record for part in parts for record in part.records)
+
+
+def read_for_training(spec: DataSpec) -> ReadData:
+    """Some data as a run would take it. Nothing is logged: the account has it all."""
+    records, account = read_data(spec)
+    kept = [record for record in records if not record.rejected]
+    if not kept:
+        raise UserError(f"{spec}: no row has an instance. Confirm some guesses on its review page, or fill them in.")
+    if len(kept) < len(records):
+        first = next(record.origin for record in records if record.rejected)
+        account.warnings.append(f"{len(records) - len(kept):,} rows with no instance are left out, first {first}.")
+    is_by_folder = any(source.startswith("folders") for source in account.used.get("class", ()))
+    if is_by_folder and spec.folders is None and "instance" not in account.used:
+        levels = [level for level, ours in (("split", "split"), ("class", "domain")) if ours in account.used]
+        account.warnings.append(
+            f"Each image of {spec} is its own instance, and its folder is its class. If each folder shows one "
+            f"thing, set folders={'/'.join([*levels, 'instance'])} (in other commands, --folders)."
+        )
+    elif _has_unlabelled_photos(kept):
+        first = next(record.origin for record in kept if not (record.has_id or record.caption))
+        account.warnings.append(f"{_negatives_warning('Some rows')} The first is {first}.")
+    return ReadData(kept, account)
+
+
+def read_data(spec: DataSpec, usual: Sequence[str] = BY_CLASS) -> ReadData:
+    """The records of some data, with its pictures downloaded, and the account of how it was read."""
+    account = Account(str(spec))
+    records = _read(spec, usual, account)
+    if not records:
+        lost = f" {account.warnings[0]}" if account.warnings else ""
+        raise UserError(f"{spec} is empty. Add {'images' if spec.path.is_dir() else 'a row for each image'}.{lost}")
+    spec.require_columns(account.used, account.unused)
+    if spec.split is not None and account.split is None:
+        records = _of_split(records, spec)
+    elif splits := Counter(record.split for record in records if record.split):
+        account.notes.append(f"Splits: {listing(f'{name} ({count:,})' for name, count in splits.items())}.")
+    if account.addresses:
+        records = _downloaded(records, spec, account)
+    return ReadData(records, account)
+
+
+def _read(spec: DataSpec, usual: Sequence[str], account: Account) -> list[Record]:
+    path = spec.path
+    if spec.table is not None:
+        return records_of(read_memory(spec), None, spec, account)
+    if spec.words is not None:
+        raise UserError(f"{spec} has no images yet. Make them with `mmcontent variants`, and name its manifest.")
+    if spec.place.startswith("world:"):
+        return read_manifest(world_manifest(spec.place), spec, account)
+    if sources := open_shards(spec):
+        if path.is_dir() and (pattern := shard_pattern(path, spec)):
+            shards = {Path(name).name.partition(".")[0] for name in glob.glob(pattern)}  # noqa: PTH207
+            # img2dataset leaves 00000.parquet and 00000_stats.json beside 00000.tar, and they repeat it.
+            others = (file for file in visible_files(path) if file.parent != path or _shard_of(file) not in shards)
+            report_unused(path, others, account)
+        return read_shards(sources, spec, account)
+    if "://" in spec.place:
+        raise UserError(f"{spec}: only shards are read from an address. Download the file, and name your copy.")
+    if path.is_dir():
+        return read_directory(path, spec, usual, account)
+    if not path.exists():
+        if glob.has_magic(spec.place) and (records := glob_records(spec, usual, account)):
+            return records
+        raise UserError(f"{spec} does not exist. Give the path of a manifest or of a folder of images.")
+    if path.suffix.lower() in SUFFIXES:
+        raise UserError(f"{spec} is one image. Give its folder, or a manifest that lists it.")
+    return read_manifest(path, spec, account)
+
+
+def _shard_of(file: Path) -> str:
+    return file.name.partition(".")[0].removesuffix("_stats")
+
+
+def _of_split(records: Sequence[Record], spec: DataSpec) -> list[Record]:
+    """The split of that name, or else those of its kind. Once chosen they are the whole data, and no split."""
+    names = list(dict.fromkeys(record.split for record in records if record.split))
+    chosen = {name for name in names if name == spec.split}
+    chosen = chosen or {name for name in names if split_kind(name) and split_kind(name) == split_kind(spec.split)}
+    if not chosen:
+        fix = f"Use one of {listing(names)}" if names else f"It has no split column or folders: drop @{spec.split}"
+        raise UserError(f"{spec.place} has no split '{spec.split}'. {fix}.")
+    return [replace(record, split=None) for record in records if record.split in chosen]
+
+
+def _downloaded(records: Sequence[Record], spec: DataSpec, account: Account) -> list[Record]:
+    """The records with their addresses kept, since a path in the cache tells the user nothing."""
+    paths = (path for record in records for path in (record.image, record.mask, *record.negative_images))
+    addresses = list(dict.fromkeys(filter(None, (account.addresses.get(str(path)) for path in paths))))
+    fetched = download_all(addresses, spec.reading)
+    account.notes.append(f"Pictures at addresses: {len(addresses):,}, of which {fetched:,} were downloaded this time.")
+    return [
+        replace(record, extra={**record.extra, "image_url": address})
+        if (address := account.addresses.get(str(record.image)))
+        else record
+        for record in records
+    ]
+
+
+def _has_unlabelled_photos(records: Sequence[Record]) -> bool:
+    return any(record.has_id for record in records) and not all(record.has_id or record.caption for record in records)
+
+
+def _of_unlabelled_parts(parts: Sequence[ReadData]) -> Iterator[str]:
+    bare = [part for part in parts if not any(one.has_id or one.caption or one.source for one in part.records)]
+    if len(bare) < len(parts):
+        for part in bare:
+            yield _negatives_warning(f"The images of {part.account.name}")
+
+
+def _negatives_warning(which: str) -> str:
+    return (
+        f"{which} have no instance and no caption, so each becomes a negative of everything else, even of the "
+        "product that it shows. Label them with `mmcontent identify`, or leave them out."
+    )

@@ -4,22 +4,35 @@ A sample holds all views of one instance. In a shard, `KEY.jpg`, `KEY.txt` and `
 and `KEY.NAME.jpg`, `KEY.NAME.txt` and `KEY.NAME.json` are another. In a table, `image` may be a list.
 """
 
+import io
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmcontent.records.folders import SUFFIXES
-from mmcontent.records.rows import Row, as_row, column_names
+from mmcontent.records.account import Account, listing
+from mmcontent.records.cells import ADDRESS, SUFFIXES, as_list, as_text, flattened, plain_number
+from mmcontent.records.columns import Names, map_columns
+from mmcontent.records.downloads import download
+from mmcontent.records.formats.text_file import encoding_for
+from mmcontent.records.spec import PROPERTIES, DataSpec
+from mmcontent.records.words import Row
 from mmcontent.utils import limits
-from mmcontent.utils.errors import UserError
-from mmcontent.utils.text import decode_text
+from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.text import UTF_8
 
-IMAGE_COLUMNS = ("image", "img", "images", *(suffix[1:] for suffix in sorted(SUFFIXES)))
-OTHER_NAMES = {"txt": "caption", "captions": "caption", "label": "class", "cls": "class"}
-LABELS = ("instance", "class", "domain", "content", "style")
+PREFERRED: Names = {
+    "image": ("image", "img", "images", *(suffix[1:] for suffix in sorted(SUFFIXES))),
+    "caption": ("txt", "caption", "title", "text", "captions"),
+    "class": ("class", "label", "cls"),
+}
+FILES = ("image", "more_images", "mask", "negative_image")
+SHARED = ("instance", "class", "domain", "group", "split", "content.")  # what the first view says for all
 MAKING = ("engine", "seed", "mode")  # what a variant's JSON says under `variant`
+
+View = dict[str, Any]  # under our column names
 
 
 class MalformedSample(UserError):
@@ -30,75 +43,148 @@ class Picture(NamedTuple):
     image: bytes
     mask: bytes | None
     rows: list[Row]  # manifest rows without their paths, one for each caption
+    negatives: tuple[bytes, ...] = ()
 
 
-class Sample(NamedTuple):
-    name: str  # its shard and key: unique, and the same wherever the shards lie
+@dataclass(frozen=True)
+class Sample:
+    """The fields of one row, or the members of an archive that share a key.
+
+    Attributes:
+        name: Its shard and key: unique, and the same wherever the shards lie.
+        fields: By column, or by what follows the key in a member's name.
+        spec: How to read them.
+        folder: Where the paths in them count from, if not from the working directory.
+    """
+
+    name: str
     fields: Mapping[str, Any]
+    spec: DataSpec = field(default_factory=lambda: DataSpec(""))
+    folder: Path | None = None
 
-    def pictures(self) -> list[Picture]:
-        views: dict[str, dict[str, Any]] = defaultdict(dict)
-        for name, value in zip(column_names(list(self.fields)), self.fields.values(), strict=True):
-            view, _, kind = ("", "", name) if name.startswith(("content.", "style.")) else name.rpartition(".")
-            if view.rpartition(".")[2] == "mask":
-                view, kind = view.removesuffix("mask").rstrip("."), "mask"
-            if value is not None:
-                views[view][kind] = value
+    def pictures(self, account: Account | None = None) -> list[Picture]:
+        """Each view. `account` is told which fields were used."""
+        account = account or Account(self.name)
         try:
-            first = _described(views[""])
-            shared = {"instance": self.name} | {k: v for k, v in first.items() if k.startswith(LABELS[:4])}
-            pictures = [one for _, view in sorted(views.items()) for one in self._of(shared | _described(view))]
+            views = {name: self._described(fields, account) for name, fields in sorted(self.views().items())}
+            shared = {name: value for name, value in views.get("", {}).items() if name.startswith(SHARED)}
+            labelled = [{"instance": self.name} | shared | view for view in views.values()]
+            pictures = [picture for view in labelled for picture in self._pictures(view)]
         except (ValueError, TypeError, OSError, RecursionError) as error:
-            raise MalformedSample(f"{self.name} is malformed: {error}") from None
+            raise MalformedSample(f"{self.name} is malformed: {first_line(error)}") from None
         if not pictures:
-            raise MalformedSample(f"{self.name} has no 'image'; it has: {', '.join(self.fields)}")
+            raise MalformedSample(f"{self.name} has no 'image'; it has: {listing(self.fields)}")
+        for name, view in views.items():
+            if "image" not in view and (name or "caption" in view):
+                account.tally("words with no picture of their own are unused, in {cases}.", self.name)
         return pictures
 
-    def _of(self, view: dict[str, Any]) -> list[Picture]:
-        images = _listed(next((view[name] for name in IMAGE_COLUMNS if name in view), []))
-        captions, masks = _listed(view.get("caption", [])), _listed(view.get("mask", []))
-        labels = as_row({name: value for name, value in view.items() if name.startswith(LABELS)}, self.name)
-        if isinstance(made := view.get("variant"), dict):
-            labels |= as_row({name: made.get(name) for name in MAKING}, self.name)
-        if any(len(str(caption)) > limits.CAPTION for caption in captions):
+    def views(self) -> dict[str, dict[str, Any]]:
+        """The fields of each view, by its name. The first has none."""
+        mapped = {name.lower() for name in (*self.spec.columns.values(), *self.spec.shared_columns.values())}
+        views: dict[str, dict[str, Any]] = defaultdict(dict)
+        for spelt, value in self.fields.items():
+            name = spelt.strip().lower()
+            view, _, kind = ("", "", name) if name.startswith(PROPERTIES) or name in mapped else name.rpartition(".")
+            if view.rpartition(".")[2] == "mask":
+                view = view.removesuffix("mask").rstrip(".")
+                kind = "mask"
+            if value is not None:
+                views[view][kind] = value
+        return views
+
+    def _described(self, own: Mapping[str, Any], account: Account) -> View:
+        """One view's fields under our names, with its JSON opened up and its texts decoded."""
+        inner = own.get("json", {})
+        inner = dict(json.loads(inner) if isinstance(inner, bytes | str) else inner)
+        # A path in the JSON says where a picture once was, and the member is the picture.
+        inner = {
+            name.lower(): value for name, value in inner.items() if name.lower() not in (*PREFERRED["image"], "mask")
+        }
+        fields = flattened(inner | {name: value for name, value in own.items() if name != "json"}, self.name)
+        made = fields.pop("variant") if isinstance(fields.get("variant"), dict) else {}
+        columns = map_columns(list(fields), self.spec, PREFERRED)
+        view = {name: made[name] for name in MAKING if made.get(name) is not None}
+        unused = list(columns.unused)
+        for ours, names in columns.sources.items():
+            if ours in (*MAKING, "source") or (ours in FILES and names[0] not in own):
+                unused += names
+                continue
+            values = [fields[name] if ours in FILES else self._words(fields[name], account) for name in names]
+            view[ours] = [one for value in values for one in _listed(value)] if values[1:] else values[0]
+            for name in names:
+                account.use(ours, f"'{name}'")
+        for name in unused:
+            if fields[name] not in (None, "", []) and name != "caption" and not name.startswith("__"):
+                account.leave(name)
+        return view
+
+    def _words(self, value: Any, account: Account) -> Any:
+        if not isinstance(value, bytes):
+            return value if self.spec.is_format_1 else plain_number(value)
+        try:
+            encoding = encoding_for(io.BytesIO(value), "a member", self.spec)
+        except UserError as error:
+            raise ValueError(str(error)) from None
+        if encoding != UTF_8:
+            account.tally(f"text was read as {encoding}, in {{cases}}. #encoding=NAME names another.", self.name)
+        return value.decode(encoding)
+
+    def _pictures(self, view: View) -> list[Picture]:
+        images = _listed(view.get("image")) + _listed(view.get("more_images"))
+        masks = _listed(view.get("mask"))
+        captions = list(map(as_text, _listed(view.get("caption"))))
+        if any(len(caption) > limits.CAPTION for caption in captions):
             raise ValueError(f"its caption is longer than {limits.CAPTION:,} characters")
+        labels = _labels(view)
+        labels.setdefault("instance", self.name)
+        negatives = tuple(map(self._bytes, _listed(view.get("negative_image"))))
         pictures = []
         for index, image in enumerate(images):
             mine = [captions[index]] if len(captions) == len(images) else captions
-            rows = [labels | as_row({"caption": caption}, self.name) for caption in mine] or [labels]
-            pictures.append(Picture(_bytes(image), _bytes(masks[index]) if masks[index:] else None, rows))
+            rows = [labels | {"caption": caption} if caption else labels for caption in mine] or [labels]
+            mask = self._bytes(masks[index]) if masks[index:] else None
+            pictures.append(Picture(self._bytes(image), mask, rows, negatives))
         return pictures
 
+    def _bytes(self, image: Any) -> bytes:
+        return picture_bytes(image, self.spec, self.folder)
 
-def _described(view: Mapping[str, Any]) -> dict[str, Any]:
-    """One view's fields under our names, with its JSON opened up and its texts decoded."""
-    described = view.get("json", {})
-    if isinstance(described, bytes | str):
-        described = json.loads(described)
-    fields = {
-        name: value
-        for name, value in zip(column_names(list(described)), dict(described).values(), strict=True)
-        if name not in IMAGE_COLUMNS and name != "mask"
-    } | dict(view)
-    for theirs, ours in OTHER_NAMES.items():
-        if theirs in fields and (ours not in fields or theirs == "txt"):
-            fields[ours] = fields.pop(theirs)
-    for name in ("caption", "class"):
-        if isinstance(fields.get(name), bytes):
-            fields[name] = decode_text(fields[name])
-    return fields
+
+def picture_bytes(image: Any, spec: DataSpec, folder: Path | None = None) -> bytes:
+    """From raw bytes, a path, an address, or the undecoded form of a `datasets.Image`."""
+    if isinstance(image, dict):
+        image = image.get("bytes") or image.get("path")
+        if isinstance(image, str) and "://" in image:  # a file of a hub repository, perhaps within an archive
+            from datasets.utils.file_utils import xopen
+
+            with xopen(image, "rb") as file:
+                return file.read()
+    if isinstance(image, bytes):
+        return image
+    if ADDRESS.fullmatch(image):
+        return download(image, spec.reading)
+    is_beside = folder is not None and not spec.is_format_1 and (folder / image).is_file()
+    return Path(folder if folder and is_beside else "", image).read_bytes()
+
+
+def _labels(view: View) -> Row:
+    labels = {}
+    for ours, value in view.items():
+        if ours in (*FILES, "caption"):
+            continue
+        if ours in ("negative_caption", "box"):
+            value = as_list(value)
+        elif isinstance(value, list | dict):
+            if "." in ours:
+                continue
+            raise ValueError(f"'{ours}' holds several values; add #{ours}=- to the data's name to pass it over")
+        if text := as_text(value):
+            labels[ours] = text
+    return labels
 
 
 def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
     return value if isinstance(value, list) else [value]
-
-
-def _bytes(image: Any) -> bytes:
-    """From raw bytes, a path, or the undecoded form of a `datasets.Image`."""
-    if isinstance(image, dict):
-        image = image.get("bytes") or image.get("path")
-    if isinstance(image, bytes):
-        return image
-    if "://" in image:
-        raise ValueError(f"its image is the address {image}, not the picture itself")
-    return Path(image).read_bytes()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -78,6 +78,15 @@ class DataSpec:
     def is_format_1(self) -> bool:
         """Whether to read as the runs of format 1 did, so that theirs keep their fingerprints."""
         return self.reading.rules == 1
+
+    def require_columns(self, used: Mapping[str, Sequence[str]], unused: Sequence[str]) -> None:
+        """Refuse a column in the data's name that gave nothing. The arguments are those of an `Account`."""
+        for ours, theirs in self.columns.items():
+            if theirs != "-" and not any(source.startswith("'") for source in used.get(ours, ())):
+                found = [source for sources in used.values() for source in sources if source.startswith("'")]
+                names = ", ".join([*found, *map(repr, unused)][:40])
+                has = f"Its columns are: {names}" if names else "It has no columns"
+                raise UserError(f"{self} has nothing under '{theirs}'. {has}.")
 
 
 def anchored(name: str) -> str:

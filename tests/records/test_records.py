@@ -53,7 +53,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, form):
     [
         ("", "is empty"),
         ("image,caption\n", "is empty"),
-        ("photo,caption\na.png,x\n", "no 'image' column; it has: photo, caption"),
+        ("shot,caption\na.png,x\n", "no 'image' column; it has: shot, caption.*#image=shot"),
         ("image,caption\na.png,red, ripe\n", "line 2: 3 cells under 2 columns"),
         ('image,caption\na.png,"open\nb.png,x\n', "line 2"),
         ("image,caption\na.png,x\n,y\n", "line 3: no 'image'"),
@@ -71,10 +71,10 @@ def test_a_bad_manifest_is_refused_with_the_place(tmp_path, text, message):
 
 
 def test_a_column_that_nearly_matches_is_pointed_out(tmp_path, capsys):
-    (tmp_path / "m.csv").write_text("image,instance_id,price\na.png,1,2\n")
+    (tmp_path / "m.csv").write_text("image,instance_no,price\na.png,1,2\n")
     read_records(tmp_path / "m.csv")
     warning = capsys.readouterr().err
-    assert "'instance_id' is ignored" in warning and "price" not in warning
+    assert "'instance_no' is ignored" in warning and "price" not in warning
 
 
 def test_paths_are_found_as_windows_and_macos_spell_them(tmp_path):

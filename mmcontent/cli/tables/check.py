@@ -4,8 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmcontent.cli.tables.base import make_console, make_table
+from mmcontent.records.account import Account
 
 MAX_LISTED = 20
+
+
+def print_account(account: Account, to_stderr: bool) -> None:
+    for line in account.summary():
+        make_console(to_stderr).print(line, soft_wrap=True)
 
 
 def print_check(report: Mapping[str, Any], to_stderr: bool) -> None:
@@ -19,7 +25,8 @@ def print_check(report: Mapping[str, Any], to_stderr: bool) -> None:
         if len(group) > MAX_LISTED:
             console.print(f"... and {len(group) - MAX_LISTED} more, which --json lists.")
     needs = report["estimate"]
-    disk, minutes = max(0.1, needs["disk_gb"]), max(1, needs["cpu_minutes"])
+    disk = max(0.1, needs["disk_gb"])
+    minutes = max(1, needs["cpu_minutes"])
     console.print(
         f"A default run adds {needs['variants']:,} variants. It needs about {disk:,.1f} GB of disk and, "
         f"on this CPU, roughly {minutes:,.0f} min, not counting automatic masks.",

@@ -1,0 +1,130 @@
+"""Which of the user's columns holds each of ours: by the user's word, by the format, or by its usual name."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from mmcontent.records.account import listing
+from mmcontent.records.spec import PROPERTIES, VARIANT_COLUMNS, DataSpec
+from mmcontent.utils.errors import UserError
+
+Names = Mapping[str, Sequence[str]]  # for each of our columns, the names that it goes by, the likeliest first
+
+NONE = "-"  # in a mapping: no column holds this
+FORMAT_1_NAMES: Names = {
+    "image": ("image", "filepath", "file_name", "filename", "file_path", "image_path"),
+    "caption": ("caption", "title", "text"),
+    **{ours: (ours,) for ours in ("instance", "class", "mask", "domain", *VARIANT_COLUMNS)},
+}
+USUAL_NAMES: Names = {
+    **FORMAT_1_NAMES,
+    "image": (
+        *FORMAT_1_NAMES["image"],
+        *("images", "image_name", "image_file", "image_filename", "imagepath", "img", "img_path", "img_name"),
+        *("photo", "picture", "path", "file", "image_url", "image_urls", "imageurl", "img_url", "image_link"),
+        *("image_src", "photo_url", "picture_url", "url", "image_id"),
+    ),
+    "caption": (
+        *FORMAT_1_NAMES["caption"],
+        *("captions", "prompt", "sentence", "sentences", "product_title", "product_name", "name", "alt_text", "alt"),
+        *("description", "product_description"),
+    ),
+    "instance": (
+        *("instance", "instance_id", "sku", "product_id", "item_id", "object_id", "identity", "individual"),
+        *("individual_id", "animal_id", "gtin", "ean", "upc", "asin", "barcode"),
+    ),
+    "class": ("class", "class_name", "label", "category", "category_name", "cls", "product_type", "species"),
+    "mask": ("mask", "mask_path", "mask_file", "mask_url"),
+    "box": ("box",),
+    "group": ("group", "encounter", "encounter_id", "video_id"),
+    "split": ("split",),
+}
+# Several columns may hold each of these.
+PATTERNS = {
+    "more_images": re.compile(r"(g:)?(more|additional)_image(s|_links?|_urls?)?(_?\d+)?"),
+    "negative_image": re.compile(r"(hard_)?neg(ative)?_(image|img)s?(_?\d+)?"),
+    "negative_caption": re.compile(r"(hard_)?neg(ative)?(_caption|_text|_prompt)?s?(_?\d+)?"),
+}
+CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x_min", "y_min", "x_max", "y_max"), ("left", "top", "right", "bottom"))
+REPEATED = re.compile(r" \(\d+\)$")  # how a second column of one name is marked
+
+
+@dataclass(frozen=True)
+class ColumnMap:
+    """`sources` lists the user's columns for each of ours. Only pictures, negatives and boxes may have several."""
+
+    sources: dict[str, list[str]]
+    unused: list[str]
+
+    def first(self, ours: str) -> str | None:
+        return self.sources[ours][0] if ours in self.sources else None
+
+
+def simplified(name: str) -> str:
+    """`Image Src`, `image-src` and `image_src` are one name."""
+    return re.sub(r"[\s_-]+", "_", name.lstrip("\ufeff").strip().lower())
+
+
+def map_columns(names: Sequence[str], spec: DataSpec, preferred: Names | None = None) -> ColumnMap:
+    """Decide what each column is for.
+
+    Args:
+        names: The columns as the user spelt them.
+        spec: Has the user's mapping, which comes first.
+        preferred: The names that this format gives to our columns. They come before the usual ones.
+    """
+    by_name: dict[str, str] = {}
+    for name in names:
+        by_name.setdefault(simplified(name), name)
+    sources: dict[str, list[str]] = {}
+    for ours, theirs in {**spec.shared_columns, **spec.columns}.items():
+        found = theirs if theirs in names else by_name.get(simplified(theirs)) or by_name.get(f"column_{theirs}")
+        if found is not None or theirs == NONE or ours in spec.columns:
+            sources[ours] = [] if found is None else [found]
+    free = {key: name for key, name in by_name.items() if [name] not in sources.values()}
+    usual = FORMAT_1_NAMES if spec.is_format_1 else USUAL_NAMES
+    for ours, candidates in [*(preferred or {}).items(), *usual.items()]:
+        key = next((key for key in candidates if key in free), None)
+        is_variants_only = ours in ("source", "mode") and "engine" not in by_name and "engine" not in sources
+        if ours not in sources and key is not None and not is_variants_only:
+            sources[ours] = [free.pop(key)]
+    for name in free.values():
+        if name.strip().lower().startswith(PROPERTIES):
+            sources.setdefault(name.strip().lower(), [name])
+    if not spec.is_format_1:
+        _add_those_of_several_columns(sources, free)
+    taken = {name for some in sources.values() for name in some}
+    return ColumnMap({ours: some for ours, some in sources.items() if some}, [one for one in names if one not in taken])
+
+
+def unique_names(header: Sequence[str]) -> list[str]:
+    """A name for every column: "column 3" for one that has none, and "size (2)" for a second `size`."""
+    names = []
+    counts: dict[str, int] = {}
+    for number, cell in enumerate(header, start=1):
+        name = cell.lstrip("\ufeff").strip() or f"column {number}"
+        count = counts[name.lower()] = counts.get(name.lower(), 0) + 1
+        names.append(name if count == 1 else f"{name} ({count})")
+    return names
+
+
+def require_unambiguous(columns: ColumnMap, where: object) -> None:
+    repeated = {REPEATED.sub("", name).lower() for name in columns.unused if REPEATED.search(name)}
+    for name in (name for some in columns.sources.values() for name in some):
+        if name.lower() in repeated:
+            raise UserError(f"{where}: the column '{name}' appears twice. Rename or delete one.")
+
+
+def no_image_column(where: object, names: Sequence[str], likely: str | None = None) -> UserError:
+    return UserError(
+        f"{where} has no 'image' column; it has: {listing(name[:40] for name in names)}. "
+        f"Name the column of pictures 'image', or add '#image={likely or 'COLUMN'}' to the data's name."
+    )
+
+
+def _add_those_of_several_columns(sources: dict[str, list[str]], free: Mapping[str, str]) -> None:
+    for ours, pattern in PATTERNS.items():
+        sources.setdefault(ours, [one for one in free.values() if pattern.fullmatch(simplified(REPEATED.sub("", one)))])
+    for corners in CORNERS:
+        if set(corners) <= set(free):
+            sources.setdefault("box", [free[corner] for corner in corners])

@@ -1,0 +1,130 @@
+"""From what a cell says to the file that it means.
+
+Paths are strings here, since `Path` would triple the time that a large manifest takes.
+"""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from mmcontent.records.account import Account, listing
+from mmcontent.records.cells import ADDRESS, PICTURE
+from mmcontent.records.downloads import download_path
+from mmcontent.records.lazy import unpacked_member
+from mmcontent.utils.errors import UserError
+
+IMAGE_FOLDER = re.compile(r"image|img|photo|picture|jpe?g|_dataset", re.IGNORECASE)
+# Beside a table's own folder, only a name that leaves no doubt counts: the others may hold other data.
+NEIGHBOUR = re.compile(r"(jpeg|all_?)?(images?|imgs?|photos|pictures)|flicke?r.*", re.IGNORECASE)
+LIKELY_ENDINGS = (".jpg", ".png", ".jpeg", ".webp", ".JPG", ".JPEG")
+MAX_FOLDERS = 300
+
+
+class Locator:
+    """Finds files beside a table, in the working directory or in an image folder nearby, however they are spelt."""
+
+    def __init__(self, folder: Path, account: Account) -> None:
+        self.folder = str(folder)
+        self.account = account
+        self.image_folder: str | None = None
+        self.endings: Sequence[str] = ("",)
+
+    def locate(self, written: str) -> str:
+        """The file's path, or where it was expected. A picture at an address gets its place in the cache."""
+        return self.find(written) or os.path.normpath(Path(self.folder, written.replace("\\", "/")))
+
+    def locate_mask(self, written: str) -> str:
+        """Not in the image folder, where a file of that name would be the picture itself."""
+        return Locator(Path(self.folder), self.account).locate(written)
+
+    def find(self, written: str) -> str | None:
+        if "://" in written:
+            if ADDRESS.fullmatch(written):
+                path = str(download_path(written))
+                self.account.addresses[path] = written
+                return path
+            if written.startswith("file://"):
+                written = unquote(urlsplit(written).path)
+        if self.image_folder is None and not written.startswith("/"):
+            usual = os.path.normpath(f"{self.folder}/{written}")
+            if os.path.exists(usual):  # noqa: PTH110
+                return usual
+        if ".tar/" in written and (member := unpacked_member(Path(self.folder, written))):
+            return str(member)
+        return next(filter(os.path.exists, self._candidates(written)), None)
+
+    def name_of(self, path: str) -> str:
+        """The id of an image that has none: its address, or its path from the table."""
+        if path in self.account.addresses:
+            return self.account.addresses[path]
+        inside = f"{self.folder}{os.sep}"
+        name = path.removeprefix(inside) if path.startswith(inside) else os.path.relpath(path, self.folder)
+        return name.replace(os.sep, "/")
+
+    def seek_image_folder(self, some: Sequence[str], stem: str) -> None:
+        """If none of a table's first pictures is where it says, look for them in the folders around it.
+
+        Args:
+            some: Those pictures, as they are written.
+            stem: The table's name. `train.csv` goes with `train/`, not with `test/`.
+        """
+        if not some or any(map(self.find, some)):
+            return
+        names = [_without_caption_number(name.replace("\\", "/")) for name in some]
+        endings = ("",) if all(map(PICTURE.fullmatch, names)) else ("", *LIKELY_ENDINGS)
+        ranks = {}
+        for folder in islice(self._nearby_folders(), MAX_FOLDERS):
+            if hits := sum(any(os.path.isfile(f"{folder}/{name}{end}") for end in endings) for name in names):  # noqa: PTH113
+                relative = os.path.relpath(folder, self.folder).lower()
+                is_likely = "mask" not in relative and bool(IMAGE_FOLDER.search(relative))
+                ranks[folder] = (
+                    hits,
+                    not relative.startswith(".."),
+                    stem.lower() in relative,
+                    is_likely,
+                    "mask" not in relative,
+                )
+        best = [folder for folder, rank in ranks.items() if rank == max(ranks.values())]
+        if best[1:]:
+            raise UserError(
+                f"{self.account.name} names {some[0]}, which lies in each of {listing(best, 3)}. "
+                "Write the folder into the paths."
+            )
+        if best:
+            self.image_folder = str(best[0])
+            self.endings = endings
+            self.account.notes.append(f"The pictures are in {best[0]}.")
+
+    def _candidates(self, written: str) -> Iterator[str]:
+        slashed = written.replace("\\", "/")
+        spellings = dict.fromkeys([written, slashed, *(unicodedata.normalize(one, slashed) for one in ("NFC", "NFD"))])
+        if self.image_folder is not None:
+            for spelling in spellings:
+                for ending in self.endings:
+                    yield os.path.normpath(f"{self.image_folder}/{_without_caption_number(spelling)}{ending}")
+        for base in (self.folder, ""):
+            for spelling in spellings:
+                yield os.path.abspath(os.path.join(base, os.path.expanduser(spelling)))  # noqa: PTH100, PTH111, PTH118
+
+    def _nearby_folders(self) -> Iterator[Path]:
+        folder = Path(self.folder)
+        yield folder
+        children = _subfolders(folder)
+        yield from sorted(children, key=lambda child: not IMAGE_FOLDER.search(child.name))[: MAX_FOLDERS // 2]
+        yield from (one for one in _subfolders(folder.parent) if one != folder and NEIGHBOUR.fullmatch(one.name))
+        for child in children:
+            yield from _subfolders(child)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    _, names, _ = next(os.walk(folder), ("", [], []))
+    return [folder / name for name in sorted(names) if not name.startswith((".", "__"))]
+
+
+def _without_caption_number(name: str) -> str:
+    """Flickr8k writes `a.jpg#0` for the first caption of `a.jpg`."""
+    return re.sub(r"#\d+$", "", name)
