@@ -1,38 +1,31 @@
-"""The commands that use a model's embeddings."""
+"""The commands that query or project a gallery: `search` and `project`."""
 
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from mmcontent.cli.options import Data, Folders, JsonFile, ModelName, OutFile, Space
-from mmcontent.utils import distributed
+from mmcontent.cli import cluster
+from mmcontent.cli import gallery as gallery_commands
+from mmcontent.cli.gallery import Calibrate, Embedded, FalseAccept, Scoring, ScoringName, Threshold
+from mmcontent.cli.options import Folders, JsonFile, ModelName, OutFile, Overwrite, Space
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
+from mmcontent.utils.logging import info
+from mmcontent.utils.outputs import output_file
 
 if TYPE_CHECKING:
-    from mmcontent.search.gallery import Gallery
+    from mmcontent.search.matches import Match
+
+FORMAT = 1  # of the JSON that `search` writes
 
 app = typer.Typer()
-
-Embedded = Annotated[str, Argument(help="A file that `embed` wrote, or any data.", show_default=False)]
-
-
-@app.command()
-def embed(data: Data, model: ModelName, out: OutFile, folders: Folders = None, space: Space = "content") -> None:
-    """Write embeddings to Parquet. An existing file is extended, and only new images are embedded."""
-    from mmcontent.encoders.model import load
-    from mmcontent.search.gallery import Gallery
-
-    if out.is_dir():
-        raise UserError(f"{out} is a folder. Give --out a file, such as {out / 'embeddings.parquet'}.")
-    with distributed.init_distributed():
-        loaded = load(model, space=space)
-        gallery = Gallery.open(out, loaded) if out.exists() else Gallery(loaded)
-        new = gallery.add(data, folders)
-        distributed.on_main(lambda: gallery.save(out))
-        distributed.on_main(lambda: print(f"{out}: {len(gallery.rows)} images, {new} newly embedded"))
+app.add_typer(gallery_commands.app)
+app.add_typer(cluster.app)
 
 
 @app.command()
@@ -40,71 +33,64 @@ def search(
     gallery: Embedded,
     model: ModelName,
     image: Annotated[list[Path] | None, Option(help="A photo to search with. May be repeated.")] = None,
-    text: Annotated[list[str] | None, Option(help="Words to search with. May be repeated.")] = None,
-    add: Annotated[str | None, Option(help="Data to add to the gallery's file first.")] = None,
-    top: Annotated[int, Option(min=1, help="How many instances to show.")] = 5,
-    false_accept: Annotated[
-        float | None, Option(help='Answer "not in the gallery", and wrongly accept only this share of absent objects.')
+    text: Annotated[list[str] | None, Option(help="Words to search with, on their own. May be repeated.")] = None,
+    where: Annotated[
+        str | None, Option(help='Find pictures of each --image\'s object that these words fit, such as "on a shelf".')
     ] = None,
-    calibrate: Annotated[str | None, Option(help="Labelled data like your queries, to set that rate on.")] = None,
+    add: Annotated[str | None, Option(help="Data to add to the gallery's file first.")] = None,
+    top: Annotated[int, Option(min=1, help="How many results to show.")] = 5,
+    scoring: Scoring = ScoringName.full,
+    threshold: Threshold = None,
+    false_accept: FalseAccept = None,
+    calibrate: Calibrate = None,
     json_file: JsonFile = None,
     folders: Folders = None,
     space: Space = "content",
+    overwrite: Overwrite = False,
 ) -> None:
-    """Find the instances nearest to a photo or to words."""
-    if missing := [path for path in image or () if not path.is_file()]:
-        raise UserError(f"{missing[0]} is not a file. Correct --image.")
-    if not (image or text) or not all(map(str.strip, text or ())):
-        raise UserError("There is nothing to search with. Add --image or --text.")
-    if calibrate and false_accept is None:
-        raise UserError("--calibrate has no rate to set. Add one, such as --false-accept 0.05.")
-    if add and not _holds_embeddings(gallery):
-        raise UserError(f"--add extends a file of embeddings, which {gallery} is not. Make one with `mmcontent embed`.")
+    """Find the instances nearest to a photo or to words, or the pictures that fit both."""
+    _check_queries(image or [], text or [], where, false_accept)
     from mmcontent.cli.tables.search import print_matches
+    from mmcontent.encoders.model import load
+    from mmcontent.search.calibration import Rejection
+    from mmcontent.search.gallery import Gallery
+    from mmcontent.search.identification import describe_scoring, input_files, resolve_threshold
+    from mmcontent.search.storage import is_gallery
 
-    known, answers = _gallery(gallery, model, folders, space), []
-    if add:
-        known.add(add, folders)
-        known.save(gallery)
-    for kind, queries in (("image", image), ("text", text)):
-        least = -2.0
-        if queries and false_accept is not None:
-            least = known.threshold(false_accept, text=kind == "text", examples=calibrate)
-        for query in map(str, queries or ()):
-            matches = [one._asdict() for one in known.search(**{kind: query}, top=top, threshold=least)]
-            print_matches(query, matches)
-            answers.append({kind: query, "threshold": None if false_accept is None else least, "matches": matches})
-    if json_file:
-        write_json(json_file, {"format": 1, "searches": answers})
+    rejection = Rejection(threshold, false_accept, calibrate)
+    if add and not is_gallery(gallery):
+        raise UserError(f"--add extends a file of embeddings, which {gallery} is not. Make one with `mmcontent embed`.")
+    inputs = input_files([gallery, add, calibrate, image])
+    with output_file(json_file, "search", inputs=inputs, overwrite=overwrite) if json_file else nullcontext():
+        loaded = load(model, space=space, cache=True)
+        image_scoring = scoring.value if image and not where else "cosine"
+        if add:
+            with Gallery.editing(gallery, loaded) as known:
+                known.add(add, folders)
+        else:
+            known = Gallery.of(gallery, loaded, folders, holds=image_scoring)
+        searches: list[dict[str, Any]] = []
 
+        def run(queries: Sequence[dict[str, str]], scoring: str, threshold: float | None, **inputs: Any) -> None:
+            least = -math.inf if threshold is None else threshold
+            results = known.search_batch(**inputs, top=top, scoring=scoring, threshold=least)
+            for query, matches in zip(queries, results, strict=True):
+                print_matches(", ".join(query.values()), matches)
+                searches.append(query | {"scoring": scoring, "threshold": threshold, "matches": _as_json(matches)})
 
-@app.command()
-def cluster(
-    data: Embedded,
-    model: ModelName,
-    out: OutFile,
-    degrees: Annotated[
-        float | None, Option(min=0, max=180, help="The widest mean angle in a group. By default, the clearest.")
-    ] = None,
-    folders: Folders = None,
-    space: Space = "content",
-) -> None:
-    """Group unlabelled photos into instances, and write a manifest to check and train on."""
-    from mmcontent.records.manifest import write_rows
-    from mmcontent.search.clusters import cluster as group
-    from mmcontent.search.gallery import PATHS
-
-    if out.exists():
-        raise UserError(f"{out} exists, and may hold your corrections. Delete it, or choose another --out.")
-    gallery = _gallery(data, model, folders, space)
-    groups = group(gallery.embeddings, degrees)
-    rows = [
-        {key: Path(value) if key in PATHS else value for key, value in row.items() if value and key != "digest"}
-        | {"instance": f"group-{number + 1}"}
-        for number, row in sorted(zip(groups, gallery.rows, strict=True), key=lambda pair: pair[0])
-    ]
-    write_rows(out, rows)
-    print(f"{out}: {len(rows)} images in {len(set(groups))} groups")
+        if image and where:
+            run(
+                [{"image": str(path), "where": where} for path in image], "cosine", threshold, images=image, texts=where
+            )
+        elif image:
+            least = resolve_threshold(known, rejection, image_scoring)
+            info(describe_scoring(known, image_scoring, least))
+            run([{"image": str(path)} for path in image], image_scoring, least, images=image)
+        if text:
+            least = resolve_threshold(known, rejection, "cosine", text=True)
+            run([{"text": words} for words in text], "cosine", least, texts=text)
+        if json_file:
+            write_json(json_file, {"format": FORMAT, "searches": searches})
 
 
 @app.command()
@@ -120,46 +106,59 @@ def project(
     onto: Annotated[bool, Option("--onto/--away", help="Keep only the property, or take it away.")] = False,
     folders: Folders = None,
     space: Space = "content",
+    overwrite: Overwrite = False,
 ) -> None:
     """Project embeddings onto or away from a property, and back onto the unit sphere."""
     if bool(words) == bool(labels):
         raise UserError("Name the property with either --words or --labels.")
-    if out.exists():
-        raise UserError(f"{out} exists, and a projection cannot be undone. Delete it, or choose another --out.")
-    from mmcontent.search.subspaces import Subspace
-    from mmcontent.variants.edits import load_vocabulary
-
-    if words and len(words) == 1:
-        properties = load_vocabulary().properties
-        if words[0] not in properties:
-            raise UserError(f"Give two or more --words, or one of: {', '.join(properties)}.")
-        words = [phrase for choice in properties[words[0]] for phrase in choice.words]
-    known = _gallery(gallery, model, folders, space)
-    if words:
-        subspace = Subspace.from_words(known.model, words)
-    elif labels and any(row.get(labels) for row in known.rows):
-        subspace = Subspace.from_labels(known.embeddings, [row.get(labels) for row in known.rows])
-    else:
-        raise UserError(f"{gallery} has no '{labels}'. It has: {', '.join(k for k, v in known.rows[0].items() if v)}.")
-    known.projected(subspace, onto=onto).save(out)
-    print(f"{out}: projected {'onto' if onto else 'away from'} {len(subspace.basis)} directions")
-
-
-def _gallery(name: str, model: str, folders: str | None, space: str) -> "Gallery":
+    from mmcontent.cli.tables.search import print_line
     from mmcontent.encoders.model import load
     from mmcontent.search.gallery import Gallery
+    from mmcontent.search.identification import input_files
+    from mmcontent.search.subspaces import Subspace
 
-    if _holds_embeddings(name):
-        return Gallery.open(name, load(model, space=space))
-    gallery = Gallery(load(model, space=space))
-    gallery.add(name, folders)
-    return gallery
+    if words and len(words) == 1:
+        words = _phrases_of(words[0])
+    with output_file(out, "project", inputs=input_files([gallery]), overwrite=overwrite):
+        known = Gallery.of(gallery, load(model, space=space, cache=True), folders, holds="cosine")
+        values = [row.get(labels or "") for row in known.rows]
+        if words:
+            subspace = Subspace.from_words(known.model, words)
+        elif any(value is not None for value in values):
+            subspace = Subspace.from_labels(known.embeddings, values)
+        else:
+            columns = dict.fromkeys(name for row in known.rows for name, cell in row.items() if cell is not None)
+            raise UserError(f"{gallery} has no '{labels}'. It has: {', '.join(columns)}.")
+        known.projected(subspace, onto=onto).save(out, overwrite=overwrite)
+    print_line(f"{out}: projected {'onto' if onto else 'away from'} {len(subspace.basis)} directions")
 
 
-def _holds_embeddings(name: str) -> bool:
-    import pyarrow.parquet as pq
+def _check_queries(images: Sequence[Path], texts: Sequence[str], where: str | None, false_accept: float | None) -> None:
+    if missing := [path for path in images if not path.is_file()]:
+        raise UserError(f"{missing[0]} is not a file. Correct --image.")
+    if not (images or texts) or not all(map(str.strip, texts)):
+        raise UserError("There is nothing to search with. Add --image or --text.")
+    if where is not None and not (images and where.strip()):
+        raise UserError('--where needs words and a photo, as in --image mug.jpg --where "on a shelf".')
+    if where and false_accept is not None:
+        raise UserError("--false-accept cannot be calibrated for --where. Leave it out, or give --threshold.")
 
-    try:
-        return Path(name).is_file() and "embedding" in pq.read_schema(name).names
-    except ValueError:
-        return False
+
+def _as_json(matches: Sequence["Match"]) -> list[dict[str, Any]]:
+    from mmcontent.search.updates import DIGEST_COLUMNS, as_text
+
+    results = []
+    for match in matches:
+        fields = match._asdict() | {"cosine": match.cosine}
+        others = [name for name in match.row if name not in ("image", "instance", "caption", *DIGEST_COLUMNS)]
+        results.append(fields | {"columns": {name: as_text(match.row[name]) for name in others}})
+    return results
+
+
+def _phrases_of(name: str) -> list[str]:
+    from mmcontent.variants.edits import load_vocabulary
+
+    properties = load_vocabulary().properties
+    if name not in properties:
+        raise UserError(f"Give two or more --words, or one of: {', '.join(properties)}.")
+    return [phrase for choice in properties[name] for phrase in choice.words]

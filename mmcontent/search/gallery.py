@@ -1,181 +1,216 @@
-"""A gallery: embedded images with their labels, kept in a Parquet file and searched by picture or by words."""
+"""A gallery: embedded pictures with their labels, searched by picture, by words or by both."""
 
-import json
 import math
-import os
-import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
-from PIL import Image
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from mmcontent.config.documents import check_format
+from mmcontent.encoders.inputs import as_images
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.identity import TEMPLATE
 from mmcontent.evaluation.inputs import fill, read_usable
-from mmcontent.evaluation.ranking import SCORES_AT_ONCE, equal
+from mmcontent.evaluation.scoring import Descriptors, Scorer, compose_query, require_scoring
 from mmcontent.records.folders import BY_INSTANCE
-from mmcontent.records.record import Record, without_namesakes
+from mmcontent.search.calibration import Calibration, Rejection, choose_examples, conformal_threshold
+from mmcontent.search.matches import Match, list_matches
+from mmcontent.search.storage import is_gallery
+from mmcontent.search.store import GalleryStore
 from mmcontent.search.subspaces import Subspace
-from mmcontent.utils.errors import UserError, first_line
-from mmcontent.utils.files import atomic
-from mmcontent.utils.hashing import file_digest
+from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 
-FORMAT = 1
-MAX_CALIBRATING = 5000
-PATHS = ("image", "mask", "source")
 
+class Gallery(GalleryStore):
+    """Known pictures to search. Start with `Gallery(model)` and `add`, or with `Gallery.open`.
 
-class Match(NamedTuple):
-    instance: str
-    score: float  # the cosine to the instance's nearest picture
-    image: str
-    caption: str | None
+    Attributes:
+        model: What embeds the pictures and the queries.
+        rows: Each picture's manifest columns, and the `digest` of its file.
+        embeddings: Each picture's unit vector, [rows, d].
+        projections: Subspaces that the embeddings were projected onto (true) or away from. Queries follow suit.
+        holds: The richest scoring for which `add` computes what it needs. The default is "full", but "cosine" for
+            a gallery that was made from embeddings or stored in format 1. Raise it, and `add` fills in the rest.
+        calibration: The threshold that `calibrate` set. It is saved with the gallery.
+    """
 
-
-@dataclass
-class Gallery:
-    """`rows` holds each image's manifest columns, and `embeddings` its unit vector."""
-
-    model: Model
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    embeddings: Tensor = field(default_factory=lambda: torch.zeros(0))
-    projections: list[tuple[Subspace, bool]] = field(default_factory=list)  # onto it if true; queries follow suit
+    _scorer: Scorer | None = None
+    _scorer_key: tuple[str, list[str]] | None = None
 
     @classmethod
-    def open(cls, path: str | Path, model: Model) -> "Gallery":
-        """What `save` wrote, if `model` made it."""
-        try:
-            table = pq.read_table(path)
-            facts = json.loads(table.schema.metadata[b"mmcontent"])
-        except (OSError, pa.ArrowException, KeyError, TypeError, ValueError) as error:
-            raise UserError(f"{path} is not a file of embeddings ({first_line(error)}). Name another file.") from None
-        check_format(facts["format"], FORMAT, Path(path))
-        if facts["model"] != model.encoder.fingerprint():
-            raise UserError(
-                f"{path} holds another model's embeddings, or another space's. Use the same, or embed into a new file."
-            )
-        vectors = table["embedding"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
-        rows, folder = table.drop_columns("embedding").to_pylist(), Path(path).resolve().parent
-        projections = [(Subspace(torch.tensor(basis)), onto) for basis, onto in facts["projections"]]
-        located = [row | {key: os.path.normpath(folder / row[key]) for key in PATHS if row.get(key)} for row in rows]
-        return cls(model, located, torch.tensor(vectors), projections)
-
-    def save(self, path: str | Path) -> None:
-        """Image paths are stored relative to the file, so the two can move together."""
-        folder = Path(path).resolve().parent
-        rows = [
-            row | {key: Path(os.path.relpath(row[key], folder)).as_posix() for key in PATHS if row.get(key)}
-            for row in self.rows
-        ]
-        names = dict.fromkeys(name for row in rows for name in row)
-        columns = {name: pa.array([row.get(name) for row in rows], pa.string()) for name in names}
-        columns["embedding"] = pa.FixedSizeListArray.from_arrays(
-            self.embeddings.numpy().ravel(), self.embeddings.shape[1]
-        )
-        projections = [(subspace.basis.tolist(), onto) for subspace, onto in self.projections]
-        facts = {"format": FORMAT, "model": self.model.encoder.fingerprint(), "projections": projections}
-        with atomic(Path(path)) as draft:
-            pq.write_table(pa.table(columns, metadata={"mmcontent": json.dumps(facts)}), draft)
-
-    def add(self, data: str | Path, folders: str | None = None) -> int:
-        """Add or update the images of `data`. Returns how many had to be embedded: those with new bytes."""
-        fresh: dict[tuple[str, str], dict[str, Any]] = {}
-        records = read_usable(data, folders, BY_INSTANCE)
-        numbered = sorted(self.rows, key=lambda row: (len(row["instance"]), row["instance"]))  # in the order given
-        earlier = [Record(Path(row["image"]), re.sub(r" \(\d+\)$", "", row["instance"])) for row in numbered]
-        for record in without_namesakes(earlier + records)[len(earlier) :]:
-            columns = {name: None if value is None else str(value) for name, value in record.columns().items()}
-            fresh.setdefault((str(record.image), record.instance), columns | {"digest": file_digest(record.image)})
-        known = dict(zip((row["digest"] for row in self.rows), self.embeddings, strict=True))
-        if new := {row["digest"]: row["image"] for row in fresh.values() if row["digest"] not in known}:
-            known |= zip(new, self.embed(images=new.values()), strict=True)
-        updated = {image for image, _ in fresh}
-        self.rows = [row for row in self.rows if row["image"] not in updated] + list(fresh.values())
-        self.embeddings = torch.stack([known[row["digest"]] for row in self.rows])
-        return len(new)
-
-    def embed(self, *, images: Iterable[str | Path | Image.Image] = (), texts: Iterable[str] = ()) -> Tensor:
-        """Queries in the gallery's space: the images, then the texts."""
-        pictures, words = list(images), list(texts)
-        if not self.model.encoder.text.space:  # "a photo of" would itself be a style
-            words = [fill(TEMPLATE, text) for text in words]
-        parts = [self.model.embed_images(pictures)] if pictures or not words else []
-        points = torch.cat(parts + ([self.model.embed_texts(words)] if words else []))
-        for subspace, onto in self.projections:
-            points = subspace.onto(points) if onto else subspace.away(points)
-        return points
-
-    def projected(self, subspace: Subspace, *, onto: bool = False) -> "Gallery":
-        if onto and len(subspace.basis) == 1:
-            warn("The property spans one direction, so only which side of it each image lies on is left.")
-        points = subspace.onto(self.embeddings) if onto else subspace.away(self.embeddings)
-        return replace(self, embeddings=points, projections=[*self.projections, (subspace, onto)])
+    def of(cls, source: Any, model: Model, folders: str | None = None, *, holds: str = "full") -> Self:
+        """The gallery in a file that `save` wrote, or else a new one of any data."""
+        if is_gallery(source):
+            return cls.open(source, model)
+        gallery = cls(model, holds=holds)
+        gallery.add(source, folders)
+        return gallery
 
     def search(
         self,
         *,
-        image: str | Path | Image.Image | None = None,
-        text: str | None = None,
+        image: Any = None,
+        text: str | Sequence[str] | None = None,
         top: int = 5,
         threshold: float = -math.inf,
+        scoring: str = "cosine",
     ) -> list[Match]:
-        """The nearest instances that score above `threshold`. None at all means "not in the gallery"."""
-        if (image is None) == (text is None) or not self.rows:
-            raise UserError("A search needs a gallery with images in it, and either an image or a text.")
-        query = self.embed(texts=[text]) if text is not None else self.embed(images=[image] if image else [])
-        scores = self.embeddings @ query[0]
-        found: dict[str, Match] = {}
-        for index in scores.argsort(descending=True, stable=True).tolist():
-            row, score = self.rows[index], scores[index].item()
-            if score <= threshold or len(found) == top:
-                break
-            found[row["instance"]] = found.get(row["instance"]) or Match(
-                row["instance"], score, row["image"], row["caption"]
-            )
-        return list(found.values())
+        """The best instances for one query, best first. None at all means "not in the gallery".
 
-    def threshold(self, false_accept: float, *, text: bool = False, examples: str | Path | None = None) -> float:
+        Args:
+            image: A path, a PIL image, bytes, an open file or an array.
+            text: Words. With an image as well, they say where or how that object is wanted, such as "on a shelf",
+                and the results are pictures, so an instance may come several times.
+            top: The most results.
+            threshold: What a score must exceed. Get one from `threshold`, with the same scoring.
+            scoring: "cosine", "fused" or "full", for a query that is an image alone. Others get the cosine.
+
+        Returns:
+            Matches. For a list of images or of texts, what `search_batch` returns.
+        """
+        is_batch = isinstance(image, list | tuple) or isinstance(text, list | tuple) or getattr(image, "ndim", 0) == 4
+        results: Any = self.search_batch(images=image, texts=text, top=top, threshold=threshold, scoring=scoring)
+        return results if is_batch else results[0]
+
+    def search_batch(
+        self,
+        *,
+        images: Any = None,
+        texts: str | Iterable[str] | None = None,
+        embeddings: Any = None,
+        top: int = 5,
+        threshold: float = -math.inf,
+        scoring: str = "cosine",
+    ) -> list[list[Match]]:
+        """`search` for any number of queries, in bounded memory.
+
+        Args:
+            images: The pictures. With `texts` too, give a text for each, or one image or one text for all.
+            embeddings: In place of those, what `embed` gives, [n, d]. They have no patches to re-rank by.
+        """
+        if not self.rows or (embeddings is None) == (images is None and texts is None):
+            raise UserError("A search needs a gallery with images in it, and an image, a text or both.")
+        if top < 1:
+            raise UserError(f"top={top} asks for no results. Give 1 or more.")
+        require_scoring(scoring)
+        scorer = self.scorer(scoring if texts is None else "cosine")
+        words = [texts] if isinstance(texts, str) else list(texts or ())
+        if embeddings is not None:
+            queries = Descriptors(self._checked(embeddings))
+        elif texts is None:
+            queries = self.describe(as_images(images), scorer)
+        elif images is None:
+            queries = Descriptors(self.embed(texts=words))
+        else:
+            queries = Descriptors(self._compose(as_images(images), words))
+        found = scorer.best(queries, top, distinct=images is None or texts is None)
+        return list_matches(found, queries.embeddings, self.embeddings, self.rows, threshold)
+
+    def embed(self, *, images: Any = (), texts: Iterable[str] = ()) -> Tensor:
+        """Queries in the gallery's space, [images + texts, d]: the images, then the texts."""
+        pictures = as_images(images)
+        words = list(texts)
+        if not self.model.encoder.text.space:  # "a photo of" would itself be a style
+            words = [fill(TEMPLATE, text) for text in words]
+        parts = []
+        if pictures or not words:
+            parts.append(self.model.embed_images(pictures))
+        if words:
+            parts.append(self.model.embed_texts(words))
+        return self._project(torch.cat(parts))
+
+    def threshold(
+        self, false_accept: float, *, text: bool = False, examples: Any = None, scoring: str = "cosine"
+    ) -> float:
         """The score that an absent object exceeds with at most that chance, by split conformal calibration.
 
         Each example searches the gallery with its own instance hidden. The promise holds for queries like the
-        examples, which are the gallery's own pictures or captions unless labelled data is given.
+        examples.
+
+        Args:
+            false_accept: The chance, such as 0.05.
+            text: Whether the queries will be words, and the examples are therefore captions.
+            examples: Labelled data like the queries. By default, the gallery's own pictures or captions.
+            scoring: That of the searches.
         """
         rows = self.rows
         if examples is not None:
-            rows = [one.columns() | {"image": str(one.image)} for one in read_usable(examples, None, BY_INSTANCE)]
+            records = read_usable(examples, None, BY_INSTANCE)
+            rows = [record.columns() | {"image": str(record.image)} for record in records]
             if not {row["instance"] for row in rows} & {row["instance"] for row in self.rows}:
                 warn(f"No instance id of {examples} is in the gallery, so all its images are taken for absent objects.")
-        key = "caption" if text else "image"
-        rows = list({row[key]: row for row in rows if row[key]}.values())
-        rows = rows[:: 1 + len(rows) // MAX_CALIBRATING]
-        place = math.ceil((len(rows) + 1) * (1 - false_accept) - 1e-9)
-        if not 0 < place <= len(rows):
-            raise UserError(
-                f"A false-accept rate of {false_accept:g} cannot be set from {len(rows)} {key}s. "
-                "Choose a rate above 1 / (examples + 1) and below 1, or give more examples with --calibrate."
-            )
-        if text or examples is not None:
-            points = self.embed(**{"texts" if text else "images": [row[key] for row in rows]})
+        column = "caption" if text else "image"
+        chosen = choose_examples(rows, column, false_accept)
+        rows = [rows[index] for index in chosen]
+        scorer = self.scorer("cosine" if text else scoring)
+        if text:
+            queries = Descriptors(self.embed(texts=[row["caption"] for row in rows]))
+        elif examples is None:
+            queries = self.descriptors[chosen]
         else:
-            index = {row["image"]: at for at, row in enumerate(self.rows)}
-            points = self.embeddings[[index[row["image"]] for row in rows]]
-        if not np.isfinite(scores := self._best_strangers(rows, points, key)).all():
-            raise UserError("The gallery has no other instance to compare with. Pass other objects with --calibrate.")
-        return float(np.sort(scores)[place - 1])
+            queries = self.describe([Path(row["image"]) for row in rows], scorer)
+        return conformal_threshold(scorer, self.rows, rows, queries, column, false_accept)
 
-    def _best_strangers(self, rows: Sequence[dict[str, Any]], points: Tensor, key: str) -> np.ndarray:
-        own, same = (equal([row[name] for row in rows], [row[name] for row in self.rows]) for name in ("instance", key))
-        parts = [
-            (points[some] @ self.embeddings.T).masked_fill(own(some) | same(some), -math.inf).amax(dim=1)
-            for some in torch.arange(len(rows)).split(max(1, SCORES_AT_ONCE // len(self.rows)))
-        ]
-        return torch.cat(parts).numpy()
+    def calibrate(
+        self,
+        false_accept: float | None = None,
+        *,
+        examples: Any = None,
+        threshold: float | None = None,
+        scoring: str = "full",
+    ) -> float:
+        """Set and return the threshold that is saved with the gallery: for a false-accept rate, or as a number."""
+        Rejection(threshold, false_accept, examples).require_set()
+        if threshold is None:
+            threshold = self.threshold(false_accept or 0, examples=examples, scoring=scoring)
+        self.calibration = Calibration(threshold, scoring, false_accept, self.scorer(scoring).evidence, len(self.rows))
+        return threshold
+
+    def stored_threshold(self, scoring: str = "full") -> float | None:
+        """What `calibrate` set, if anything. It is refused for scores on another scale."""
+        return self.calibration.threshold_for(scoring, self.scorer(scoring)) if self.calibration else None
+
+    def projected(self, subspace: Subspace, *, onto: bool = False) -> Self:
+        """A copy with the subspace taken out of the embeddings, or with only that left. It scores by cosine."""
+        if onto and len(subspace.basis) == 1:
+            warn("The property spans one direction, so only which side of it each image lies on is left.")
+        embeddings = subspace.onto(self.embeddings) if onto else subspace.away(self.embeddings)
+        projections = [*self.projections, (subspace, onto)]
+        return replace(self, embeddings=embeddings, projections=projections, holds="cosine", calibration=None)
+
+    def scorer(self, scoring: str) -> Scorer:
+        """What scores queries against this gallery. It is kept until the gallery changes."""
+        require_scoring(scoring)
+        if not self.rows:
+            raise UserError("The gallery is empty. Add pictures with `mmcontent embed`.")
+        if not self._is_content_space():
+            scoring = "cosine"
+        instances = [row["instance"] for row in self.rows]
+        key = (scoring, instances)
+        if self._scorer is None or self._scorer_key != key or self._scorer.gallery is not self.descriptors:
+            self._scorer = Scorer(self.model, self.descriptors, instances, scoring)
+            self._scorer_key = key
+        return self._scorer
+
+    def describe(self, images: Sequence[Any], scorer: Scorer) -> Descriptors:
+        """Query images in the gallery's space, with what the scorer needs of them."""
+        queries = scorer.describe(images)
+        return replace(queries, embeddings=self._project(queries.embeddings))
+
+    def _compose(self, images: Sequence[Any], texts: Sequence[str]) -> Tensor:
+        if len(images) != len(texts) and 1 not in (len(images), len(texts)):
+            raise UserError(
+                f"There are {len(images)} images and {len(texts)} texts. Give a text for each, or just one."
+            )
+        return self._project(compose_query(self.model, self.model.embed_images(images), texts))
+
+    def _checked(self, embeddings: Any) -> Tensor:
+        queries = torch.as_tensor(embeddings).detach().to("cpu", torch.float32)
+        if queries.shape[1:] != self.embeddings.shape[1:]:
+            raise UserError(f"The embeddings are {list(queries.shape)}. Give [n, {self.embeddings.shape[1]}].")
+        is_unit = torch.allclose(queries.norm(dim=1), torch.ones(()), atol=1e-4)
+        return queries if is_unit else normalize(queries, dim=1)

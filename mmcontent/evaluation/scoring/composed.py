@@ -19,7 +19,7 @@ def compose_query(model: Model, images: Tensor, texts: Sequence[str]) -> Tensor:
     Args:
         model: The model that embedded the images.
         images: Unit embeddings, [n, d].
-        texts: For each image, words such as "on a shelf" or "it is lying on a sofa".
+        texts: For each image, words such as "on a shelf" or "it is lying on a sofa". One image or text serves all.
 
     Returns:
         Unit vectors, [n, d], to compare with the embeddings of photos.

@@ -62,7 +62,7 @@ class Descriptors:
 
 def describe_images(model: Model, images: Sequence[Any], with_patches: bool) -> Descriptors:
     """The embeddings of images and, if asked for and the model has patch tokens, their patch codes."""
-    if not (with_patches and getattr(model, "has_patches", False) and images):
+    if not (with_patches and model.has_patches and images):
         return Descriptors(model.embed_images(images))
     mine = distributed.shard(images)
     by_process = distributed.all_gather_object(lambda: list(_describe_in_chunks(model, mine)))
@@ -76,7 +76,7 @@ def texts_of(records: Iterable[Record]) -> list[str]:
 
 def describe_captions(model: Model, texts: Sequence[Sequence[str]], template: str) -> Tensor | None:
     """`Descriptors.captions`, from the texts of each picture."""
-    if not (any(texts) and getattr(model, "has_text", True)):
+    if not (any(texts) and model.has_text):
         return None
     embeddings = model.embed_texts([fill(template, text) for own in texts for text in own])
     return _mean_directions(embeddings, [len(own) for own in texts])
@@ -97,7 +97,7 @@ def describe_variants(model: Model, pictures: Sequence[Path], variants: Iterable
     return _mean_directions(embeddings, [len(own) for own in files])
 
 
-def _describe_in_chunks(model: Any, images: Sequence[Any]) -> Iterator[Descriptors]:
+def _describe_in_chunks(model: Model, images: Sequence[Any]) -> Iterator[Descriptors]:
     with bar("Embedding images", len(images), transient=True) as advance:
         for start in range(0, len(images), IMAGES_AT_ONCE):
             embeddings, tokens = model.embed_with_patches(images[start : start + IMAGES_AT_ONCE])

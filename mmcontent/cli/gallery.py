@@ -1,0 +1,129 @@
+"""The commands that keep a gallery file: `embed`, and `gallery show`, `remove` and `calibrate`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from mmcontent.cli.options import Data, Folders, ModelName, OutFile, Space
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError
+
+
+class ScoringName(StrEnum):
+    """`SCORINGS`, without the wait for torch."""
+
+    cosine = "cosine"
+    fused = "fused"
+    full = "full"
+
+
+GalleryFile = Annotated[Path, Argument(help="A file that `embed` wrote.", show_default=False)]
+Embedded = Annotated[str, Argument(help="A file that `embed` wrote, or any data.", show_default=False)]
+Scoring = Annotated[
+    ScoringName,
+    Option(help="cosine: the nearest picture. fused: also the instance's mean and captions. full: also patches."),
+]
+Threshold = Annotated[
+    float | None, Option(help="What a score must exceed. By default, what `gallery calibrate` stored.")
+]
+FalseAccept = Annotated[
+    float | None, Option(help='Answer "not in the gallery", and wrongly accept only this share of absent objects.')
+]
+Calibrate = Annotated[str | None, Option(help="Labelled data like your queries, to set that rate on.")]
+
+app = typer.Typer()
+group = typer.Typer(help="Look after a file that `embed` wrote.", no_args_is_help=True)
+app.add_typer(group, name="gallery")
+
+
+@app.command()
+def embed(
+    data: Data,
+    model: ModelName,
+    out: OutFile,
+    sync: Annotated[bool, Option("--sync", help="Also remove the pictures that are not in the data.")] = False,
+    scoring: Annotated[
+        ScoringName | None,
+        Option(help="Store what this scoring needs. By default, full for a new file, and else what it holds."),
+    ] = None,
+    variants: Annotated[str | None, Option(help="What `variants` made of the data. Their means are stored.")] = None,
+    folders: Folders = None,
+    space: Space = "content",
+    overwrite: Annotated[bool, Option("--overwrite", help="Start afresh, in place of any existing file.")] = False,
+) -> None:
+    """Write embeddings to Parquet. An existing file is extended, and only new images are embedded."""
+    from mmcontent.cli.tables.search import print_line
+    from mmcontent.encoders.model import load
+    from mmcontent.search.gallery import Gallery
+    from mmcontent.search.identification import input_files
+    from mmcontent.search.storage import is_gallery, locked
+    from mmcontent.utils.outputs import require_no_input
+
+    if out.is_dir():
+        raise UserError(f"{out} is a folder. Give --out a file, such as {out / 'embeddings.parquet'}.")
+    if out.exists() and not overwrite and not is_gallery(out):
+        raise UserError(f"{out} is not a file of embeddings. Name another file, or add --overwrite.")
+    require_no_input(out, input_files([data, variants]))
+    with distributed.init_distributed():
+        loaded = load(model, space=space, cache=True)
+        with locked(out):
+            gallery = Gallery.open(out, loaded) if out.exists() and not overwrite else Gallery(loaded)
+            before = {row["image"] for row in gallery.rows} if sync else set()
+            if scoring:
+                gallery.holds = scoring.value
+            embedded = gallery.add(data, folders, sync=sync, variants=variants)
+            gallery.save(out, overwrite=overwrite)
+        summary = f"{out}: {len(gallery.rows)} images, {embedded} newly embedded"
+        if sync:
+            summary += f", {len(before - {row['image'] for row in gallery.rows})} removed"
+        distributed.on_main(lambda: print_line(summary))
+
+
+@group.command()
+def show(gallery: GalleryFile) -> None:
+    """Say what a gallery holds."""
+    from mmcontent.cli.tables.search import print_contents
+    from mmcontent.search.storage import read_gallery
+
+    print_contents(gallery, read_gallery(gallery))
+
+
+@group.command()
+def remove(
+    gallery: GalleryFile,
+    instance: Annotated[list[str] | None, Option(help="An id to remove. May be repeated.")] = None,
+    image: Annotated[list[Path] | None, Option(help="One picture to remove. May be repeated.")] = None,
+) -> None:
+    """Remove instances, or single pictures."""
+    if not (instance or image):
+        raise UserError("There is nothing to remove. Add --instance or --image.")
+    from mmcontent.cli.tables.search import print_line
+    from mmcontent.search.updates import remove_from_file
+
+    removed, left = remove_from_file(gallery, instance or (), image or ())
+    print_line(f"{gallery}: {left} images, {removed} removed")
+
+
+@group.command()
+def calibrate(
+    gallery: GalleryFile,
+    model: ModelName,
+    false_accept: FalseAccept = None,
+    calibrate: Calibrate = None,
+    threshold: Annotated[float | None, Option(help="Store this number instead. -1 rejects nothing.")] = None,
+    scoring: Scoring = ScoringName.full,
+    space: Space = "content",
+) -> None:
+    """Store the threshold below which `identify` and `search` answer "not in the gallery"."""
+    from mmcontent.cli.tables.search import print_line
+    from mmcontent.encoders.model import load
+    from mmcontent.search.calibration import Rejection
+    from mmcontent.search.gallery import Gallery
+
+    Rejection(threshold, false_accept, calibrate).require_set()
+    with Gallery.editing(gallery, load(model, space=space, cache=True)) as known:
+        stored = known.calibrate(false_accept, examples=calibrate, threshold=threshold, scoring=scoring.value)
+    print_line(f"{gallery}: a score must exceed {stored:.4f}")

@@ -1,0 +1,210 @@
+"""A gallery's Parquet file: a row for each picture, with its manifest columns and its descriptors."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from filelock import FileLock, Timeout
+
+from mmcontent.config.documents import check_format
+from mmcontent.evaluation.scoring import Descriptors
+from mmcontent.evaluation.scoring.patches import REGIONS
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.files import atomic, remove_drafts
+from mmcontent.utils.logging import info
+
+FORMAT = 2
+PATH_COLUMNS = ("image", "mask", "source")
+EMBEDDING = "embedding"
+# Raw bytes, which Parquet reads several times faster than lists.
+BINARY_COLUMNS = {"patches": "patch_codes", "captions": "caption_embedding", "variants": "variant_embedding"}
+TENSOR_COLUMNS = (EMBEDDING, *BINARY_COLUMNS.values())
+ROWS_AT_ONCE = 512
+ROW_GROUP = 4096
+
+Row = dict[str, Any]
+Revision = tuple[int, int, int] | None
+
+
+class Contents(NamedTuple):
+    """What a file holds. Paths in `rows` are absolute. `metadata` is None if another tool dropped it."""
+
+    rows: list[Row]
+    descriptors: Descriptors
+    metadata: dict[str, Any] | None
+
+
+def is_gallery(name: object) -> bool:
+    """Whether this names a Parquet file with embeddings, as opposed to data."""
+    try:
+        return isinstance(name, str | Path) and Path(name).is_file() and EMBEDDING in pq.read_schema(name).names
+    except (OSError, pa.ArrowException):
+        return False
+
+
+def revision(path: Path) -> Revision:
+    """A value that changes whenever the file is written. None if there is no file."""
+    if not path.exists():
+        return None
+    stat = path.stat()
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other writers waiting. Blocks may nest, and the system releases the lock however the job ends."""
+    path = path.resolve()
+    lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
+
+    def acquire() -> None:
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            info(f"Waiting for another job that is writing to {path}.")
+            lock.acquire()
+
+    distributed.on_main(acquire)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def read_gallery(path: Path) -> Contents:
+    """Read a few rows at a time, so that memory holds the embeddings only once."""
+    try:
+        with pq.ParquetFile(path, pre_buffer=False) as file:
+            metadata = _read_metadata(file.schema_arrow)
+            if metadata is not None:
+                check_format(metadata["format"], FORMAT, path)
+            names = file.schema_arrow.names
+            if missing := [name for name in (EMBEDDING, "image", "instance") if name not in names]:
+                raise ValueError(f"it has no '{missing[0]}' column")
+            table = file.read([name for name in names if name not in TENSOR_COLUMNS and name != "__index_level_0__"])
+            descriptors = _read_descriptors(file)
+    except (OSError, pa.ArrowException, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is not a file of embeddings ({first_line(error)}). Name another file.") from None
+    columns = dict(zip(table.column_names, (column.to_pylist() for column in table.columns), strict=True))
+    for name in ("image", "instance"):
+        if table[name].null_count:
+            raise UserError(f"{path}, row {columns[name].index(None) + 1}: '{name}' is empty. Fill it or drop the row.")
+        columns[name] = list(map(str, columns[name]))
+    folder = path.resolve().parent
+    _move_paths(columns, lambda parent: os.path.normpath(folder / parent))
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    return Contents(rows, descriptors, metadata)
+
+
+def write_gallery(
+    path: Path, rows: Sequence[Row], descriptors: Descriptors, metadata: Mapping[str, Any] | None
+) -> None:
+    """Paths are stored relative to the file, so that the two can move together. Call it within `locked`."""
+    path = path.resolve()
+    names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys) or ["image", "instance"]
+    columns = {name: [row.get(name) for row in rows] for name in names}
+    _move_paths(columns, lambda parent: os.path.relpath(parent or ".", path.parent), os.sep, "/")
+    arrays = {name: _as_array(values) for name, values in columns.items()} | _tensor_arrays(descriptors)
+    stored = metadata and {"format": FORMAT, **metadata}
+    # pandas drops all metadata but that under its own key.
+    keys = {"mmcontent": json.dumps(stored), "PANDAS_ATTRS": json.dumps({"mmcontent": stored})}
+    schema = pa.schema([pa.field(name, array.type) for name, array in arrays.items()], keys)
+    remove_drafts(path)
+    with atomic(path) as draft:
+        pq.write_table(
+            pa.table(arrays, schema),
+            draft,
+            row_group_size=ROW_GROUP,
+            compression=dict.fromkeys(columns, "snappy"),
+            use_dictionary=False,
+            write_statistics=False,
+        )
+
+
+def _read_metadata(schema: pa.Schema) -> dict[str, Any] | None:
+    keys = schema.metadata or {}
+    if b"mmcontent" in keys:
+        return json.loads(keys[b"mmcontent"])
+    return json.loads(keys.get(b"PANDAS_ATTRS", "{}")).get("mmcontent")
+
+
+def _read_descriptors(file: pq.ParquetFile) -> Descriptors:
+    names = [name for name in TENSOR_COLUMNS if name in file.schema_arrow.names]
+    count = file.metadata.num_rows
+    matrices: dict[str, np.ndarray] = {}
+    start = 0
+    for batch in file.iter_batches(ROWS_AT_ONCE, columns=names, use_threads=False):
+        for name in names:
+            is_set = batch[name].is_valid().to_numpy(zero_copy_only=False)
+            if name == EMBEDDING and not is_set.all():
+                raise ValueError(f"row {start + is_set.argmin() + 1} has no embedding")
+            if is_set.any():
+                values = _as_matrix(batch[name].drop_null())
+                if name not in matrices:
+                    matrices[name] = np.zeros((count, values.shape[1]), values.dtype)
+                matrices[name][start : start + len(batch)][... if is_set.all() else is_set] = values
+        start += len(batch)
+    if not count:
+        return Descriptors(torch.zeros(0))
+    parts = {part: torch.from_numpy(matrices[name]) for part, name in BINARY_COLUMNS.items() if name in matrices}
+    for part, raw in parts.items():
+        parts[part] = raw.unflatten(1, (REGIONS, -1)) if part == "patches" else raw.view(torch.float16)
+    return Descriptors(torch.from_numpy(matrices[EMBEDDING]), **parts)
+
+
+def _as_matrix(array: pa.Array) -> np.ndarray:
+    """From lists of numbers or from bytes, of fixed size or not, since other tools store either."""
+    if pa.types.is_nested(array.type):
+        values = array.cast(pa.list_(pa.float32(), len(array[0]))).flatten().to_numpy(zero_copy_only=False)
+        return values.reshape(len(array), -1)
+    width = len(array[0].as_py())
+    array = array.cast(pa.binary(width))
+    return np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width).reshape(-1, width)
+
+
+def _tensor_arrays(descriptors: Descriptors) -> dict[str, pa.Array]:
+    if not len(descriptors):
+        return {EMBEDDING: pa.array([], pa.list_(pa.float32()))}
+    embeddings = descriptors.embeddings.detach().float().numpy()
+    vector = pa.list_(pa.field("element", pa.float32(), nullable=False), embeddings.shape[1])  # twice as fast
+    arrays = {EMBEDDING: pa.FixedSizeListArray.from_arrays(embeddings.ravel(), type=vector)}
+    for part, tensor in descriptors.parts().items():
+        if part in BINARY_COLUMNS:
+            raw = tensor.contiguous().numpy()
+            buffers = [None, pa.py_buffer(raw)]
+            arrays[BINARY_COLUMNS[part]] = pa.Array.from_buffers(pa.binary(raw[0].nbytes), len(raw), buffers)
+    return arrays
+
+
+def _as_array(values: list[Any]) -> pa.Array:
+    """A column keeps its type. One that has come to hold both numbers and text becomes text."""
+    try:
+        array = pa.array(values)
+    except pa.ArrowException:
+        array = pa.array([None if value is None else str(value) for value in values])
+    return array.cast(pa.string()) if pa.types.is_null(array.type) else array
+
+
+def _move_paths(columns: dict[str, list[Any]], move: Callable[[str], str], old: str = "/", new: str = os.sep) -> None:
+    """Rewrite the folder of each path, and its separators. Folders are few, and path arithmetic is slow."""
+
+    @cache
+    def prefix(parent: str) -> str:
+        moved = move(parent).replace(os.sep, new)
+        return "" if moved == "." else moved.rstrip(new) + new
+
+    def rewrite(path: Any) -> str:
+        parent, separator, name = str(path).rpartition(old)
+        return prefix(parent + separator) + name
+
+    for name in PATH_COLUMNS:
+        if name in columns:
+            columns[name] = [path and rewrite(path) for path in columns[name]]
