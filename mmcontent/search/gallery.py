@@ -206,7 +206,7 @@ class Gallery(GalleryStore):
             raise UserError(
                 f"There are {len(images)} images and {len(texts)} texts. Give a text for each, or just one."
             )
-        return self._project(compose_query(self.model, self.model.embed_images(images), texts))
+        return self._project(compose_query(self.model, self.model.embed_images(images), texts, self.embeddings))
 
     def _checked(self, embeddings: Any) -> Tensor:
         queries = torch.as_tensor(embeddings).detach().to("cpu", torch.float32)

@@ -1,4 +1,4 @@
-"""The review page: one HTML file that holds the answers of `identify`, their pictures and the script to correct them."""
+"""The review page: one HTML file with the answers of `identify`, their pictures and the script to correct them."""
 
 import math
 from collections.abc import Mapping, Sequence

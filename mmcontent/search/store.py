@@ -204,7 +204,7 @@ class GalleryStore:
     def _describe_captions(
         self, rows: list[Row], descriptors: Descriptors, digests: Sequence[str | None], texts: dict[int, list[str]]
     ) -> Descriptors:
-        """Embed the `texts` of some rows where they have changed, and those of the other rows where they are lacking."""
+        """Embed the `texts` of some rows where they have changed, and those of other rows where they are lacking."""
         if not self.model.has_text:
             return descriptors
         lacking = (index for index, held in enumerate(digests) if held is None and index not in texts)

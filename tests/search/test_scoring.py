@@ -146,5 +146,5 @@ def test_a_composed_query_finds_what_neither_part_finds_alone():
             return normalize(torch.stack([shared + (0.3 * settings[int(t)] if t.isdigit() else 0) for t in texts]))
 
     wanted = [(thing, (thing + 1) % 6) for thing in range(6)]
-    queries = compose_query(Words(), photos[::7], [str(setting) for _, setting in wanted])
+    queries = compose_query(Words(), photos[::7], [str(setting) for _, setting in wanted], photos)
     assert (queries @ photos.T).argmax(dim=1).tolist() == [6 * thing + setting for thing, setting in wanted]

@@ -34,7 +34,7 @@ from mmcontent.utils.errors import UserError
 SCORINGS = ("cosine", "fused", "full")
 
 # The exponents of the distances. docs/scoring.md says how they were chosen.
-WEIGHTS = {"pictures": 0.5, "prototypes": 0.5, "captions": 5.0, "patches": 3.0}
+WEIGHTS = {"pictures": 0.5, "prototypes": 0.5, "captions": 5.0, "patches": 1.5}
 SHORTLIST = 10  # pictures that are re-ranked
 ROUNDING = 1e-5  # a smaller distance is that between two copies of a picture
 MIN_CAPTION_AGREEMENT = 0.75  # chance is 0.5
