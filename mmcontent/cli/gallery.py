@@ -20,7 +20,13 @@ class ScoringName(StrEnum):
     full = "full"
 
 
-GalleryFile = Annotated[Path, Argument(help="A file that `embed` wrote.", show_default=False)]
+def _existing(path: Path) -> Path:
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Make a gallery with `mmcontent embed`.")
+    return path
+
+
+GalleryFile = Annotated[Path, Argument(help="A file that `embed` wrote.", show_default=False, callback=_existing)]
 Embedded = Annotated[str, Argument(help="A file that `embed` wrote, or any data.", show_default=False)]
 Scoring = Annotated[
     ScoringName,

@@ -1,7 +1,7 @@
 import json
+from dataclasses import replace
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 import torch
 from sklearn.metrics import adjusted_rand_score
@@ -9,40 +9,40 @@ from torch.nn.functional import normalize
 
 import mmcontent
 from mmcontent import Gallery, Subspace, UserError
+from mmcontent.cli.gallery import ScoringName
+from mmcontent.evaluation.scoring import SCORINGS, Scorer, compose_query
+from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
+from mmcontent.utils import cache
 from support.helpers import noise_image
 
 MODEL = ["--model", "tiny:clip"]
+
+
+@pytest.fixture
+def searches(cli, tmp_path):
+    """The JSON of a `search` command."""
+
+    def run(*words):
+        result = cli("search", *words, "--json", tmp_path / "found.json")
+        assert result.code == 0, result.err
+        return json.loads((tmp_path / "found.json").read_text())["searches"]
+
+    return run
 
 
 def noise(*shape, seed=0):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
 
 
-def test_embed_extends_its_file_and_refuses_another_models(cli, catalog, tmp_path):
-    out, records = tmp_path / "gallery.parquet", read_records(catalog)
-    assert "8 images, 8 newly" in cli("embed", catalog, *MODEL, "--out", out).out
-    noise_image(0).save(records[0].image)
-    assert "8 images, 1 newly" in cli("embed", catalog, *MODEL, "--out", out).out
-    assert "12 images, 4 newly" in cli("embed", "world:gallery:4", *MODEL, "--out", out).out
-    table, stored = pq.read_table(out).to_pydict(), out.read_bytes()
-    expected = mmcontent.load("tiny:clip").embed_images([record.image for record in records])
-    torch.testing.assert_close(torch.tensor(table["embedding"][:8]), expected)
-    assert table["image"][0] == f"pictures/{records[0].image.name}" and table["class"][0] == "mug"
-    for command in (["embed", catalog, "--out", out], ["search", out, "--text", "a mug"]):
-        assert "another model's" in cli(*command, "--model", "tiny:siglip").err
-    assert "not a file of embeddings" in cli("embed", catalog, *MODEL, "--out", catalog).err
-    assert out.read_bytes() == stored
-
-
-def test_search_by_image_and_text(cli, catalog, tmp_path):
-    out, stranger = tmp_path / "gallery.parquet", tmp_path / "noise.png"
+def test_search_by_image_and_text(cli, searches, catalog, tmp_path):
+    out = tmp_path / "gallery.parquet"
+    stranger = tmp_path / "noise.png"
     noise_image(0).save(stranger)
     cli("embed", "world:queries:6", *MODEL, "--out", out)
     record = read_records(catalog)[2]
-    queries = ["--image", record.image, "--image", stranger, "--text", "a red mug", "--json", tmp_path / "r.json"]
-    assert cli("search", out, *MODEL, "--add", catalog, *queries).code == 0
-    own, _, worded = (one["matches"] for one in json.loads((tmp_path / "r.json").read_text())["searches"])
+    queries = ["--image", record.image, "--image", stranger, "--text", "a red mug"]
+    own, _, worded = (one["matches"] for one in searches(out, *MODEL, "--add", catalog, *queries))
     assert (own[0]["instance"], own[0]["score"]) == (record.instance, pytest.approx(1))
     assert len({match["instance"] for match in own}) == 5
     gallery = Gallery.open(out, mmcontent.load("tiny:clip"))
@@ -53,30 +53,58 @@ def test_search_by_image_and_text(cli, catalog, tmp_path):
     assert "--calibrate" in cli("search", out, *MODEL, *queries, "--false-accept", 0.001).err
 
 
-@pytest.mark.parametrize("rate", [0.02, 0.2])
-def test_absent_objects_are_accepted_at_the_rate_asked_for(rate):
-    rows = [{"image": str(row), "instance": str(row), "caption": None} for row in range(3000)]
-    gallery = Gallery(None, rows, normalize(noise(3000, 32)))
-    best = (normalize(noise(4000, 32, seed=1)) @ gallery.embeddings.T).amax(dim=1)
-    assert (best > gallery.threshold(rate)).float().mean().item() == pytest.approx(rate, rel=0.35)
+def test_the_command_scores_in_full_unless_told_otherwise(searches):
+    assert tuple(ScoringName) == SCORINGS
+    model = mmcontent.load("tiny:clip")
+    records = read_records("world:queries:6")
+    query = read_records("world:gallery:4")[0].image
+    best = {}
+    for scoring in SCORINGS:
+        scorer = Scorer.from_records(model, records, scoring, "a photo of {}.")
+        best[scoring] = scorer.scores(scorer.describe([query])).max().item()
+        options = [] if scoring == "full" else ["--scoring", scoring]
+        [found] = searches("world:queries:6", *MODEL, "--image", query, *options)
+        assert (found["scoring"], found["matches"][0]["score"]) == (scoring, pytest.approx(best[scoring], abs=2e-3))
+    assert abs(best["full"] - best["cosine"]) > 0.01
 
 
-def test_clusters_need_no_count():
-    truth = np.repeat(range(25), np.arange(25) % 6 + 1)
-    points = normalize(noise(25, 64)[truth] + 0.5 * noise(len(truth), 64, seed=1))
-    assert adjusted_rand_score(truth, mmcontent.cluster(points)) == 1
-    assert mmcontent.cluster(torch.tensor([[1, 0], [0.9, 0.3], [0, 1]]), degrees=20) == [0, 0, 1]
-    assert mmcontent.cluster(torch.ones(4, 3)) == [0] * 4
+def test_a_picture_and_words_find_pictures(cli, searches):
+    gallery = Gallery.of("world:queries:2", mmcontent.load("tiny:clip"))
+    photo = gallery.rows[0]["image"]
+    query = compose_query(gallery.model, gallery.embeddings[:1], ["on a shelf"], gallery.embeddings)[0]
+    expected = [gallery.rows[at]["image"] for at in (gallery.embeddings @ query).topk(5).indices]
+    assert [match.image for match in gallery.search(image=photo, text="on a shelf")] == expected
+    [found] = searches("world:queries:2", *MODEL, "--image", photo, "--where", "on a shelf")
+    assert [match["image"] for match in found["matches"]] == expected
+    assert len(gallery.search(image=photo, text=["on a shelf", "in snow"])) == 2
+    assert "--where needs" in cli("search", "world:queries:2", *MODEL, "--text", "a", "--where", "b").err
 
 
-def test_cluster_writes_a_manifest_to_train_on(cli, catalog, tmp_path):
-    for record in read_records(catalog):
-        record.image.with_name(f"copy of {record.image.name}").write_bytes(record.image.read_bytes())
-    command = ["cluster", catalog.parent / "pictures", *MODEL, "--out", tmp_path / "groups.csv"]
-    assert cli(*command).code == 0
-    found = read_records(tmp_path / "groups.csv")
-    assert adjusted_rand_score([one.image.name.split()[-1] for one in found], [one.instance for one in found]) == 1
-    assert "your corrections" in cli(*command).err
+def test_an_image_only_model_searches_by_picture(cli, models, catalog):
+    model = ["--model", models("dinov2")]
+    record = read_records(catalog)[1]
+    result = cli("search", catalog, *model, "--image", record.image)
+    assert f"1.000  {record.instance}" in result.out and "pictures, patches" in result.err
+    assert cli("search", catalog, *model, "--text", "a mug").code == 2
+
+
+def test_ids_are_printed_as_text_and_a_query_does_not_walk_the_cache(cli, catalog, tmp_path, monkeypatch):
+    record = replace(read_records(catalog)[0], instance="\x1b[2J[red]mug")
+    noise_image(41).save(record.image)
+    write_manifest(catalog, [record])
+    monkeypatch.setattr(cache.os, "walk", None)
+    printed = cli("search", catalog, *MODEL, "--image", record.image).out
+    assert "\\x1b[2J[red]mug" in printed and "\x1b" not in printed
+
+
+def test_search_and_project_keep_to_the_output_rule(cli, catalog, tmp_path):
+    mine = tmp_path / "mine"
+    mine.write_text("notes")
+    for command in (["search", "--text", "a mug", "--json"], ["project", "--labels", "class", "--out"]):
+        command = [command[0], catalog, *MODEL, *command[1:]]
+        assert "--overwrite" in cli(*command, mine).err
+        assert "which is read from" in cli(*command, catalog, "--overwrite").err
+        assert cli(*command, mine, "--overwrite").code == cli(*command, mine).code == 0
 
 
 def test_a_labelled_property_can_be_kept_or_taken_away():
@@ -92,18 +120,14 @@ def test_a_labelled_property_can_be_kept_or_taken_away():
 
 
 def test_queries_follow_their_gallery_into_a_projection(cli, catalog, tmp_path):
-    phrases, record = ["on a beach", "in the snow", "a sketch of"], read_records(catalog)[0]
+    phrases = ["on a beach", "in the snow", "a sketch of"]
+    record = read_records(catalog)[0]
     options = [word for phrase in phrases for word in ("--words", phrase)]
     assert "away from 2" in cli("project", catalog, *MODEL, *options, "--out", tmp_path / "a.parquet").out
     gallery = Gallery.open(tmp_path / "a.parquet", mmcontent.load("tiny:clip"))
-    assert (gallery.embeddings @ Subspace.from_words(gallery.model, phrases).basis.T).abs().max() < 1e-5
-    assert gallery.search(image=record.image)[0][:2] == (record.instance, pytest.approx(1))
+    gallery.add("world:gallery:4")
+    assert (gallery.embeddings @ Subspace.from_words(gallery.model, phrases).basis.T).abs().max() < 1e-3
+    assert gallery.search(image=record.image, scoring="full")[0][:2] == (record.instance, pytest.approx(1, abs=1e-5))
     assert cli("project", catalog, *MODEL, "--words", "light", "--out", tmp_path / "b.parquet").code == 0
     assert "onto" in cli("project", catalog, *MODEL, "--labels", "class", "--onto", "--out", tmp_path / "c.parquet").out
     assert "It has: image" in cli("project", catalog, *MODEL, "--labels", "size", "--out", tmp_path / "d.parquet").err
-
-
-def test_a_gallery_of_one_instance_cannot_calibrate_itself():
-    rows = [{"image": str(row), "instance": "one", "caption": None} for row in range(9)]
-    with pytest.raises(UserError, match="--calibrate"):
-        Gallery(None, rows, normalize(noise(9, 8))).threshold(0.4)

@@ -1,0 +1,92 @@
+"""The tutorial, the example and the benchmark scripts run as they are written."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+import threading
+from http.client import HTTPConnection
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import transformers
+
+import mmcontent
+from mmcontent import Gallery
+from mmcontent.records.manifest import write_manifest
+from mmcontent.records.reading import read_records
+from support.helpers import noise_image, words
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def small(quick):
+    """What makes a run of the default recipe quick."""
+    left_out = ("model", "data", "output", "validation.queries", "validation.gallery")
+    return words({key: value for key, value in quick.items() if key not in left_out} | {"train.steps": 2})
+
+
+@pytest.mark.slow
+def test_the_tutorial(cli, small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_manifest(tmp_path / "catalog.csv", read_records("world:gallery:10"))
+    Path("street").mkdir()
+    truth = {shutil.copy(one.image, "street"): one.instance for one in read_records("world:queries:3")}
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    for line in "".join(blocks).splitlines():
+        command = shlex.split(line)[1:]
+        if command[0] == "train":
+            command += small if "model=" in line else [*small, "model=tiny:siglip"]
+        result = cli(*command)
+        assert result.code == 0, (line, result.err)
+        if command[-1] == "answers.csv":  # the true labels stand in for the reviewer, who gives up on one photo
+            answers = pd.read_csv("answers.csv")
+            answers.assign(instance=answers.image.map(truth)[1:], reviewed="yes").to_csv("answers-reviewed.csv")
+        if command[0] == "train" and "model=" in line:
+            shutil.rmtree("runs/first")
+    assert len(json.loads(Path("runs/second/trained_on.json").read_text())["images"]) == 10 + len(truth) - 1
+    assert isinstance(transformers.AutoModel.from_pretrained("signs-model"), transformers.SiglipModel)
+    final = pd.read_csv("final.csv")
+    threshold = Gallery.open("signs.parquet", mmcontent.load("signs-model")).stored_threshold()
+    assert set(final.image) == set(truth) and (final.instance.notna() == (final.score > threshold)).all()
+
+
+def test_the_http_example(catalog, tmp_path):
+    with Gallery.editing(tmp_path / "gallery.parquet", mmcontent.load("tiny:clip")) as gallery:
+        gallery.add(catalog)
+        gallery.calibrate(threshold=0.99)
+    record = read_records(catalog)[3]
+    noise_image(0).save(tmp_path / "stranger.png")
+    make_server = runpy.run_path(str(ROOT / "docs/examples/serve.py"))["make_server"]
+
+    def post(body):
+        thread = threading.Thread(target=server.handle_request)
+        thread.start()
+        connection = HTTPConnection(*server.server_address)
+        connection.request("POST", "/", body)
+        response = connection.getresponse()
+        thread.join()
+        return response.status, json.load(response)
+
+    with make_server(tmp_path / "gallery.parquet", "tiny:clip", "0") as server:
+        assert post(record.image.read_bytes())[1]["instance"] == record.instance
+        status, answer = post((tmp_path / "stranger.png").read_bytes())
+        assert (status, answer["instance"], len(answer["candidates"])) == (200, None, 5)
+        status, answer = post(b"no picture")
+        assert status == 400 and "not an image" in answer["error"]
+
+
+@pytest.mark.slow
+def test_the_review_study(small, tmp_path):
+    study = runpy.run_path(str(ROOT / "evaluation/review.py"))
+    data = ["--catalog", "world:gallery:4", "--pool", "world:queries:4", "--queries", "world:queries:4"]
+    options = ["--out", tmp_path, "--budgets", 3, "--orders", "margin", "--seeds", 1, "--only-reviewed"]
+    study["main"]([*data, *map(str, options), "model=tiny:siglip", *small])
+    rows = json.loads((tmp_path / "review.json").read_text())
+    assert [(row["order"], row["reviewed"]) for row in rows] == [("none", 0), ("margin", 3), ("random-0", 3)]
+    truth = {one.image: one.instance for one in read_records("world:queries:4")}
+    reviewed = [one for one in read_records(tmp_path / "margin-3.csv") if not one.rejected]
+    assert len(reviewed) == 3 and all(one.instance == truth[one.image] for one in reviewed)
