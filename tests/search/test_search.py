@@ -81,7 +81,7 @@ def test_a_picture_and_words_find_pictures(cli, searches):
 
 
 def test_an_image_only_model_searches_by_picture(cli, models, catalog):
-    model = ["--model", models("dinov2")]
+    model = ["--model", models("dino")]
     record = read_records(catalog)[1]
     result = cli("search", catalog, *model, "--image", record.image)
     assert f"1.000  {record.instance}" in result.out and "pictures, patches" in result.err
