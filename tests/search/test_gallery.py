@@ -213,7 +213,8 @@ def test_python_searches_by_cosine_and_takes_batches_of_any_kind_of_image(model,
         assert [match.score for match in matches] == pytest.approx(cosines[0][:3].tolist(), abs=1e-3)
     assert len(gallery.search(image=path, threshold=cosines[0][1:3].mean().item())) == 2
     best = gallery.search(image=path, scoring="full")[0]
-    assert best.cosine == pytest.approx(cosines[0][0].item(), abs=0.2) != best.score
+    assert best.cosine == pytest.approx(torch.dot(*model.embed_images([path, best.image])).item(), abs=1e-3)
+    assert abs(best.score - best.cosine) > 0.01
     with pytest.raises(UserError, match="Give \\[n, 48\\]"):
         gallery.search_batch(embeddings=torch.ones(2, 5))
 

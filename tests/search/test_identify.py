@@ -101,7 +101,7 @@ def test_corrections_are_never_overwritten_and_carry_into_the_next_round(cli, ca
     assert "has changed since" in cli("identify", photos, *options, out).err
     assert "which is read from" in cli("identify", photos, *options, catalog, "--overwrite").err
     (tmp_path / "second.html").write_text("mine")
-    assert "second.html is not a file that" in cli("identify", out, *options, tmp_path / "second.csv").err
+    assert "second.html is not from" in cli("identify", out, *options, tmp_path / "second.csv").err
     assert cli("identify", out, *options, tmp_path / "second.csv", "--overwrite").code == 0
     rows = rows_of(tmp_path / "second.csv")
     assert [row["instance"] for row in rows] == ["corrected", *table.guess[1:3], ""]
