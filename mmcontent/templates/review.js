@@ -2,7 +2,7 @@
 // Users' text reaches the page through textContent alone. Only the visible part of the queue is in the document.
 const ENTRY_HEIGHT = 58;
 const MAX_RESULTS = 60;
-const STATE_WORDS = { confirmed: "✓ confirmed", corrected: "✎ corrected", unknown: "? unknown" };
+const STATE_WORDS = { confirmed: "✓ confirmed", corrected: "✎ corrected", unknown: "∅ unknown" };
 
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
@@ -288,7 +288,6 @@ document.addEventListener("mousedown", (event) => {
 for (const [id, action] of Object.entries(actions)) $(id).onclick = action;
 $("keep").onchange = persist;
 $("filter").oninput = filterInstances;
-$("picker").onclick = (event) => event.target === $("picker") && $("picker").close();
 $("queue").onscroll = drawQueue;
 window.onresize = drawQueue;
 window.onstorage = (event) => { // the same page in another tab

@@ -26,7 +26,10 @@ ROOT = Path(__file__).parents[2]
 def small(quick):
     """What makes a run of the default recipe quick."""
     left_out = ("model", "data", "output", "validation.queries", "validation.gallery")
-    return words({key: value for key, value in quick.items() if key not in left_out} | {"train.steps": 2, "variants.per_image": 1})
+    return words(
+        {key: value for key, value in quick.items() if key not in left_out}
+        | {"train.steps": 2, "variants.per_image": 1}
+    )
 
 
 @pytest.mark.slow
