@@ -113,7 +113,8 @@ def _nearest_neighbours(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     import faiss
 
     cells = max(1, min(2 * math.isqrt(len(points)), len(points) // 40))
-    index = faiss.index_factory(points.shape[1], f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT)
+    width = points.shape[1]
+    index = faiss.IndexIVFFlat(faiss.IndexFlatIP(width), width, cells, faiss.METRIC_INNER_PRODUCT)
     index.cp.min_points_per_centroid = 1
     index.cp.max_points_per_centroid = 40
     index.nprobe = PROBED_CELLS

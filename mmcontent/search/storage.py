@@ -93,7 +93,7 @@ def read_gallery(path: Path) -> Contents:
             descriptors = _read_descriptors(file)
     except (OSError, pa.ArrowException, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} is not a file of embeddings ({first_line(error)}). Name another file.") from None
-    columns = dict(zip(table.column_names, (column.to_pylist() for column in table.columns), strict=True))
+    columns = {name: _as_list(table[name]) for name in table.column_names}
     for name in ("image", "instance"):
         if table[name].null_count:
             raise UserError(f"{path}, row {columns[name].index(None) + 1}: '{name}' is empty. Fill it or drop the row.")
@@ -184,6 +184,11 @@ def _tensor_arrays(descriptors: Descriptors) -> dict[str, pa.Array]:
     return arrays
 
 
+def _as_list(column: pa.ChunkedArray) -> list[Any]:
+    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    return column.to_numpy().tolist() if is_text else column.to_pylist()  # the first is much faster
+
+
 def _as_array(values: list[Any]) -> pa.Array:
     """A column keeps its type. One that has come to hold both numbers and text becomes text."""
     try:
@@ -201,10 +206,6 @@ def _move_paths(columns: dict[str, list[Any]], move: Callable[[str], str], old: 
         moved = move(parent).replace(os.sep, new)
         return "" if moved == "." else moved.rstrip(new) + new
 
-    def rewrite(path: Any) -> str:
-        parent, separator, name = str(path).rpartition(old)
-        return prefix(parent + separator) + name
-
-    for name in PATH_COLUMNS:
-        if name in columns:
-            columns[name] = [path and rewrite(path) for path in columns[name]]
+    for name in columns.keys() & PATH_COLUMNS:
+        pieces = (str(path or "").rpartition(old) for path in columns[name])
+        columns[name] = [prefix(parent + slash) + file if file else None for parent, slash, file in pieces]

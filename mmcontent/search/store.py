@@ -1,6 +1,7 @@
 """Keeping a gallery: adding, removing, opening and saving. `Gallery` adds searching to this."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
@@ -50,7 +51,9 @@ class GalleryStore:
         """Read what `save` wrote. A model other than the one that made it is refused."""
         path = Path(path)
         seen = revision(path)
-        contents = read_gallery(path)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: model.identity)  # hashing the weights takes as long as reading a large file
+            contents = read_gallery(path)
         metadata = contents.metadata or {}
         parts = contents.descriptors.parts()
         inferred = "full" if "patches" in parts else "fused" if "captions" in parts else "cosine"

@@ -102,8 +102,8 @@ def with_rows(descriptors: Descriptors, part: str, rows: Sequence[int] | Tensor,
 
 def _numbered_after(existing: Sequence[Row], records: Sequence[Record]) -> list[Record]:
     """Files with no id that share a name with an earlier one get a number, and keep the one that they have."""
-    names = {record.instance for record in records}
-    namesakes = [row for row in existing if NAMESAKE_NUMBER.sub("", row["instance"]) in names]
+    names = {record.instance.partition(" (")[0] for record in records}
+    namesakes = [row for row in existing if row["instance"].partition(" (")[0] in names]
     namesakes.sort(key=lambda row: (len(row["instance"]), row["instance"]))  # the order in which they came
     earlier = [Record(Path(row["image"]), NAMESAKE_NUMBER.sub("", row["instance"])) for row in namesakes]
     return without_namesakes([*earlier, *records])[len(earlier) :]

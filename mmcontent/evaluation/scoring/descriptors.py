@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -54,9 +55,9 @@ class Descriptors:
         joined = {}
         for name, example in examples.items():
             zero = example.new_zeros(example.shape[1:])
-            joined[name] = torch.cat(
-                [block.parts().get(name, zero.expand(len(block), *zero.shape)) for block in blocks]
-            )
+            parts = [block.parts().get(name, zero.expand(len(block), *zero.shape)) for block in blocks]
+            # NumPy asks for huge pages, which makes copying a large gallery several times faster.
+            joined[name] = torch.from_numpy(np.concatenate([part.numpy(force=True) for part in parts]))
         return cls(**joined)
 
 
