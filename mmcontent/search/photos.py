@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mmcontent.records.folders import BY_INSTANCE, SUFFIXES
+from mmcontent.records.cells import SUFFIXES
+from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.utils.cache import cache_home

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mmcontent.records.formats.delimited import FORMULA
 from mmcontent.records.images import UnreadableImage, load_image
-from mmcontent.records.tables import FORMULA
 from mmcontent.search.matches import Match
 from mmcontent.search.storage import Row
 from mmcontent.search.uncertainty import review_order
