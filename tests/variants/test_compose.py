@@ -3,48 +3,110 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mmcontent.config.sections.variants import Gate, Masks, Variants
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
 from mmcontent.variants.edits import Choice, Edit, draw_edit, load_vocabulary
-from mmcontent.variants.engines.compose.effects import EFFECTS, compose
+from mmcontent.variants.engines.compose.camera import CAMERAS, expose
+from mmcontent.variants.engines.compose.effects import EFFECTS, compose, is_camera_shot, paintable
 from mmcontent.variants.engines.compose.shapes import SHAPES
-from mmcontent.variants.masks.cutouts import load_source
-from mmcontent.variants.planning import VariantMaker
+from mmcontent.variants.generation import generate_variants
+from mmcontent.variants.masks.cutouts import Source, load_source
+from mmcontent.variants.settings import VariantSettings
 from support.drawings import SHIRT, draw
-from support.helpers import noise_image, recipe
+from support.helpers import noise_image
 
-ALL = load_vocabulary().properties
 PENCIL = [(46, 5), (54, 5), (54, 95), (46, 95)]
 
 
-def plain(data="unused", output="unused", **variants):
-    """A recipe that needs no model."""
-    settings = {"data": data, "output": output, "gate.enabled": False, "masks.auto": False, "cache": False}
-    return recipe(settings | {f"variants.{key}": value for key, value in variants.items()})
+def vary(records, folder, **variants):
+    variants = Variants(size=64, **{"vocabulary": "store"} | variants)
+    settings = VariantSettings(variants, gate=Gate(enabled=False), masks=Masks(auto=False), cache=False)
+    return generate_variants(DatasetScan.of(records), settings, folder).variants
 
 
-def vary(records, folder, **settings):
-    return VariantMaker(DatasetScan.of(records), plain(size=64, **settings)).for_training(folder)
+def edit(**effects):
+    return Edit({name: Choice(effect=effect) for name, effect in effects.items()}, {})
 
 
-def test_a_few_edits_already_follow_the_weights():
-    for series in range(20):
-        piles = sum(draw_edit(ALL, series, index).choices["count"].effect == "pile" for index in range(20))
-        assert abs(piles - 7) <= 2
+def is_magenta(pixels):
+    red, green, blue = pixels.astype(float).transpose(2, 0, 1)
+    return np.minimum(red, blue) > 1.5 * green + 8
+
+
+@pytest.fixture
+def shirt(tmp_path):
+    return load_source(Record(draw(tmp_path / "shirt.png", "#ff00ff"), "shirt"), 100)
 
 
 @pytest.mark.parametrize(("name", "effect"), [(name, effect) for name in EFFECTS for effect in EFFECTS[name]])
-def test_every_effect_changes_the_picture_and_leaves_the_object(tmp_path, name, effect):
-    source = load_source(Record(draw(tmp_path / "a.png", "#ff00ff"), "a"), 100)
+def test_every_effect_changes_the_picture_and_leaves_the_object(tmp_path, shirt, name, effect):
     clutter = [load_source(Record(draw(tmp_path / "b.png", "green", PENCIL), "b"), 100).cutout()]
-    plain, edited = (
-        compose(source, Edit({name: Choice(effect=one)}, {}), clutter, 1, 96).pixels.astype(int)
-        for one in (None, effect)
-    )
-    assert np.abs(plain - edited).mean() > 0.5
+    plain, edited = (compose(shirt, edit(**{name: one}), clutter, 1, 96).pixels for one in (None, effect))
+    assert edited.dtype == np.uint8 and max(edited.shape) == 96
+    assert np.abs(plain.astype(int) - cv2.resize(edited, (96, 96))).mean() > 0.3
     if effect not in ("sketch", *SHAPES):
-        assert (edited[..., [0, 2]].min(axis=2) > edited[..., 1] + 60).mean() > 0.08
+        assert is_magenta(edited).mean() > (0.03 if effect == "small" else 0.08)
+
+
+@pytest.mark.parametrize("pose", ["tight", "partial"])
+def test_a_crop_is_filled_by_the_upright_object_and_says_where_it_lies(shirt, pose):
+    corners = (np.array(SHIRT) - (5, 15)) / (90, 75)
+    outside = []
+    for seed in range(12):
+        made = compose(shirt, edit(pose=pose, background="wall"), [], seed, 128)
+        placed = cv2.perspectiveTransform(corners[None], np.asarray(made.placement))[0]
+        expected = cv2.fillPoly(np.zeros(made.pixels.shape[:2], np.uint8), [placed.round().astype(np.int32)], 1)
+        found = made.pixels[..., 1] < 0.15 * made.pixels[..., 0]
+        assert (found == expected).mean() > 0.9 and found.mean() > 0.25
+        right = made.placement[:2, 0] - made.placement[2, 0] * made.placement[:2, 2] / made.placement[2, 2]
+        assert abs(np.degrees(np.arctan2(right[1], right[0]))) < 25
+        outside.append(1 - expected.sum() / cv2.contourArea(placed.astype(np.float32)))
+    assert np.mean(outside) > 0.15 if pose == "partial" else np.mean(outside) < 0.03
+
+
+@pytest.mark.parametrize("shape", [(2, 300), (300, 2), (2, 2), (40, 90)])
+@pytest.mark.parametrize("is_cut_out", [True, False])
+def test_any_shape_of_source_takes_any_general_edit(shape, is_cut_out):
+    pixels = np.random.default_rng(0).random((*shape, 3), np.float32)
+    source = Source(pixels, np.ones(shape, np.float32) if is_cut_out else None)
+    choices = paintable(load_vocabulary("general").properties, is_cut_out, True)
+    for index in range(15):
+        made = compose(source, draw_edit(choices, 0, index), [source.cutout()], index, 32, source)
+        assert made.pixels.ndim == 3 and made.pixels.size and np.isfinite(made.placement).all()
+
+
+def test_cameras_lose_detail_and_exposures_are_ordered():
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(256, size=(256, 256, 3), dtype=np.uint8)
+    spread = {name: np.mean([camera(pixels, rng).std() for _ in range(4)]) for name, camera in CAMERAS.items()}
+    assert spread.pop("noisy") > 40 and max(spread.values()) < 25
+    grey = np.full((16, 16, 3), 0.5, np.float32)
+    names = ["dark", "underexposed", "ambient", "overexposed"]
+    levels = [np.mean([expose(grey, name, rng).mean() for _ in range(10)]) for name in names]
+    assert levels == sorted(levels) and levels[0] < 0.16
+
+
+def test_a_borrowed_background_shows_the_other_place_without_the_other_object(shirt):
+    place = np.zeros((96, 96, 3), np.float32)
+    place[::2, :, 1] = 0.9
+    mask = np.zeros((96, 96), np.float32)
+    mask[4:24, 4:24] = 1
+    place[mask > 0] = (0, 0, 1)
+    wanted = edit(background="borrowed", pose="small")
+    pixels = compose(shirt, wanted, [], 0, 96, Source(place, mask)).pixels.astype(int)
+    assert (pixels[..., 1] > pixels[..., 0] + 30).mean() > 0.4
+    assert not (pixels[..., 2] > pixels[..., 0] + 60).any()
+    studio = Source(np.ones_like(place), mask)
+    assert compose(shirt, wanted, [], 0, 96, studio).pixels.mean() < 200
+
+
+def test_only_variants_that_could_lose_their_object_face_the_gate():
+    assert is_camera_shot(edit(pose="tight", medium="defocus", light="dark"))
+    assert not is_camera_shot(edit(pose="tight", occlusion="hand"))
+    store = load_vocabulary("store").properties
+    assert not any(is_camera_shot(draw_edit(store, 0, index)) for index in range(50))
 
 
 @pytest.mark.parametrize("seed", range(5))

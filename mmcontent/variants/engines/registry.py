@@ -9,7 +9,7 @@ ENGINES: Registry[Engine] = Registry(
     "engine",
     Engine,
     {
-        "compose": "mmcontent.variants.engines.composer:Composer",
+        "compose": "mmcontent.variants.engines.compose.engine:Composer",
         "diffusion": "mmcontent.variants.engines.diffusion.engine:Diffuser",
         "crops": "mmcontent.variants.engines.crops:Cropper",
     },

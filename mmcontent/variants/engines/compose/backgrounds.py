@@ -1,4 +1,4 @@
-"""Backgrounds: painted from a colour and a seed, or cropped from the user's photos."""
+"""Backgrounds: painted from a colour and a seed, or taken from the user's photos."""
 
 import colorsys
 from functools import cache
@@ -12,7 +12,12 @@ from mmcontent.records.folders import read_folder
 from mmcontent.records.images import load_image
 from mmcontent.utils.errors import UserError
 from mmcontent.variants.edits import Choice
-from mmcontent.variants.engines.compose.canvas import Rng, blur, noise
+from mmcontent.variants.engines.compose.canvas import Rng, blur, log_uniform, noise, to_bytes
+from mmcontent.variants.masks.cutouts import Source
+
+BORROWED = "borrowed"
+MIN_DETAIL = 0.08  # the spread of a borrowed background; a studio backdrop has less
+MAX_HOLE = 0.5  # the share of it that its own object may cover
 
 
 def paint_background(choice: Choice | None, size: int, rng: Rng) -> np.ndarray:
@@ -29,6 +34,20 @@ def paint_background(choice: Choice | None, size: int, rng: Rng) -> np.ndarray:
         BACKGROUNDS[choice.effect](canvas, rng)
     canvas *= 1 + 0.07 * noise(canvas.shape, (3, 3), rng)
     return blur(canvas, rng.uniform(0.001, 0.006) * size)
+
+
+def borrow_background(other: Source, size: int, rng: Rng) -> np.ndarray | None:
+    """Another instance's photo with that object painted out, or None if it shows too little of a real place."""
+    if other.mask is None:
+        return None
+    side = min(other.mask.shape)
+    top, left = (int(rng.integers(length - side + 1)) for length in other.mask.shape)
+    square = np.s_[top : top + side, left : left + side]
+    canvas = cv2.resize(other.pixels[square], (size, size), interpolation=cv2.INTER_AREA)
+    hole = cv2.dilate(cv2.resize(other.mask[square], (size, size)), np.ones((size // 24 | 1,) * 2)) > 0.1
+    if hole.mean() > MAX_HOLE or canvas[~hole].std(axis=0).max() < MIN_DETAIL:
+        return None
+    return cv2.inpaint(to_bytes(255 * canvas), hole.astype(np.uint8), 3, cv2.INPAINT_TELEA).astype(np.float32) / 255
 
 
 @cache
@@ -101,7 +120,24 @@ def crate(canvas: np.ndarray, rng: Rng) -> None:
     cv2.rectangle(canvas, inset[[2, 0]].tolist(), (size - inset[[3, 1]]).tolist(), (0.4, 0.4, 0.4), 2)
 
 
-BACKGROUNDS = {paint.__name__: paint for paint in (wall, grain, planks, tiles, cloth, landscape, shelves, crate)}
+def jumble(canvas: np.ndarray, rng: Rng) -> None:
+    """Blurred shapes of all sizes: the dead-leaves model of natural images (Lee, Mumford and Huang, 2001)."""
+    size = len(canvas)
+    palette = [_muted(rng) * rng.uniform(0.2, 1.3) for _ in range(4)]
+    for radius in sorted((log_uniform(0.015, 0.4, rng) for _ in range(60)), reverse=True):
+        colour = (palette[rng.integers(len(palette))] * rng.uniform(0.7, 1.2)).tolist()
+        centre = rng.integers(0, size, 2)
+        reach = (size * radius * rng.uniform(0.15, 1, 2)).astype(int)
+        if rng.random() < 0.5:
+            cv2.rectangle(canvas, (centre - reach).tolist(), (centre + reach).tolist(), colour, cv2.FILLED)
+        else:
+            cv2.ellipse(canvas, centre.tolist(), reach.tolist(), rng.uniform(0, 180), 0, 360, colour, cv2.FILLED)
+    canvas[:] = blur(canvas * (1 + 0.1 * noise(canvas.shape, (24, 24), rng)), size * rng.uniform(0.003, 0.02))
+
+
+BACKGROUNDS = {
+    paint.__name__: paint for paint in (wall, grain, planks, tiles, cloth, landscape, shelves, crate, jumble)
+} | {BORROWED: jumble}  # where there is nothing to borrow
 
 
 def _muted(rng: Rng) -> np.ndarray:

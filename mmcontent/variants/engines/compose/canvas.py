@@ -25,13 +25,23 @@ def noise(shape: tuple[int, ...], cells: tuple[int, int], rng: Rng) -> np.ndarra
     return cv2.resize(coarse, (shape[1], shape[0]), interpolation=cv2.INTER_CUBIC)[..., None]
 
 
+def log_uniform(low: float, high: float, rng: Rng) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def to_bytes(values: np.ndarray) -> np.ndarray:
+    """Values from 0 to 255 as uint8."""
+    return values.clip(0, 255).round().astype(np.uint8)
+
+
 def blur(values: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(values, (0, 0), max(sigma, 0.01))
 
 
 def motion(x: float, y: float, degrees: float = 0, scale: float = 1) -> np.ndarray:
     """The matrix that scales and turns about the origin, then moves the origin to (x, y)."""
-    cos, sin = scale * np.cos(np.radians(degrees)), scale * np.sin(np.radians(degrees))
+    cos = scale * np.cos(np.radians(degrees))
+    sin = scale * np.sin(np.radians(degrees))
     return np.array([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])
 
 

@@ -1,44 +1,57 @@
 """The compose engine: variants made by cutting and pasting, with no generator weights."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from mmcontent.utils.hashing import digest, file_digest
-from mmcontent.utils.threads import threaded
-from mmcontent.variants.engines.compose.backgrounds import background_photos
-from mmcontent.variants.engines.compose.effects import NEED_OTHERS, compose, paintable
-from mmcontent.variants.sources import Sources
+from mmcontent.variants.captions.prompts import SETTING
+from mmcontent.variants.edits import Choice
+from mmcontent.variants.engines.base import Engine
+from mmcontent.variants.engines.compose.backgrounds import BORROWED, background_photos
+from mmcontent.variants.engines.compose.effects import NEED_OTHERS, compose, is_camera_shot, paintable
+from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.specs import VariantSpec
 from mmcontent.variants.store import GeneratedImage
 
-VERSION = 1  # part of each variant's file name: raise it when a seed would give other pixels
 
+class Composer(Engine):
+    """Pastes the object into painted scenes, and changes their light, camera and medium."""
 
-class Composer:
-    def __init__(self, sources: Sources, size: int) -> None:
-        self.sources, self.size = sources, size
-        self._photos = cache(lambda folder: [file_digest(path) for path in background_photos(folder)])
+    needs_masks = True
+    is_cheap = True
 
-    def order(self, source: int, position: int, series: int, mode: str) -> VariantSpec:
-        rows, is_cut_out = self.sources.rows[source], self.sources.looks[source].is_cut_out
-        choices = paintable(self.sources.allowed(rows[0].instance), is_cut_out, bool(self.sources.unlike(source)))
-        return VariantSpec.drawn(rows[position % len(rows)], source, position, series, mode, choices)
+    def choices(self, index: int, mode: str | None) -> Mapping[str, Sequence[Choice]]:
+        allowed = self.sources.allowed(self.sources.records[index].instance)
+        return paintable(allowed, self.sources.looks[index].is_cut_out, bool(self.sources.unlike(index)))
 
-    def file_name(self, order: VariantSpec) -> str:
+    def shows(self, name: str, choice: Choice) -> bool:
+        return bool(name == SETTING or choice.effect or choice.images)
+
+    def is_gated(self, spec: VariantSpec) -> bool:
+        return not is_camera_shot(spec.edit)
+
+    def file_name(self, spec: VariantSpec) -> str:
         painted = {
-            name: (choice.effect, choice.colours, choice.images and self._photos(choice.images))
-            for name, choice in order.edit.choices.items()
+            name: (choice.effect, choice.colours, choice.images and self._photos[choice.images])
+            for name, choice in spec.edit.choices.items()
         }
-        clutter = [self.sources.digests[other] for other in self._clutter(order)]
-        return f"{digest(VERSION, order.series, order.seed, self.size, painted, clutter)[:20]}.jpg"
+        clutter = [self.sources.digests[other] for other in self._clutter(spec)]
+        return f"{digest(self.version, spec.series, spec.seed, self.size, painted, clutter)[:20]}.jpg"
 
-    def paint(self, orders: Sequence[VariantSpec]) -> Iterator[tuple[VariantSpec, GeneratedImage]]:
-        return zip(orders, threaded(self.paint_one, orders), strict=True)
+    def paint(self, source: Source, spec: VariantSpec) -> GeneratedImage:
+        others = self._clutter(spec)
+        lender = None
+        if others and spec.edit.effect("background") == BORROWED:
+            lender = self.sources.load(others[0], 2 * self.size)
+        return compose(source, spec.edit, list(map(self.sources.cutout, others)), spec.seed, self.size, lender)
 
-    def paint_one(self, order: VariantSpec) -> GeneratedImage:
-        clutter = [self.sources.cutout(other) for other in self._clutter(order)]
-        return compose(self.sources.load(order.source, 2 * self.size), order.edit, clutter, order.seed, self.size)
+    @cached_property
+    def _photos(self) -> dict[str, list[str]]:
+        """The digests of the photos in each folder of backgrounds."""
+        properties = self.sources.vocabulary.properties
+        folders = {choice.images for choices in properties.values() for choice in choices if choice.images}
+        return {folder: [file_digest(path) for path in background_photos(folder)] for folder in folders}
 
-    def _clutter(self, order: VariantSpec) -> list[int]:
-        is_needed = any(choice.effect in NEED_OTHERS for choice in order.edit.choices.values())
-        return self.sources.clutter(order.source, order.seed) if is_needed else []
+    def _clutter(self, spec: VariantSpec) -> list[int]:
+        is_needed = any(choice.effect in NEED_OTHERS for choice in spec.edit.choices.values())
+        return self.sources.clutter(spec.source, spec.seed) if is_needed else []

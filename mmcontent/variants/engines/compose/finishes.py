@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from mmcontent.variants.engines.compose.canvas import Rng, blur, noise
+from mmcontent.variants.engines.compose.canvas import Rng, blur, noise, to_bytes
 
 
 class Light(NamedTuple):
@@ -38,14 +38,14 @@ def snapshot(pixels: np.ndarray, rng: Rng) -> np.ndarray:
     haze = rng.uniform(0, 0.12)
     soft = soft * (1 - haze) + 128 * haze + rng.uniform(1, 6) * rng.standard_normal(soft.shape, dtype=np.float32)
     quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(35, 80))]
-    return cv2.imdecode(cv2.imencode(".jpg", _bytes(soft), quality)[1], cv2.IMREAD_COLOR)
+    return cv2.imdecode(cv2.imencode(".jpg", to_bytes(soft), quality)[1], cv2.IMREAD_COLOR)
 
 
 def sketch(pixels: np.ndarray, rng: Rng) -> np.ndarray:
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32) + 8
     strokes = (grey / blur(grey, len(pixels) * rng.uniform(0.01, 0.025))).clip(0, 1) ** rng.uniform(2, 4)
     paper = 245 + 4 * noise(pixels.shape, (100, 100), rng)
-    return _bytes(np.repeat(strokes[..., None] * paper, 3, axis=2))
+    return to_bytes(np.repeat(strokes[..., None] * paper, 3, axis=2))
 
 
 def painting(pixels: np.ndarray, rng: Rng) -> np.ndarray:
@@ -68,14 +68,10 @@ def cartoon(pixels: np.ndarray, rng: Rng) -> np.ndarray:
     """Flat shades inside dark outlines. Only lightness is banded, so hues stay."""
     smooth = cv2.bilateralFilter(cv2.medianBlur(pixels, 3), 7, 50, 7)
     lab, band = cv2.cvtColor(smooth, cv2.COLOR_RGB2Lab), int(rng.integers(28, 44))
-    lab[..., 0] = _bytes((lab[..., 0] // band + 0.7) * band)
+    lab[..., 0] = to_bytes((lab[..., 0] // band + 0.7) * band)
     flat = cv2.cvtColor(lab, cv2.COLOR_Lab2RGB)
     flat[cv2.Canny(smooth, 70, 160) > 0] //= 5
     return flat
 
 
 MEDIA = {finish.__name__: finish for finish in (snapshot, sketch, painting, cartoon)}
-
-
-def _bytes(values: np.ndarray) -> np.ndarray:
-    return values.clip(0, 255).round().astype(np.uint8)

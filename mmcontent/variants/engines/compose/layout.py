@@ -35,6 +35,10 @@ POSES = {
     "close": Pose(zoom=(1.25, 1.6), degrees=(0, 15)),
     "far": Pose(zoom=(0.6, 0.75), degrees=(0, 15)),
     "slanted": Pose(degrees=(0, 20), slant=(0.35, 0.7)),
+    "small": Pose(zoom=(0.38, 0.6), degrees=(0, 10)),
+    # A single copy in these two poses is cropped to its bounds instead: see framing.py.
+    "tight": Pose(zoom=(1.05, 1.2)),
+    "partial": Pose(zoom=(1.4, 1.9)),
 }
 
 
