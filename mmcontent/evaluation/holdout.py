@@ -1,15 +1,12 @@
 """Choosing the photos or instances that `validation.holdout` keeps out of training."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from pathlib import Path
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
-import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
-
-from mmcontent.evaluation.bootstrap import codes
+from mmcontent.evaluation.bootstrap import linked_groups
+from mmcontent.evaluation.inputs import scan_images
+from mmcontent.records.duplicates import duplicate_groups
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
 from mmcontent.utils.errors import UserError
@@ -23,9 +20,7 @@ Block = list[Record]  # photos that stay on one side, with one record for each p
 
 def can_hold_out(records: Sequence[Record]) -> bool:
     """Whether at least two instances have real photos from different occasions."""
-    occasions = {
-        (record.instance, getattr(record, "group", "") or record.image) for record in records if record.source is None
-    }
+    occasions = {(record.instance, record.group or record.image) for record in records if record.source is None}
     counts = Counter(instance for instance, _ in occasions)
     return sum(count > 1 for count in counts.values()) >= MIN_INSTANCES
 
@@ -38,7 +33,7 @@ def hold_out(
     A `group`, and copies of one picture, stay on one side. Listed variants of a held-out photo are on neither.
     """
     real = [record for record in records if record.source is None]
-    scan = DatasetScan.of([Record(image, str(image)) for image in dict.fromkeys(record.image for record in real)])
+    scan = scan_images(real)
     photos = list({(one.image, one.instance): one for one in real if one.image in scan.seen}.values())
     blocks = _blocks(photos, scan, whole_instances=by == "instance") if photos else []
     chosen = _choose_photos(blocks, share) if by == "photo" else _choose_instances(blocks, share)
@@ -56,25 +51,14 @@ def hold_out(
     return train, [record for record in records if record.image in images]
 
 
-def joined(*labelings: Iterable[Hashable]) -> np.ndarray:
-    """A number for each row, shared by rows that are linked through equal labels in any of the labelings."""
-    columns = [codes(list(labels)) for labels in labelings]
-    rows = np.arange(len(columns[0]))
-    first_rows = [np.unique(column, return_index=True)[1][column] for column in columns]
-    ends = (np.tile(rows, len(columns)), np.concatenate(first_rows))
-    links = sparse.coo_array((np.ones(len(ends[0]), bool), ends), shape=(len(rows), len(rows)))
-    return connected_components(links, directed=False)[1]
-
-
 def _blocks(photos: Sequence[Record], scan: DatasetScan, whole_instances: bool) -> list[Block]:
-    """In an order that is random, but decided by the pictures' contents. In `scan`, each is its own instance."""
-    originals = {name: names[0] for names in scan.near_duplicates() for name in names}
-    copies = [originals.get(str(record.image), str(record.image)) for record in photos]
-    occasions: list[str | Path] = [getattr(record, "group", "") or record.image for record in photos]
-    instances = [record.instance for record in photos]
-    numbers = joined(copies, occasions, instances) if whole_instances else joined(copies, occasions)
+    """The blocks, in an order that is random but decided by the pictures' contents."""
+    thumbnails: list[Any] = [scan.seen[record.image].thumbnail for record in photos]
+    labelings = [duplicate_groups(thumbnails).tolist(), [record.group or record.image for record in photos]]
+    if whole_instances:
+        labelings.append([record.instance for record in photos])
     blocks = defaultdict(list)
-    for number, record in zip(numbers, photos, strict=True):
+    for number, record in zip(linked_groups(*labelings), photos, strict=True):
         blocks[number].append(record)
     return sorted(blocks.values(), key=lambda block: stable_hash(min(scan.seen[one.image].digest for one in block)))
 
@@ -103,7 +87,7 @@ def _choose_instances(blocks: Sequence[Block], share: float) -> list[Block]:
     held = 0
     chosen = []
     for block, size in zip(blocks, sizes, strict=True):
-        has_match = len({(record.instance, getattr(record, "group", "") or record.image) for record in block}) > size
+        has_match = len({(record.instance, record.group or record.image) for record in block}) > size
         is_wanted = held < MIN_INSTANCES or size < 2 * (share * total - held)
         if has_match and is_wanted and total - held - size >= MIN_INSTANCES:
             held += size

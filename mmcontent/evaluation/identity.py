@@ -1,49 +1,87 @@
 """Identity retrieval: does a picture find its own instance, among pictures and among captions?"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import Figure, Resampler
-from mmcontent.evaluation.inputs import FORMAT, fill, read_usable, require_slot
-from mmcontent.evaluation.ranking import SCORES_AT_ONCE, Pairs, Ranking, equal, rank
+from mmcontent.evaluation.bootstrap import Resampler
+from mmcontent.evaluation.inputs import FORMAT, Data, name_of, read_usable, require_slot, warn_of_splits
+from mmcontent.evaluation.metrics import Metrics, as_result, in_table_order, mean_metrics
+from mmcontent.evaluation.open_set import OpenSet
+from mmcontent.evaluation.ranking import Pairs, Ranking, Search, best_scores, either, equal, rank
+from mmcontent.evaluation.scoring import Scorer
+from mmcontent.evaluation.sentences import NAME_SLOT, SentenceTask, caption_hits
+from mmcontent.evaluation.splits import role_of
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.record import Record
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.logging import warn
+from mmcontent.utils.logging import info, warn
 
 TEMPLATE = "a photo of {}."
+COSINE = "cosine"
 
 
-@dataclass
+class IdentityScores(NamedTuple):
+    """One model's outcome. The ranking has a row for each query, and then for each unknown one."""
+
+    metrics: Metrics
+    ranking: Ranking
+    open_set: OpenSet | None = None
+
+
+@dataclass(frozen=True)
 class IdentityTask:
-    """Queries that each have a match in the gallery. One record for each picture of an instance."""
+    """Queries that search a gallery for their own instance. Make one with `read` or `of`.
+
+    Attributes:
+        queries: The queries that have a match to find, with one record for each picture of an instance.
+        unknowns: Those that have none. They count in the open-set metrics alone.
+        gallery: The pictures that are searched, likewise.
+        gallery_records: The same with all their captions.
+        leave_one_out: Whether the queries search each other.
+        template: Wraps each caption of the gallery, or each id if it holds `{instance}`.
+        sentences: The searches for photos by their own sentences, where they have any.
+    """
 
     queries: list[Record]
+    unknowns: list[Record]
     gallery: list[Record]
-    captions: dict[str, set[str]]  # each of the gallery's captions, and the instances it describes
+    gallery_records: list[Record]
     leave_one_out: bool
     template: str
+    sentences: SentenceTask | None
 
     @classmethod
     def read(
-        cls,
-        queries: str | Path,
-        gallery: str | Path | None,
-        template: str = TEMPLATE,
-        folders: str | None = None,
+        cls, queries: Data, gallery: Data | None, template: str = TEMPLATE, folders: str | None = None
     ) -> "IdentityTask":
-        require_slot(template)
-        asked = read_usable(queries, folders, BY_INSTANCE)
-        known = None if gallery is None else read_usable(gallery, folders, BY_INSTANCE)
-        return cls.of(asked, known, template, str(queries))
+        """Read the data. With no gallery, the queries search each other."""
+        require_slot(template.replace(NAME_SLOT, "{}"))
+        return cls.with_gallery(
+            read_usable(queries, folders, BY_INSTANCE), gallery, template, folders, name_of(queries)
+        )
+
+    @classmethod
+    def with_gallery(
+        cls, queries: Sequence[Record], gallery: Data | None, template: str, folders: str | None, name: str
+    ) -> "IdentityTask":
+        """`read` for queries that have been read. With no gallery, the splits `query` and `gallery` are obeyed."""
+        asked = [record for record in queries if role_of(record) == "query"]
+        known = [record for record in queries if role_of(record) == "gallery"]
+        if gallery is None and asked and known:
+            info(f"The {len(asked)} rows of the split 'query' search the {len(known)} of the split 'gallery'.")
+            return cls.of(asked, known, template, name)
+        warn_of_splits(queries, name)
+        if gallery is None:
+            return cls.of(queries, None, template, name)
+        known = read_usable(gallery, folders, BY_INSTANCE)
+        warn_of_splits(known, name_of(gallery))
+        return cls.of(queries, known, template, name)
 
     @classmethod
     def of(
@@ -51,103 +89,142 @@ class IdentityTask:
         queries: Sequence[Record],
         gallery: Sequence[Record] | None,
         template: str = TEMPLATE,
-        name: str = "",
+        name: str = "the queries",
     ) -> "IdentityTask":
-        captions, pictures = defaultdict(set), defaultdict(set)
-        for record in queries if gallery is None else gallery:
-            pictures[record.instance].add(record.image)
-            if record.caption:
-                captions[record.caption].add(record.instance)
-        asked = _pictures(queries)
-        matched = [query for query in asked if len(pictures[query.instance]) > (gallery is None)]
-        if not matched and gallery is None:
-            raise UserError(f"No instance in {name} has two images. Add an 'instance' column, or give a gallery.")
+        """From records. A picture of the query's own `group` is no match, and takes no part in its search."""
+        known = list(queries if gallery is None else gallery)
+        occasions = defaultdict(set)
+        for record in known:
+            occasions[record.instance].add(_occasion(record, gallery is None, "gallery"))
+        matched: list[Record] = []
+        unknowns: list[Record] = []
+        for query in _pictures(queries):
+            found = occasions[query.instance]
+            has_match = len(found) > (_occasion(query, gallery is None, "query") in found)
+            (matched if has_match else unknowns).append(query)
         if not matched:
-            raise UserError(
-                f"No instance of {name}, such as '{asked[0].instance}', is in the gallery. "
-                "Use the same 'instance' ids in both."
-            )
-        if len(matched) < len(asked):
-            warn(f"{len(asked) - len(matched)} of {len(asked)} queries have no match to find, and are left out.")
-        if gallery and (shared := sum(query.image in pictures[query.instance] for query in matched)):
+            raise UserError(_why_nothing_matches(unknowns, known, gallery is None, name))
+        if unknowns:
+            total = len(matched) + len(unknowns)
+            warn(f"{len(unknowns)} of {total} queries have no match to find, and count only as unknown objects.")
+        listed = {(record.image, record.instance) for record in gallery or ()}
+        if shared := sum((query.image, query.instance) in listed and not query.group for query in matched):
             warn(f"{shared} queries are in the gallery themselves, which flatters the result.")
-        return cls(matched, _pictures(queries if gallery is None else gallery), captions, gallery is None, template)
+        sentences = SentenceTask.of(queries, known)
+        return cls(matched, unknowns, _pictures(known), known, gallery is None, template, sentences)
 
-    def evaluate(self, model: Model) -> dict[str, Any]:
-        return self.evaluate_with_ranking(model)[0]
+    def evaluate(self, model: Model, scoring: str = COSINE) -> dict[str, Any]:
+        """Score a model, and return the result as it is written to JSON."""
+        return self.result(self.score(model, scoring))
 
-    def evaluate_with_ranking(self, model: Model) -> tuple[dict[str, Any], Ranking]:
-        queries, gallery = self._embed(model)
-        ranking = self.rank(queries, gallery)
-        metrics = {
-            "recall@1": (ranking.first_match < 1).double().mean().item(),
-            "recall@5": (ranking.first_match < 5).double().mean().item(),
-            "map": ranking.average_precision.mean().item(),
-        }
-        if not np.isnan(hits := self._text_hits(model, queries)).all():
-            metrics["text_acc1"] = float(np.nanmean(hits))
-        counts = {"n": len(self.queries), "gallery": len(self.gallery)}
-        return {
-            "format": FORMAT,
-            "task": "identity",
-            **counts,
-            "metrics": metrics | {"n": counts["n"]},
-        }, ranking
+    def result(self, scores: IdentityScores) -> dict[str, Any]:
+        """The scores as they are written to JSON."""
+        counts = {"n": len(self.queries), "gallery": len(self.gallery), "unknown": len(self.unknowns)}
+        return {"format": FORMAT, "task": "identity", **counts, **as_result(scores.metrics, len(self.queries))}
 
-    def figures(self, model: Model) -> dict[str, Figure]:
-        """Also with the gallery cut down to the query's class, and to the other domains, where those are given."""
-        queries, gallery = self._embed(model)
-        resampler, figures = Resampler([query.instance for query in self.queries]), {}
-        searches: dict[str, Pairs | None] = {"": None}
+    def score(self, model: Model, scoring: str = COSINE, *, brief: bool = False) -> IdentityScores:
+        """Every metric that the data and the model allow.
+
+        Args:
+            model: The model. One without a text tower gets no metric that needs text.
+            scoring: How pictures are scored against the gallery: one of `SCORINGS`.
+            brief: Give only recall, mAP and caption accuracy, with no intervals.
+        """
+        model = model.remembering()
+        search = self._search(model, scoring)
+        ranking = rank(search, self._equal("instance"), self._hidden())
+        outcomes = self._outcomes(ranking)
+        if model.has_text:
+            outcomes["text_acc1"] = caption_hits(model, self.queries, self.gallery_records, self.template)
+        resampler = Resampler([query.instance for query in self.queries], intervals=not brief)
+        if brief:
+            return IdentityScores(mean_metrics(resampler, outcomes), ranking)
+        for name, hidden in self._narrower_searches().items():
+            narrower = self._outcomes(rank(search, self._equal("instance"), hidden))
+            outcomes |= {f"{name}/{key}": narrower[key] for key in ("recall@1", "map")}
+        if model.has_text and self.sentences and self.sentences.uses_ids:
+            by_name = TEMPLATE.replace("{}", NAME_SLOT)
+            outcomes["name_acc1"] = caption_hits(model, self.queries, self.gallery_records, by_name)
+        metrics = mean_metrics(resampler, outcomes)
+        if model.has_text and self.sentences:
+            metrics |= self.sentences.metrics(model)
+        open_set = self._open_set(search, ranking)
+        return IdentityScores(in_table_order(metrics | (open_set.metrics() if open_set else {})), ranking, open_set)
+
+    def rank(self, queries: Tensor, gallery: Tensor) -> Ranking:
+        """Rank by cosine, given the embeddings of `queries` and `gallery`."""
+        return rank(Search.by_cosine(queries, gallery), self._equal("instance"), self._hidden())
+
+    @property
+    def all_queries(self) -> list[Record]:
+        """The queries, and then the unknown ones."""
+        return [*self.queries, *self.unknowns]
+
+    def _search(self, model: Model, scoring: str) -> Search:
+        template = TEMPLATE if NAME_SLOT in self.template else self.template
+        scorer = Scorer.from_records(model, self.gallery_records, scoring, template=template)
+        described = scorer.describe([query.image for query in self.all_queries])
+        return Search(lambda rows, hidden: scorer.scores(described[rows], hidden), len(described), len(self.gallery))
+
+    def _outcomes(self, ranking: Ranking) -> dict[str, np.ndarray]:
+        """For each query. They are NaN where no match was visible."""
+        precision = ranking.average_precision[: len(self.queries)].numpy()
+        places = ranking.first_match[: len(self.queries)].numpy()
+        recalls = {f"recall@{depth}": np.where(np.isnan(precision), np.nan, places < depth) for depth in (1, 5)}
+        return recalls | {"map": precision}
+
+    def _narrower_searches(self) -> dict[str, Pairs]:
+        """What to hide for a search within the query's class, and for one across domains, where those are given."""
+        searches = {}
         if self._varies("label"):
             same_class = self._equal("label")
-            searches["within_class"] = lambda rows: ~same_class(rows)
+            searches["within_class"] = either(self._hidden(), lambda rows: ~same_class(rows))
         if self._varies("domain"):
-            searches["across_domains"] = self._equal("domain")
-        for name, hidden in searches.items():
-            ranking = self.rank(queries, gallery, hidden)
-            precision, places = ranking.average_precision.numpy(), ranking.first_match.numpy()
-            metrics = {"recall@1": ("top-1", places < 1), "recall@5": ("top-5", places < 5), "map": ("mAP", precision)}
-            for key, (label, values) in metrics.items():
-                if not np.isnan(precision).all() and not (name and key == "recall@5"):
-                    estimate = resampler.mean(np.where(np.isnan(precision), np.nan, values))
-                    words = f"image → image {name.replace('_', ' ')}".strip()
-                    figures[f"{name}/{key}".lstrip("/")] = Figure(f"{words}, {label}", estimate)
-        if not np.isnan(hits := self._text_hits(model, queries)).all():
-            figures["text_acc1"] = Figure("image → caption, top-1", resampler.mean(hits))
-        return figures
+            searches["across_domains"] = either(self._hidden(), self._equal("domain"))
+        return searches
 
-    def rank(self, queries: Tensor, gallery: Tensor, hidden: Pairs | None = None) -> Ranking:
-        hides = [one for one in (hidden, self._equal("image") if self.leave_one_out else None) if one]
+    def _open_set(self, search: Search, ranking: Ranking) -> OpenSet | None:
+        """With no unknown queries, each query plays one, with its own instance hidden."""
+        if len({record.instance for record in self.gallery}) < 2 and not self.unknowns:
+            return None
+        count = len(self.queries)
+        best = ranking.top_scores[:, 0]
+        unknown = (
+            best[count:] if self.unknowns else best_scores(search, either(self._hidden(), self._equal("instance")))
+        )
+        instances = [query.instance for query in (*self.queries, *(self.unknowns or self.queries))]
+        return OpenSet(best[:count].numpy(), ranking.first_match[:count].numpy() == 0, unknown.numpy(), instances)
 
-        def unseen(rows: Tensor) -> Tensor:
-            return torch.stack([hide(rows) for hide in hides]).any(dim=0)
-
-        return rank(queries, gallery, self._equal("instance"), unseen if hides else None)
-
-    def _embed(self, model: Model) -> Sequence[Tensor]:
-        embeddings = model.embed_images([record.image for record in (*self.queries, *self.gallery)])
-        return embeddings.split([len(self.queries), len(self.gallery)])
+    def _hidden(self) -> Pairs | None:
+        """What a query never sees: itself if the queries search each other, and its instance within its group."""
+        hidden = self._equal("image") if self.leave_one_out else None
+        if not any(record.group for record in self.gallery):
+            return hidden
+        of_queries = [(query.instance, query.group or "") for query in self.all_queries]
+        return either(hidden, equal(of_queries, [(record.instance, record.group) for record in self.gallery]))
 
     def _equal(self, field: str) -> Pairs:
-        return equal(*([getattr(record, field) for record in records] for records in (self.queries, self.gallery)))
+        of_queries = [getattr(record, field) for record in self.all_queries]
+        return equal(of_queries, [getattr(record, field) for record in self.gallery])
 
     def _varies(self, field: str) -> bool:
         values = {getattr(record, field) for record in (*self.queries, *self.gallery)}
         return len(values) > 1 and None not in values
 
-    def _text_hits(self, model: Model, queries: Tensor) -> np.ndarray:
-        """Any caption of the query's instance counts. NaN where it has none."""
-        if not self.captions:
-            return np.full(len(queries), np.nan)
-        texts = model.embed_texts([fill(self.template, caption) for caption in self.captions])
-        size = max(1, SCORES_AT_ONCE // len(texts))
-        best = torch.cat([(chunk @ texts.T).argmax(dim=1) for chunk in queries.split(size)]).tolist()
-        owners = list(self.captions.values())
-        described = set().union(*owners)
-        pairs = zip((query.instance for query in self.queries), best, strict=True)
-        return np.array([float(one in owners[at]) if one in described else np.nan for one, at in pairs])
-
 
 def _pictures(records: Sequence[Record]) -> list[Record]:
     return list({(record.image, record.instance): record for record in records}.values())
+
+
+def _occasion(record: Record, leave_one_out: bool, side: str) -> Hashable:
+    """Two pictures of an instance match unless this is equal for both."""
+    return ("group", record.group) if record.group else record.image if leave_one_out else side
+
+
+def _why_nothing_matches(queries: Sequence[Record], gallery: Sequence[Record], leave_one_out: bool, name: str) -> str:
+    if any(query.group for query in queries) and {one.instance for one in queries} & {one.instance for one in gallery}:
+        return f"No instance of {name} has a picture outside its own group. Add photos, or drop the 'group' column."
+    if leave_one_out:
+        return f"No instance in {name} has two images. Add an 'instance' column, or give a gallery."
+    example = queries[0].instance
+    return f"No instance of {name}, such as '{example}', is in the gallery. Use the same 'instance' ids in both."

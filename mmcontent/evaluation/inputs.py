@@ -1,34 +1,64 @@
 """What all evaluations share: reading their data and filling their templates."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from mmcontent.config.schema import MAX_UNREADABLE
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
+from mmcontent.records.spec import DataSpec
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.logging import warn
 
 FORMAT = 1  # of results
 
+Data: TypeAlias = Any  # whatever `read_records` accepts: a name, a path, a `DataSpec` or a table in memory
 
-def read_usable(data: str | Path, folders: str | None, usual: Sequence[str]) -> list[Record]:
+
+def name_of(data: Data) -> str:
+    """What messages call some data."""
+    return str(DataSpec.of(data))
+
+
+def input_paths(*inputs: Data | None) -> list[Path]:
+    """Where some data lie, without the options in their names. No output may replace them."""
+    return [DataSpec.of(one).path for one in inputs if one is not None]
+
+
+def read_usable(data: Data, folders: str | None, usual: Sequence[str]) -> list[Record]:
+    """The records of `data` whose image can be read. The arguments are those of `read_records`."""
     return usable(read_records(data, folders, usual))
 
 
 def usable(records: Sequence[Record]) -> list[Record]:
-    """Those whose image can be read. Masks play no part in scoring, so they are not looked at."""
-    scan = DatasetScan.of([replace(record, mask=None) for record in records])
+    """The records whose image can be read. Too many unreadable ones are an error."""
+    scan = scan_images(records)
     scan.require_usable(MAX_UNREADABLE)
     return [record for record in records if record.image in scan.seen]
 
 
+def scan_images(records: Iterable[Record]) -> DatasetScan:
+    """Decode the records' images. Masks and hard negatives play no part in scoring, so they are not looked at."""
+    return DatasetScan.of([Record(record.image, record.instance, origin=record.origin) for record in records])
+
+
+def warn_of_splits(records: Iterable[Record], name: str) -> None:
+    """Say so if data that is scored as a whole holds several splits."""
+    splits = sorted({record.split for record in records if record.split})
+    if len(splits) > 1:
+        warn(
+            f"{name} holds the splits {', '.join(splits)}, and all are used. To use one, add @{splits[-1]} to its name."
+        )
+
+
 def require_slot(template: str) -> None:
+    """Refuse a prompt template that has no place for the words."""
     if "{}" not in template and "{c}" not in template:
         raise UserError(f"The template '{template}' has no place for the words. Add {{}}, as in 'a photo of {{}}.'")
 
 
 def fill(template: str, words: str) -> str:
-    """Not `str.format`, which would trip over any other brace."""
+    """Put the words in a template. `str.format` would trip over any other brace."""
     return words.join(template.replace("{c}", "{}").split("{}"))

@@ -1,6 +1,7 @@
 """What a data set's labels mean in words, for the layouts in which benchmarks are published."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +10,13 @@ from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from mmcontent.evaluation.inputs import Data
 from mmcontent.records.folders import BY_CLASS, read_folder
 from mmcontent.records.manifest import as_record
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.shards import Archives
+from mmcontent.records.spec import DataSpec
 from mmcontent.records.tables import read_rows
 from mmcontent.records.unpack import unpacked
 from mmcontent.utils.errors import UserError, first_line, optional
@@ -25,18 +28,22 @@ OBJECTNET_FILES = ("folder_to_objectnet_label.json", "objectnet_to_imagenet_1k.j
 
 
 class Labelled(NamedTuple):
+    """Records, with what their labels mean."""
+
     records: list[Record]
     names: dict[str, str] | None = None  # the words for each class id, if ids are not words. Two may be equal.
     templates: Sequence[str] = ()  # that came with the data
 
 
 def read_labelled(
-    data: str | Path, scheme: Scheme = "names", folders: str | None = None, usual: Sequence[str] = BY_CLASS
+    data: Data, scheme: Scheme = "names", folders: str | None = None, usual: Sequence[str] = BY_CLASS
 ) -> Labelled:
-    if str(data).removeprefix("hf:").startswith("clip-benchmark/") and not Path(data).exists():
-        data = _download(str(data).removeprefix("hf:"))
-    folder = Path(data).expanduser()
-    if (folder / "test" / "nshards.txt").is_file():
+    """Read any data, or a folder of CLIP_benchmark's. `scheme` says what the labels are."""
+    spec = DataSpec.of(data)
+    folder = spec.path
+    if spec.place.removeprefix("hf:").startswith("clip-benchmark/") and not folder.exists():
+        folder = Path(_download(spec.place.removeprefix("hf:")))
+    if os.path.isfile(folder / "test" / "nshards.txt"):  # noqa: PTH113 - never raises
         return _clip_benchmark(folder)
     if scheme == "objectnet":
         return _objectnet(folder)
@@ -46,6 +53,7 @@ def read_labelled(
 
 
 def imagenet_templates() -> list[str]:
+    """OpenAI's eighty prompts."""
     return [template("{}") for template in optional("open_clip", "openclip").OPENAI_IMAGENET_TEMPLATES]
 
 

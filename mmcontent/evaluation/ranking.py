@@ -1,6 +1,6 @@
 """Searching a gallery in chunks. Ties go to the earlier gallery row, so constant embeddings score as chance."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -13,38 +13,92 @@ SHOWN = 5
 Pairs = Callable[[Tensor], Tensor]  # from the indices of some queries to a truth for each of them and each gallery row
 
 
+class Search(NamedTuple):
+    """Queries against a gallery.
+
+    Attributes:
+        scores: From the indices of some queries, and a mask of the gallery rows that each may not see, to their
+            scores [queries, gallery]. A hidden row scores minus infinity.
+        queries: The number of queries.
+        gallery: The number of gallery rows.
+    """
+
+    scores: Callable[[Tensor, Tensor | None], Tensor]
+    queries: int
+    gallery: int
+
+    @classmethod
+    def by_cosine(cls, queries: Tensor, gallery: Tensor) -> "Search":
+        """From unit vectors, one in each row."""
+
+        def scores(rows: Tensor, hidden: Tensor | None) -> Tensor:
+            cosines = (queries[rows] @ gallery.T).nan_to_num_(0)
+            return cosines if hidden is None else cosines.masked_fill_(hidden, -torch.inf)
+
+        return cls(scores, len(queries), len(gallery))
+
+    def chunks(self) -> Iterator[Tensor]:
+        """The indices of the queries, as many at a time as fit in memory."""
+        yield from torch.arange(self.queries).split(max(1, SCORES_AT_ONCE // self.gallery))
+
+
 class Ranking(NamedTuple):
-    """For each query: the rank of its first match, from 0, its average precision, and the first results."""
+    """The outcome of a search, with one row for each query.
+
+    Attributes:
+        first_match: The rank of its first match, from 0, or the size of the gallery if it has none.
+        average_precision: NaN if it has no match.
+        top: The gallery rows of its first results.
+        top_scores: Their scores, which are minus infinity where fewer rows were visible.
+    """
 
     first_match: Tensor
-    average_precision: Tensor  # NaN for a query that has no match
+    average_precision: Tensor
     top: Tensor
+    top_scores: Tensor
 
 
-def rank(queries: Tensor, gallery: Tensor, matches: Pairs, hidden: Pairs | None = None) -> Ranking:
-    count, shown = len(queries), min(SHOWN, len(gallery))
-    ranking = Ranking(torch.empty(count).long(), torch.empty(count).double(), torch.empty(count, shown).long())
-    for rows in torch.arange(count).split(max(1, SCORES_AT_ONCE // len(gallery))):
-        scores, wanted = (queries[rows] @ gallery.T).nan_to_num_(0), matches(rows)
-        if hidden:
-            unseen = hidden(rows)
-            scores, wanted = scores.masked_fill_(unseen, -torch.inf), wanted & ~unseen
+def rank(search: Search, matches: Pairs, hidden: Pairs | None = None) -> Ranking:
+    """Rank the gallery for each query. `matches` says which rows are right, and `hidden` which do not take part."""
+    parts = []
+    for rows in search.chunks():
+        unseen = hidden(rows) if hidden else None
+        scores = search.scores(rows, unseen)
+        wanted = matches(rows) if unseen is None else matches(rows) & ~unseen
         row, place = _places(scores, wanted)
         found = torch.bincount(row, minlength=len(rows))
         nth = torch.arange(1, len(row) + 1) - (found.cumsum(0) - found)[row]
-        ranking.average_precision[rows] = torch.bincount(row, nth.double() / (place + 1), len(rows)) / found
-        ranking.first_match[rows] = torch.full((len(rows),), len(gallery)).scatter_reduce(0, row, place, "amin")
-        ranking.top[rows] = scores.topk(shown).indices
-    return ranking
+        precision = torch.bincount(row, nth.double() / (place + 1), len(rows)).double() / found
+        first_match = torch.full((len(rows),), search.gallery).scatter_reduce(0, row, place, "amin")
+        top = _top(scores)
+        parts.append((first_match, precision, top, scores.gather(1, top)))
+    return Ranking(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def best_scores(search: Search, hidden: Pairs) -> Tensor:
+    """Each query's highest score among the rows that are not hidden."""
+    return torch.cat([search.scores(rows, hidden(rows)).amax(dim=1) for rows in search.chunks()])
 
 
 def equal(of_queries: Iterable[Hashable], of_gallery: Iterable[Hashable]) -> Pairs:
+    """The pairs of a query and a gallery row whose values are equal."""
     codes: dict[Hashable, int] = {}
-    left, right = (
-        torch.tensor([codes.setdefault(value, len(codes)) for value in values], dtype=torch.int32)
-        for values in (of_queries, of_gallery)
-    )
+    left = torch.tensor([codes.setdefault(value, len(codes)) for value in of_queries], dtype=torch.int32)
+    right = torch.tensor([codes.setdefault(value, len(codes)) for value in of_gallery], dtype=torch.int32)
     return lambda rows: left[rows, None] == right
+
+
+def either(first: Pairs | None, second: Pairs) -> Pairs:
+    """The union of two sets of pairs."""
+    return second if first is None else lambda rows: first(rows) | second(rows)
+
+
+def _top(scores: Tensor) -> Tensor:
+    """The columns of each row's best scores. `topk` breaks ties as it likes, so rows that have any are sorted."""
+    values, columns = scores.topk(min(SHOWN + 1, scores.shape[1]))
+    has_ties = ((values[:, 1:] == values[:, :-1]) & values[:, 1:].isfinite()).any(dim=1)
+    columns[has_ties] = scores[has_ties].argsort(dim=1, descending=True, stable=True)[:, : columns.shape[1]]
+    return columns[:, :SHOWN]
 
 
 def _places(scores: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,39 +1,51 @@
 """Image-text retrieval. Any valid match counts: each caption of an image, and each image with that caption."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
 from scipy import sparse
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import Figure, Resampler, codes
-from mmcontent.evaluation.ranking import Pairs, rank
+from mmcontent.evaluation.bootstrap import Resampler, codes
+from mmcontent.evaluation.metrics import Metric, Metrics
+from mmcontent.evaluation.ranking import Pairs, Ranking, Search, rank
 from mmcontent.records.record import Record
 
 DEPTHS = (1, 5, 10)
 
 
-def retrieval_figures(records: Sequence[Record], model: Model) -> dict[str, Figure]:
-    """Under CLIP_benchmark's names, in which `image_retrieval` is text searching for images."""
+def retrieval_metrics(records: Sequence[Record], model: Model) -> Metrics:
+    """Recall in both directions, under CLIP_benchmark's names: `image_retrieval` is text searching for images."""
     captioned = [record for record in records if record.caption]
+    metrics = {}
+    for sought, label in (("image", "text → image"), ("text", "image → text")):
+        ranking, instances = retrieve(captioned, model, sought)
+        resampler = Resampler(instances)
+        for depth in DEPTHS:
+            estimate = resampler.mean(ranking.first_match.numpy() < depth)
+            metrics[f"{sought}_retrieval_recall@{depth}"] = Metric(f"{label}, top-{depth}", estimate)
+    return metrics
+
+
+def retrieve(captioned: Sequence[Record], model: Model, sought: str) -> tuple[Ranking, list[str]]:
+    """Search for each distinct caption's `image`, or for each distinct image's `text`.
+
+    Returns:
+        The ranking, and the instance of each of its queries.
+    """
     pictures = {record.image: record.instance for record in captioned}
     captions = {str(record.caption): record.instance for record in captioned}
-    places = codes([record.image for record in captioned]), codes([record.caption for record in captioned])
-    valid = sparse.csr_array((np.ones(len(captioned), bool), places))
-    images, texts = model.embed_images(pictures), model.embed_texts(captions)
-    searches = (
-        ("image", "text → image", rank(texts, images, _rows_of(valid.T.tocsr())), captions),
-        ("text", "image → text", rank(images, texts, _rows_of(valid)), pictures),
-    )
-    return {
-        f"{sought}_retrieval_recall@{depth}": Figure(
-            f"{label}, top-{depth}", Resampler(list(owners.values())).mean(ranking.first_match.numpy() < depth)
-        )
-        for sought, label, ranking, owners in searches
-        for depth in DEPTHS
-    }
+    images = model.embed_images(list(pictures))
+    texts = model.embed_texts(list(captions))
+    of_images = [record.image for record in captioned]
+    of_texts = [record.caption for record in captioned]
+    if sought == "image":
+        return rank(Search.by_cosine(texts, images), listed_pairs(of_texts, of_images)), list(captions.values())
+    return rank(Search.by_cosine(images, texts), listed_pairs(of_images, of_texts)), list(pictures.values())
 
 
-def _rows_of(matrix: sparse.csr_array) -> Pairs:
+def listed_pairs(queries: Sequence[Hashable], answers: Sequence[Hashable]) -> Pairs:
+    """The pairs of the two lists, with each side's distinct values numbered in order of first appearance."""
+    matrix = sparse.csr_array((np.ones(len(queries), bool), (codes(queries), codes(answers))))
     return lambda rows: torch.from_numpy(matrix[rows.numpy()].toarray())

@@ -7,20 +7,14 @@ from typing import Literal
 
 from mmcontent.config.sections.validation import Validation as ValidationSettings
 from mmcontent.evaluation.holdout import can_hold_out, hold_out
-from mmcontent.records.record import Record
+from mmcontent.records.record import Record, split_kind
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info
 
-Role = Literal["train", "validation", "test", "query", "gallery"]
 Source = Literal["holdout", "validation split", "test split"]
 
-ROLES: dict[str, Role] = {
-    **dict.fromkeys(("", "train", "training", "trainval", "restval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("query", "queries"), "query"),
-    **dict.fromkeys(("gallery", "database"), "gallery"),
-}
+ROLES = ("train", "val", "test", "query", "gallery")
+SEARCH_SPLITS = {"query": "query", "queries": "query", "gallery": "gallery", "database": "gallery"}
 
 
 @dataclass(frozen=True)
@@ -49,14 +43,14 @@ def split_records(records: Sequence[Record], settings: ValidationSettings) -> Sp
     """
     parts = by_role(records)
     if not parts["train"]:
-        found = ", ".join(sorted({str(getattr(record, "split", "")) for record in records}))
+        found = ", ".join(sorted({str(record.split) for record in records}))
         raise UserError(f"No row has the split 'train', only {found}. Mark the rows to train on, or drop the column.")
     _require_whole_groups(parts)
     kept_out = [record for role, part in parts.items() if role != "train" for record in part]
     train = _without_variants_of(kept_out, parts["train"])
     if kept_out:
         info(f"The split column leaves {len(train)} rows to train on, and keeps {len(records) - len(train)} out.")
-    named = parts["query"] or parts["validation"]
+    named = parts["query"] or parts["val"]
     if settings.holdout and named:
         raise UserError("The split column already names validation rows. Drop it, or drop validation.holdout.")
     if settings.holdout:
@@ -64,25 +58,32 @@ def split_records(records: Sequence[Record], settings: ValidationSettings) -> Sp
         return Split(train, queries, _real(train) if settings.holdout_by == "photo" else None, "holdout")
     if queries := _real(named or parts["test"]):
         source: Source = "validation split" if named else "test split"
-        return Split(train, queries, gallery_for(queries, parts), source)
+        return Split(train, queries, _gallery_for(queries, parts), source)
     return Split(train, can_hold_out=can_hold_out(train))
 
 
-def by_role(records: Sequence[Record]) -> dict[Role, list[Record]]:
-    """The records under what their `split` means. A row with none is a training row."""
-    parts: dict[Role, list[Record]] = {role: [] for role in ROLES.values()}
+def role_of(record: Record) -> str | None:
+    """Which of `ROLES` the record's `split` means, if any. A row with no split is a training row."""
+    if not record.split:
+        return "train"
+    return split_kind(record.split) or SEARCH_SPLITS.get(record.split.casefold())
+
+
+def by_role(records: Sequence[Record]) -> dict[str, list[Record]]:
+    """The records under each of `ROLES`."""
+    parts: dict[str, list[Record]] = {role: [] for role in ROLES}
     for record in records:
-        role = ROLES.get((getattr(record, "split", "") or "").casefold())
+        role = role_of(record)
         if role is None:
             raise UserError(
-                f"{record.origin}: '{record.origin}' is no split. Write train, val, test, query or gallery, "
+                f"{record.origin}: '{record.split}' is no split. Write train, val, test, query or gallery, "
                 "or rename the column."
             )
         parts[role].append(record)
     return parts
 
 
-def gallery_for(queries: Sequence[Record], parts: dict[Role, list[Record]]) -> list[Record] | None:
+def _gallery_for(queries: Sequence[Record], parts: dict[str, list[Record]]) -> list[Record] | None:
     """The `gallery` rows; else the training photos, unless far more queries find a match among each other."""
     if parts["gallery"]:
         return parts["gallery"]
@@ -103,13 +104,13 @@ def _without_variants_of(kept_out: Sequence[Record], train: Sequence[Record]) ->
     return [record for record in train if record.source not in photos]
 
 
-def _require_whole_groups(parts: dict[Role, list[Record]]) -> None:
+def _require_whole_groups(parts: dict[str, list[Record]]) -> None:
     """Queries and their gallery may share a group, since a match within one is not counted."""
-    trained = {getattr(record, "group", ""): record for record in parts["train"] if getattr(record, "group", "")}
+    trained = {record.group: record for record in parts["train"] if record.group}
     for role, part in parts.items():
         for record in part:
-            if role != "train" and getattr(record, "group", "") in trained:
+            if role != "train" and record.group and record.group in trained:
                 raise UserError(
-                    f"{record.origin}: the group '{record.origin}' is in the split '{record.origin}', and in training "
-                    f"too . Put all of a group's rows in one split."
+                    f"{record.origin}: the group '{record.group}' is in the split '{record.split}', and in training "
+                    f"too ({trained[record.group].origin}). Put all of a group's rows in one split."
                 )

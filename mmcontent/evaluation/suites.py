@@ -8,7 +8,9 @@ from pydantic import Field
 
 from mmcontent.config.documents import read_yaml, validate
 from mmcontent.config.fields import AsList, Section, Texts
+from mmcontent.evaluation.inputs import Data, input_paths
 from mmcontent.evaluation.labels import Scheme
+from mmcontent.records.spec import DataSpec
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import asset, own_or_shipped
 
@@ -16,6 +18,8 @@ Task = Literal["zeroshot", "prompts", "probe", "identity", "retrieval", "geometr
 
 
 class Entry(Section):
+    """One set of a suite. docs/evaluation.md describes the keys."""
+
     data: Annotated[Texts, Field(min_length=1)]  # the first of these that exists
     gallery: str | None = None
     tasks: Annotated[list[Task], AsList] = Field(default_factory=list)  # none means all that the data allow
@@ -26,38 +30,53 @@ class Entry(Section):
     source: str | None = None
     published: dict[str, float] = Field(default_factory=dict)  # top-1 in percent, by model
 
+    def at(self, data: Data, gallery: Data | None) -> "Entry":
+        """The same set with its one place. That may be a table in memory, which no file could name."""
+        return self.model_copy(update={"data": [data], "gallery": gallery})
+
 
 class Suite(Section):
+    """A titled list of sets."""
+
     format: int = 1
     title: str
     sets: Annotated[dict[str, Entry], Field(min_length=1)]
 
+    def input_paths(self) -> list[Path]:
+        """Where the sets and their galleries lie."""
+        return [path for entry in self.sets.values() for path in input_paths(*entry.data, entry.gallery)]
 
-def load_suite(name: str | Path, root: Path | None, places: Mapping[str, str]) -> tuple[Suite, list[str]]:
-    """The suite's sets that are at hand, each with its one place, and a line for each that is missing.
 
-    `name` is a shipped suite, a YAML file, or data to score on every task that it allows.
+def load_suite(
+    name: Data, root: Path | None, places: Mapping[str, Data], gallery: Data | None = None
+) -> tuple[Suite, list[str]]:
+    """Find a suite and its data.
+
+    Args:
+        name: A shipped suite, a YAML file, or data to score on every task that it allows.
+        root: The folder that holds the sets.
+        places: The data of single sets, by their names.
+        gallery: What the queries search, where `name` is data.
+
+    Returns:
+        The suite with the sets that are at hand, and a line for each that is missing.
     """
-    shipped, path = asset(f"evaluation/suites/{Path(name).name}.yaml"), own_or_shipped(Path(name).expanduser())
-    is_shipped = str(name) == Path(name).name and shipped.is_file()
-    if not is_shipped and path.suffix.lower() not in (".yaml", ".yml"):
-        if not path.exists() and not set(str(name)) & set(":/*{"):
-            known = ", ".join(sorted(one.stem for one in shipped.parent.glob("*.yaml")))
-            raise UserError(f"There is no suite or data named {name}. The suites are: {known}.")
-        return Suite(title=path.name, sets={path.stem or "data": Entry(data=[str(name)])}), []
-    file = shipped if is_shipped else path
+    file = _suite_file(name)
+    if file is None:
+        return _suite_of_data(name, gallery), []
+    if gallery is not None:
+        raise UserError(f"{name} is a suite, which names its own galleries. Drop --gallery, or give data in its place.")
     suite = validate(Suite, read_yaml(file), f"{file}: ")
     if unknown := set(places) - set(suite.sets):
         raise UserError(f"{suite.title} has no set '{unknown.pop()}'. It has: {', '.join(suite.sets)}.")
-    bases = [root.expanduser()] if root else [Path("datasets"), Path()] if is_shipped else [file.parent, Path()]
-    found, missing = {}, []
+    is_shipped = file.stem == str(name)
+    bases = [root.expanduser()] if root else [Path("datasets") if is_shipped else file.parent, Path()]
+    found = {}
+    missing = []
     for key, entry in suite.sets.items():
-        place = places.get(key) or next(filter(None, (_locate(one, bases) for one in entry.data)), None)
-        if place is None and root and root.name.casefold() in [Path(one).name.casefold() for one in entry.data]:
-            place = str(root) if root.exists() else None
-        if place:
-            gallery = entry.gallery and (_locate(entry.gallery, bases) or entry.gallery)
-            found[key] = entry.model_copy(update={"data": [place], "gallery": gallery})
+        place = places[key] if key in places else _find_set(entry, bases, root)
+        if place is not None:
+            found[key] = entry.at(place, entry.gallery and (_locate(entry.gallery, bases) or entry.gallery))
         else:
             source = f" Get it from {entry.source}." if entry.source else ""
             missing.append(f"{key} is not at {bases[0] / entry.data[0]}.{source}")
@@ -68,7 +87,36 @@ def load_suite(name: str | Path, root: Path | None, places: Mapping[str, str]) -
     return suite.model_copy(update={"sets": found}), missing
 
 
+def _suite_file(name: Data) -> Path | None:
+    """None if `name` is data."""
+    if not isinstance(name, str | Path):
+        return None
+    shipped = asset(f"evaluation/suites/{Path(name).name}.yaml")
+    if str(name) == Path(name).name and shipped.is_file():
+        return shipped
+    path = own_or_shipped(Path(name).expanduser())
+    return path if path.suffix.lower() in (".yaml", ".yml") else None
+
+
+def _suite_of_data(data: Data, gallery: Data | None) -> Suite:
+    spec = DataSpec.of(data)
+    if spec.table is None and not spec.path.exists() and not set(spec.place) & set(":/*{"):
+        known = ", ".join(sorted(one.stem for one in asset("evaluation/suites").glob("*.yaml")))
+        raise UserError(f"There is no suite or data named {spec}. The suites are: {known}.")
+    key = spec.path.stem if spec.table is None else None
+    entry = Entry(data=[str(spec)]).at(data, gallery)
+    return Suite(title=Path(str(spec)).name, sets={key or "data": entry})
+
+
+def _find_set(entry: Entry, bases: list[Path], root: Path | None) -> str | None:
+    """The first of the set's places that exists; or else `root`, if that has the name of one."""
+    if place := next(filter(None, (_locate(one, bases) for one in entry.data)), None):
+        return place
+    names = [Path(one).name.casefold() for one in entry.data]
+    return str(root) if root and root.exists() and root.name.casefold() in names else None
+
+
 def _locate(data: str, bases: list[Path]) -> str | None:
     if data.startswith(("hf:", "world:")) or "://" in data or set(data) & set("*{"):
         return data
-    return next((str(base / data) for base in bases if (base / data).exists()), None)
+    return next((str(base / data) for base in bases if DataSpec.of(base / data).path.exists()), None)

@@ -1,37 +1,51 @@
-"""What each degree of interpolation gains in identity and keeps of zero-shot skill."""
+"""What each degree of interpolation gains in identity and keeps of zero-shot skill (WiSE-FT, Wortsman et al., 2022)."""
 
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.identity import IdentityTask
+from mmcontent.evaluation.drift import Drift
+from mmcontent.evaluation.identity import COSINE, IdentityTask
 from mmcontent.evaluation.zeroshot import ZeroShotTask
 
-COARSE, FINE = [step / 5 for step in range(6)], [step / 10 for step in range(11)]
+COARSE = [step / 5 for step in range(6)]
+FINE = [step / 10 for step in range(11)]
 TOLERATED_LOSS = 0.01  # of zero-shot accuracy
 
 Point = dict[str, float]
 
 
-def sweep(
-    at: Callable[[float], Model],
+def sweep_alphas(
+    model_at: Callable[[float], Model],
     alphas: Sequence[float],
     identity: Sequence[IdentityTask],
     zeroshot: Sequence[ZeroShotTask],
+    drift: Drift | None = None,
+    scoring: str = COSINE,
 ) -> list[Point]:
-    """For each α: `identity`, the mean of mAP and caption accuracy, and `zeroshot` accuracy, as means over tasks."""
+    """Score the model at each α.
+
+    Returns:
+        For each α in rising order: `alpha`; the `identity` score and `zeroshot` top-1, as means over their tasks; and
+        the `agreement` with the base. A key is there only if it was measured.
+    """
     points = []
     for alpha in sorted(set(alphas)):
-        model, point = at(alpha).remembering(), {"alpha": alpha}
-        if found := [task.evaluate(model)["metrics"] for task in identity]:
-            point["identity"] = fmean(map(identity_score, found))
-        if zeroshot:
-            point["zeroshot"] = fmean(task.evaluate(model)["metrics"]["acc1"] for task in zeroshot)
+        model = model_at(alpha).remembering()
+        point = {"alpha": alpha}
+        if identity:
+            found = [task.score(model, scoring, brief=True).metrics for task in identity]
+            point["identity"] = fmean(identity_score({key: one[key].value for key in one}) for one in found)
+        if zeroshot and model.has_text:
+            point["zeroshot"] = fmean(task.score(model, brief=True).overall["acc1"].value for task in zeroshot)
+        if drift:
+            point["agreement"] = drift.agreement(model).value
         points.append(point)
     return points
 
 
 def identity_score(metrics: Mapping[str, float]) -> float:
+    """The mean of mAP and caption top-1, or mAP alone where there are no captions."""
     return fmean([metrics["map"], metrics.get("text_acc1", metrics["map"])])
 
 

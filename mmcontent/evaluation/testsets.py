@@ -2,25 +2,42 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import Figure
-from mmcontent.evaluation.geometry import geometry_figures
-from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.evaluation.inputs import read_usable, require_slot, usable
+from mmcontent.evaluation.geometry import geometry_metrics
+from mmcontent.evaluation.identity import COSINE, TEMPLATE, IdentityScores, IdentityTask
+from mmcontent.evaluation.inputs import require_slot, usable, warn_of_splits
 from mmcontent.evaluation.labels import imagenet_templates, read_labelled
-from mmcontent.evaluation.probes import few_shot_figures
-from mmcontent.evaluation.retrieval import retrieval_figures
+from mmcontent.evaluation.metrics import Metrics
+from mmcontent.evaluation.overlap import OverlapCheck
+from mmcontent.evaluation.probes import few_shot_metrics
+from mmcontent.evaluation.retrieval import retrieval_metrics
 from mmcontent.evaluation.suites import Entry, Task
-from mmcontent.evaluation.zeroshot import ZeroShotTask
+from mmcontent.evaluation.zeroshot import ZeroShotScores, ZeroShotTask
 from mmcontent.records.folders import BY_CLASS, BY_INSTANCE
 from mmcontent.records.record import Record
 from mmcontent.utils.errors import UserError
 
 
+class SetScores(NamedTuple):
+    """One model's outcome on one set. The keys of `metrics` begin with the task, as in `zeroshot/acc1`."""
+
+    metrics: Metrics
+    identity: IdentityScores | None
+    zeroshot: ZeroShotScores | None
+
+
 @dataclass
 class TestSet:
+    """Data and its tasks.
+
+    Attributes:
+        published: Top-1 in percent, by model.
+        notes: What a reader of the scores should know.
+    """
+
     __test__ = False  # for pytest, which would collect it
 
     name: str
@@ -33,54 +50,70 @@ class TestSet:
 
     @classmethod
     def read(cls, name: str, entry: Entry) -> "TestSet":
+        """Read one entry of a suite. If it names no tasks, it gets all that its data allows."""
         templates = imagenet_templates() if entry.templates == ["imagenet"] else entry.templates
         for template in templates:
             require_slot(template)
-        usual = BY_INSTANCE if entry.gallery or "identity" in entry.tasks else BY_CLASS
+        usual = BY_INSTANCE if entry.gallery is not None or "identity" in entry.tasks else BY_CLASS
         labelled = read_labelled(entry.data[0], entry.labels, entry.folders, usual)
         records = usable(labelled.records)
-        made = cls(name, records, list(entry.tasks) or _possible(records, entry), published=entry.published)
+        made = cls(name, records, list(entry.tasks) or _possible_tasks(records, entry), published=entry.published)
         if {"zeroshot", "prompts", "probe"} & set(made.tasks):
             made.zeroshot = ZeroShotTask.of(labelled._replace(records=records), name, templates)
         if "identity" in made.tasks:
-            gallery = read_usable(entry.gallery, entry.folders, BY_INSTANCE) if entry.gallery else None
-            made.identity = IdentityTask.of(records, gallery, name=name)
+            made.identity = IdentityTask.with_gallery(records, entry.gallery, TEMPLATE, entry.folders, name)
+        else:
+            warn_of_splits(records, name)
         if "retrieval" in made.tasks and not any(record.caption for record in records):
             raise UserError(f"{name} has no captions to retrieve. Add a 'caption' column, or drop that task.")
         if entry.images and entry.images != len(made.pictures):
             made.notes.append(
                 f"This copy has {len(made.pictures):,} images and the whole set {entry.images:,}, "
-                "so its figures cannot be compared with published ones."
+                "so its scores cannot be compared with published ones."
             )
         return made
 
     @property
     def pictures(self) -> list[Record]:
-        return list({record.image: record for record in reversed(self.records)}.values())[::-1]
+        """The first record of each image."""
+        first: dict[object, Record] = {}
+        for record in self.records:
+            first.setdefault(record.image, record)
+        return list(first.values())
 
-    def figures(self, model: Model) -> dict[str, Figure]:
-        """Under keys such as `zeroshot/acc1`."""
-        zeroshot: Any = self.zeroshot
-        identity: Any = self.identity
-        work = {
-            "identity": lambda: identity.figures(model),
-            "zeroshot": lambda: zeroshot.figures(model),
-            "prompts": lambda: zeroshot.prompt_figures(model),
-            "probe": lambda: few_shot_figures(zeroshot.records, model),
-            "retrieval": lambda: retrieval_figures(self.records, model),
-            "geometry": lambda: geometry_figures(self.pictures, model),
-        }
-        return {f"{task}/{key}": one for task in work if task in self.tasks for key, one in work[task]().items()}
+    @cached_property
+    def overlap(self) -> OverlapCheck:
+        return OverlapCheck(self.identity.all_queries if self.identity else self.records, self.name)
+
+    def score(self, model: Model, scoring: str = COSINE) -> SetScores:
+        """Score a model on each task. One without a text tower skips those that need text."""
+        model = model.remembering()
+        identity = self.identity.score(model, scoring) if self.identity else None
+        by_task = {"identity": identity.metrics if identity else {}}
+        zeroshot = None
+        if self.zeroshot and "zeroshot" in self.tasks and model.has_text:
+            zeroshot = self.zeroshot.score(model)
+            by_task["zeroshot"] = zeroshot.metrics
+        if self.zeroshot and "prompts" in self.tasks and model.has_text:
+            by_task["prompts"] = self.zeroshot.prompt_metrics(model)
+        if self.zeroshot and "probe" in self.tasks:
+            by_task["probe"] = few_shot_metrics(self.zeroshot.records, model)
+        if "retrieval" in self.tasks and model.has_text:
+            by_task["retrieval"] = retrieval_metrics(self.records, model)
+        if "geometry" in self.tasks:
+            by_task["geometry"] = geometry_metrics(self.pictures, model)
+        metrics = {f"{task}/{key}": metric for task, found in by_task.items() for key, metric in found.items()}
+        return SetScores(metrics, identity, zeroshot)
 
 
-def _possible(records: list[Record], entry: Entry) -> list[Task]:
+def _possible_tasks(records: list[Record], entry: Entry) -> list[Task]:
     has_classes = all(record.label for record in records) and len({record.label for record in records}) > 1
-    views = Counter(instance for _, instance in {(record.image, record.instance) for record in records})
+    occasions = Counter(instance for instance, _ in {(one.instance, one.group or one.image) for one in records})
     possible: dict[Task, bool] = {
         "zeroshot": has_classes,
         "prompts": has_classes,
         "probe": has_classes,
-        "identity": bool(entry.gallery) or max(views.values()) > 1,
+        "identity": entry.gallery is not None or max(occasions.values()) > 1,
         "retrieval": len({record.caption for record in records if record.caption}) > 1,
         "geometry": True,
     }

@@ -1,101 +1,139 @@
-"""A run's validation: the tasks that its recipe names, scored before, during and after training."""
+"""A run's validation: the tasks on which it is scored before, during and after training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from mmcontent.config.schema import Recipe
 from mmcontent.config.sections.validation import Validation as ValidationSettings
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.evaluation.inputs import FORMAT
-from mmcontent.evaluation.ranking import Ranking
-from mmcontent.evaluation.searches import draw_searches
+from mmcontent.evaluation.inputs import read_usable, usable
 from mmcontent.evaluation.splits import Split
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.evaluation.zeroshot import ZeroShotTask
+from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.record import Record
-from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.logging import warn
+
+# The names of the sets in the report.
+NAMED_QUERIES = "validation.queries"
+NAMED_CLASSES = "validation.zeroshot"
+VARIANTS = "held-out variants"
+TEST_SPLIT = "test split"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Validation:
+    """What a run is scored on. Make one with `read`.
+
+    Attributes:
+        identity: The identity task of the closing table.
+        zeroshot: The task of `validation.zeroshot`.
+        source: Where the queries of `identity` come from.
+        holdout: What `validation.holdout` kept out, if `validation.queries` takes its place in the closing table.
+        measures_drift: Whether to measure drift if there is no zero-shot task.
+        can_hold_out: Whether the training data would allow `validation.holdout`, which is not set.
+    """
+
     identity: IdentityTask | None
     zeroshot: ZeroShotTask | None
-    synthetic: bool = False  # whether the identity queries are held-out variants
+    source: str = NAMED_QUERIES
+    holdout: IdentityTask | None = None
+    measures_drift: bool = True
+    can_hold_out: bool = False
 
     @classmethod
-    def read(cls, settings: ValidationSettings | Recipe, split: Split | None = None) -> "Validation":
-        named = settings.validation if isinstance(settings, Recipe) else settings
-        identity = None
-        if named.queries:
-            identity = IdentityTask.read(named.queries, named.gallery)
-        elif split and split.queries:
-            identity = IdentityTask.of(split.queries, split.gallery)
-        elif named.gallery:
+    def read(cls, settings: ValidationSettings, split: Split | None = None) -> "Validation":
+        """Read the data that the settings name. `split` is what `split_records` made of the training data."""
+        zeroshot = ZeroShotTask.read(settings.zeroshot) if settings.zeroshot else None
+        split = split or Split([])
+        made = cls(None, zeroshot, measures_drift=settings.drift, can_hold_out=split.can_hold_out)
+        if settings.queries:
+            holdout = _task_of(split, None) if split.source == "holdout" else None
+            return replace(made, identity=IdentityTask.read(settings.queries, settings.gallery), holdout=holdout)
+        if split.source:
+            return replace(made, identity=_task_of(split, settings.gallery), source=split.source)
+        if settings.gallery:
             raise UserError("validation.gallery is set but validation.queries is not. Name the photos to search with.")
-        return cls(identity, ZeroShotTask.read(named.zeroshot) if named.zeroshot else None)
+        return made
 
     @property
     def needs_variants(self) -> bool:
+        """Whether there are no real queries, so that held-out variants have to stand in."""
         return self.identity is None
 
+    @property
+    def synthetic(self) -> bool:
+        return self.source == VARIANTS
+
     def with_variants(self, variants: Sequence[Record], sources: Sequence[Record]) -> "Validation":
-        return replace(self, identity=IdentityTask.of(variants, sources) if variants else None, synthetic=True)
+        """The same, with variants that were kept out of training as the queries, and their sources as the gallery."""
+        queries = [replace(variant, group=None) for variant in variants]  # or each would be hidden from its source
+        return replace(self, identity=IdentityTask.of(queries, sources) if queries else None, source=VARIANTS)
 
     def require_real_queries(self) -> None:
-        if self.identity is None or self.synthetic:
-            raise UserError("train.interpolate=auto has no real data to choose on. Set validation.queries.")
-
-    def metrics(self, model: Model) -> dict[str, float]:
-        return self.figures(model)
+        """Refuse to choose α on variants, on a test split or on nothing."""
+        if self.identity is None or self.source in (VARIANTS, TEST_SPLIT):
+            what = "must not choose on the test split" if self.source == TEST_SPLIT else "has no real data to choose on"
+            raise UserError(f"train.interpolate=auto {what}. Set validation.queries or validation.holdout.")
 
     def images(self) -> list[Path]:
-        identity = [*self.identity.queries, *self.identity.gallery] if self.identity else []
-        return [record.image for record in identity + (self.zeroshot.records if self.zeroshot else [])]
+        """Every file that scoring embeds."""
+        records = list(self.zeroshot.records) if self.zeroshot else []
+        for task in filter(None, (self.identity, self.holdout)):
+            records += [*task.all_queries, *task.gallery]
+        return list(dict.fromkeys(record.image for record in records))
+
+    def metrics(self, model: Model) -> dict[str, float]:
+        """The main metrics under flat names, such as `identity/map`, for the log."""
+        model = model.remembering()
+        by_task = {}
+        if self.identity:
+            task = "synthetic_identity" if self.synthetic else "identity"
+            by_task[task] = self.identity.score(model, brief=True).metrics
+        if self.zeroshot and model.has_text:
+            by_task["zeroshot"] = self.zeroshot.score(model, brief=True).overall
+        return {f"{task}/{key}": metric.value for task, metrics in by_task.items() for key, metric in metrics.items()}
 
     def test_sets(self) -> list[TestSet]:
-        sets = []
-        if self.identity:
-            name = "held-out variants" if self.synthetic else "validation.queries"
-            sets.append(TestSet(name, self.identity.queries, ["identity"], identity=self.identity))
+        """The sets of the report. The first of each task is the one in the closing table."""
+        tasks = ((self.source, self.identity), ("holdout", self.holdout))
+        sets = [TestSet(name, task.all_queries, ["identity"], identity=task) for name, task in tasks if task]
         if self.zeroshot:
-            sets.append(TestSet("validation.zeroshot", self.zeroshot.records, ["zeroshot"], self.zeroshot))
+            sets.append(TestSet(NAMED_CLASSES, self.zeroshot.records, ["zeroshot"], self.zeroshot))
         return sets
 
-    def notes(self, chose_alpha: bool) -> list[str]:
-        notes = {
-            "The queries are synthetic: variants kept out of training. Real photos will score lower.": self.synthetic
-            and self.identity,
-            "Identity went unmeasured. Set validation.queries to see what was gained.": not self.identity,
-            "Zero-shot skill went unmeasured. Set validation.zeroshot to see what was kept.": not self.zeroshot,
-            "α was chosen on these data, so the figures are a little optimistic.": chose_alpha,
-        }
-        return [note for note, applies in notes.items() if applies]
+    def notes(self, has_text: bool) -> Iterator[str]:
+        """What the scores are of, what went unmeasured, and which key would measure it."""
+        if self.identity is None:
+            yield "Identity went unmeasured. Set validation.queries to see what was gained."
+        elif self.synthetic:
+            yield (
+                "The queries are synthetic: variants kept out of training. Real photos will score lower; "
+                "set validation.queries and validation.gallery to measure them."
+            )
+        elif self.source == TEST_SPLIT:
+            yield "The queries are the test split. To choose settings, mark some rows 'val' or set validation.holdout."
+        if self.can_hold_out and (self.identity is None or self.synthetic):
+            yield (
+                "Your data has several photos of an instance. For an estimate on real photos, train into a new output "
+                "with validation.holdout=0.2; add validation.holdout_by=instance for objects that it has never seen."
+            )
+        if not has_text and self.zeroshot:
+            yield "The model has no text tower, so validation.zeroshot was not scored."
+        if has_text and not self.zeroshot:
+            yield "Zero-shot skill went unmeasured. Set validation.zeroshot to see what was kept."
 
-    def figures(self, model: Model) -> dict[str, float]:
-        """The metrics under flat names, for the log."""
-        results, _ = self._score(model)
-        prefix = "synthetic_" * self.synthetic
-        return {
-            f"{prefix * (task == 'identity')}{task}/{name}": value
-            for task, result in results.items()
-            for name, value in result["metrics"].items()
-            if name != "n"
-        }
 
-    def compare(self, base: Model, tuned: Model, picture: Path) -> dict[str, Any]:
-        (before, base_ranking), (after, tuned_ranking) = self._score(base), self._score(tuned)
-        if self.identity and base_ranking and tuned_ranking and distributed.is_main():
-            draw_searches(picture, self.identity, base_ranking, tuned_ranking)
-        return {"format": FORMAT, "synthetic": self.synthetic, "before": before, "after": after}
-
-    def _score(self, model: Model) -> tuple[dict[str, Any], Ranking | None]:
-        results, ranking = {}, None
-        if self.identity:
-            results["identity"], ranking = self.identity.evaluate_with_ranking(model)
-        if self.zeroshot:
-            results["zeroshot"] = self.zeroshot.evaluate(model)
-        return results, ranking
+def _task_of(split: Split, named_gallery: str | None) -> IdentityTask | None:
+    """None for a split in which nothing has a match, as in a caption set. It stays out of training all the same."""
+    queries = usable(split.queries)
+    if named_gallery:
+        return IdentityTask.of(queries, read_usable(named_gallery, None, BY_INSTANCE), name=f"the {split.source}")
+    gallery = split.gallery and usable(split.gallery)
+    try:
+        return IdentityTask.of(queries, gallery, name=f"the {split.source}")
+    except UserError:
+        warn(f"No picture of the {split.source} has another of its instance to find, so it is not scored.")
+        return None

@@ -1,44 +1,77 @@
 """Zero-shot classification, overall and in each domain, and how much it depends on the prompt."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import Figure, Resampler, codes
-from mmcontent.evaluation.inputs import FORMAT, fill, require_slot, usable
+from mmcontent.evaluation.bootstrap import Resampler, codes, mean_of_parts
+from mmcontent.evaluation.inputs import FORMAT, Data, fill, name_of, require_slot, usable, warn_of_splits
 from mmcontent.evaluation.labels import Labelled, read_labelled
-from mmcontent.evaluation.ranking import SHOWN, Ranking, equal, rank
+from mmcontent.evaluation.metric_names import LABELS
+from mmcontent.evaluation.metrics import Metric, Metrics, as_result
+from mmcontent.evaluation.ranking import SHOWN, Ranking, Search, equal, rank
 from mmcontent.records.record import Record
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 
 TEMPLATE = "a photo of a {}."
-RIVAL_TEMPLATES = ("{}", "a {} in a photo", "a photo of a {}")  # as in CLAP (Cai et al., ECCV 2024)
+COMPARED_TEMPLATES = ("{}", "a {} in a photo", "a photo of a {}")  # as in CLAP (Cai et al., ECCV 2024)
 MAX_CONFUSIONS = 8
 
 
-@dataclass
+class ZeroShotScores(NamedTuple):
+    """One model's outcome: its metrics overall and in each domain, and its class for each image."""
+
+    overall: Metrics
+    domains: dict[str | None, Metrics]
+    guesses: list[str]
+
+    @property
+    def metrics(self) -> Metrics:
+        """The overall metrics; and with several domains, top-1 in each, with their mean and the worst."""
+        if len(self.domains) < 2:
+            return self.overall
+        accuracies = {domain or "no domain": metrics["acc1"].estimate for domain, metrics in self.domains.items()}
+        by_domain = np.stack(list(accuracies.values()), axis=1)
+        return self.overall | {
+            "mean_domain": Metric("zero-shot, mean of domains", mean_of_parts(by_domain)),
+            "worst_domain": Metric("zero-shot, worst domain", np.nanmin(by_domain, axis=1)),
+            **{f"domain/{name}": Metric(f"zero-shot in {name}", one, domain=name) for name, one in accuracies.items()},
+        }
+
+
+@dataclass(frozen=True)
 class ZeroShotTask:
-    records: list[Record]  # one for each image, labelled with a key of `names`
+    """Images to classify by the names of their classes. Make one with `read` or `of`.
+
+    Attributes:
+        records: One for each image, labelled with a key of `names`.
+        names: The words for each class.
+        templates: The prompts that are averaged into one classifier.
+    """
+
+    records: list[Record]
     names: dict[str, str]
     templates: Sequence[str]
 
     @classmethod
-    def read(cls, data: str | Path, templates: Sequence[str] = (), folders: str | None = None) -> "ZeroShotTask":
+    def read(cls, data: Data, templates: Sequence[str] = (), folders: str | None = None) -> "ZeroShotTask":
+        """Read the data. With no templates, those that came with it are used, or else `TEMPLATE`."""
         for template in templates:
             require_slot(template)
         labelled = read_labelled(data, folders=folders)
-        return cls.of(labelled._replace(records=usable(labelled.records)), str(data), templates)
+        warn_of_splits(labelled.records, name_of(data))
+        return cls.of(labelled._replace(records=usable(labelled.records)), name_of(data), templates)
 
     @classmethod
     def of(cls, labelled: Labelled, name: str, templates: Sequence[str] = ()) -> "ZeroShotTask":
+        """From labelled records. `name` is what messages call them."""
         images: dict[Path, Record] = {}
         spellings: dict[str, str] = {}
         for record in labelled.records:
@@ -61,90 +94,92 @@ class ZeroShotTask:
             warn(f"The classes of {name} are numbers, which mean nothing to a text encoder. Name them in words.")
         return cls(list(images.values()), names, templates or labelled.templates or [TEMPLATE])
 
+    def evaluate(self, model: Model) -> dict[str, Any]:
+        """Score a model, and return the result as it is written to JSON."""
+        return self.result(self.score(model))
+
+    def result(self, scores: ZeroShotScores) -> dict[str, Any]:
+        """The scores as they are written to JSON."""
+        count = len(self.records)
+        sizes = Counter(record.domain for record in self.records)
+        domains = {
+            name: as_result(scores.domains[name], sizes[name])["metrics"] for name in sorted(filter(None, sizes))
+        }
+        return {
+            "format": FORMAT,
+            "task": "zeroshot",
+            "n": count,
+            **as_result(scores.overall, count),
+            "domains": domains,
+        }
+
+    def score(self, model: Model, templates: Sequence[str] = (), *, brief: bool = False) -> ZeroShotScores:
+        """Classify the images, with other `templates` if any are given. `brief` leaves out the intervals."""
+        ranking = self.classify(model, templates)
+        places = ranking.first_match.numpy()
+        resampler = Resampler([record.instance for record in self.records], intervals=not brief)
+        (overall,) = self._accuracies(places, resampler, np.zeros(len(places), int))
+        domains = [record.domain for record in self.records]
+        each = self._accuracies(places, resampler, codes(domains)) if len(set(domains)) > 1 else [overall]
+        labels = list(self.names)
+        guesses = [labels[index] for index in ranking.top[:, 0].tolist()]
+        return ZeroShotScores(overall, dict(zip(dict.fromkeys(domains), each, strict=True)), guesses)
+
     def classify(self, model: Model, templates: Sequence[str] = ()) -> Ranking:
         """The classes in order for each image. A class is the mean direction of its prompts."""
+        if not model.has_text:
+            raise UserError("This model has no text tower, so it cannot classify by name. Use `eval identity`.")
         prompts = [fill(template, name) for name in self.names.values() for template in templates or self.templates]
         classifier = model.embed_texts(prompts).unflatten(0, (len(self.names), -1)).mean(dim=1)
         images = model.embed_images([record.image for record in self.records])
         matches = equal([record.label for record in self.records], self.names)
-        return rank(images, torch.nn.functional.normalize(classifier, dim=1), matches)
-
-    def evaluate(self, model: Model) -> dict[str, Any]:
-        outcomes = list(zip(self.records, self.classify(model).first_match.tolist(), strict=True))
-        domains = sorted({record.domain for record in self.records if record.domain})
-        return {
-            "format": FORMAT,
-            "task": "zeroshot",
-            "n": len(outcomes),
-            "metrics": self._metrics(outcomes),
-            "domains": {name: self._metrics([one for one in outcomes if one[0].domain == name]) for name in domains},
-        }
-
-    def figures(self, model: Model) -> dict[str, Figure]:
-        places, resampler = self.classify(model).first_match.numpy(), self._resampler()
-        by_class = resampler.means(places == 0, codes([record.label for record in self.records]))
-        figures = {"acc1": Figure("zero-shot, top-1", resampler.mean(places == 0))}
-        if len(self.names) > SHOWN:
-            figures["acc5"] = Figure("zero-shot, top-5", resampler.mean(places < 5))
-        figures["mean_per_class_recall"] = Figure("zero-shot, mean per class", np.nanmean(by_class, axis=1))
-        domains = [record.domain or "no domain" for record in self.records]
-        if len(set(domains)) > 1:
-            by_domain = resampler.means(places == 0, codes(domains))
-            figures["mean_domain"] = Figure("zero-shot, mean of domains", np.nanmean(by_domain, axis=1))
-            figures["worst_domain"] = Figure("zero-shot, worst domain", np.nanmin(by_domain, axis=1))
-            for domain, estimate in zip(dict.fromkeys(domains), by_domain.T, strict=True):
-                figures[f"domain/{domain}"] = Figure(f"zero-shot in {domain}", estimate, domain=domain)
-        return figures
-
-    def prompt_figures(self, model: Model) -> dict[str, Figure]:
-        """Each accuracy is the plain mean over the domains."""
-        resampler, domains = self._resampler(), codes([record.domain for record in self.records])
-
-        def accuracy(*templates: str) -> np.ndarray:
-            return np.nanmean(
-                resampler.means(self.classify(model, templates).first_match.numpy() == 0, domains), axis=1
-            )
-
-        each = {template: accuracy(template) for template in RIVAL_TEMPLATES}
-        points = 100 * np.array(list(each.values()))
-        return {
-            **{f"prompt/{template}": Figure(f"prompt “{template}”", one) for template, one in each.items()},
-            "prompt_ensemble": Figure("those prompts together", accuracy(*RIVAL_TEMPLATES)),
-            "prompt_range": Figure("range over prompts, in points", np.ptp(points, axis=0), is_share=False),
-            "prompt_deviation": Figure("deviation over prompts, in points", points.std(axis=0), is_share=False),
-        }
+        return rank(Search.by_cosine(images, torch.nn.functional.normalize(classifier, dim=1)), matches)
 
     def guesses(self, model: Model) -> list[str]:
-        ranking, labels = self.classify(model), list(self.names)
-        # Where the first classes tie, `top` may hold either, and `first_match` has the say.
-        wrong = [
-            [labels[at] for at in top if labels[at] != one.label]
-            for one, top in zip(self.records, ranking.top.tolist(), strict=True)
-        ]
-        return [
-            others[0] if place else str(record.label)
-            for record, place, others in zip(self.records, ranking.first_match.tolist(), wrong, strict=True)
-        ]
+        """The key of the class that the model gives each image."""
+        return self.score(model, brief=True).guesses
 
-    def confusions(self, guesses: Sequence[Sequence[str]]) -> list[dict[str, Any]]:
-        """The commonest mistakes of several models, with how often each model makes them."""
-        truth = [str(record.label) for record in self.records]
-        counts = [Counter(pair for pair in zip(truth, one, strict=True) if pair[0] != pair[1]) for one in guesses]
-        return [
-            {"class": self.names[pair[0]], "taken_for": self.names[pair[1]], "counts": [one[pair] for one in counts]}
-            for pair, _ in sum(counts, Counter()).most_common(MAX_CONFUSIONS)
-        ]
+    def prompt_metrics(self, model: Model) -> Metrics:
+        """Accuracy under each of `COMPARED_TEMPLATES` and under all together, as the plain mean over the domains."""
 
-    def _resampler(self) -> Resampler:
-        return Resampler([record.instance for record in self.records])
+        def accuracy(*templates: str) -> np.ndarray:
+            metrics = self.score(model, templates).metrics
+            return metrics.get("mean_domain", metrics["acc1"]).estimate
 
-    def _metrics(self, outcomes: Sequence[tuple[Record, int]]) -> dict[str, float]:
-        by_class = defaultdict(list)
-        for record, place in outcomes:
-            by_class[record.label].append(place == 0)
+        each = {template: accuracy(template) for template in COMPARED_TEMPLATES}
+        points = 100 * np.array(list(each.values()))
         return {
-            "acc1": fmean(place == 0 for _, place in outcomes),
-            **({"acc5": fmean(place < 5 for _, place in outcomes)} if len(self.names) > SHOWN else {}),
-            "mean_per_class_recall": fmean(map(fmean, by_class.values())),
-            "n": len(outcomes),
+            **{f"prompt/{template}": Metric(f"prompt “{template}”", one) for template, one in each.items()},
+            "prompt_ensemble": Metric("those prompts together", accuracy(*COMPARED_TEMPLATES)),
+            "prompt_range": Metric("range over prompts, in points", np.ptp(points, axis=0), is_share=False),
+            "prompt_deviation": Metric("deviation over prompts, in points", points.std(axis=0), is_share=False),
         }
+
+    def confusions(self, guesses: Sequence[Sequence[str] | None]) -> list[dict[str, Any]]:
+        """The commonest mistakes in several models' guesses, with how often each makes them. None is no guesses."""
+        truth = [str(record.label) for record in self.records]
+        mistakes = [
+            None if one is None else Counter(pair for pair in zip(truth, one, strict=True) if pair[0] != pair[1])
+            for one in guesses
+        ]
+        return [
+            {
+                "class": self.names[label],
+                "taken_for": self.names[guess],
+                "counts": [None if one is None else one[label, guess] for one in mistakes],
+            }
+            for (label, guess), _ in sum(filter(None, mistakes), Counter()).most_common(MAX_CONFUSIONS)
+        ]
+
+    def _accuracies(self, places: np.ndarray, resampler: Resampler, parts: np.ndarray) -> list[Metrics]:
+        """The metrics within each part of the images, given the rank of each image's true class."""
+        estimates = {"acc1": resampler.means(places == 0, parts)}
+        if len(self.names) > SHOWN:
+            estimates["acc5"] = resampler.means(places < 5, parts)
+        cells = list(zip(parts.tolist(), (record.label for record in self.records), strict=True))
+        recalls = resampler.means(places == 0, codes(cells))
+        part_of_cell = np.array([part for part, _ in dict.fromkeys(cells)])
+        numbers = range(parts.max() + 1)
+        per_class = [mean_of_parts(recalls[:, part_of_cell == part]) for part in numbers]
+        estimates["mean_per_class_recall"] = np.stack(per_class, axis=1)
+        return [{key: Metric(LABELS[key], one[:, part]) for key, one in estimates.items()} for part in numbers]

@@ -10,10 +10,15 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from mmcontent.records.images import load_image
 from mmcontent.utils.files import atomic
 
-TILE, GAP, LINE, HEADING = 160, 10, 13, 36
+TILE = 160  # pixels, as are the others
+GAP = 10
+LINE = 13
+HEADING = 36
 
 
 class Cell(NamedTuple):
+    """A thumbnail, or an empty place, with its label."""
+
     image: Path | None
     label: str = ""
     frame: str | None = None  # a colour
@@ -27,12 +32,14 @@ def draw_grid(path: Path, rows: Sequence[Sequence[Cell]], headings: Mapping[int,
 
     pitch = TILE + lines * LINE + 2 * GAP
     sheet = Image.new("RGB", (left(max(map(len, rows))), HEADING + len(rows) * pitch), "white")
-    draw, small = ImageDraw.Draw(sheet), _font(11)
+    draw = ImageDraw.Draw(sheet)
+    small = dejavu_sans(11)
     for column, heading in headings.items():
-        draw.text((left(column), GAP), heading, "black", _font(16))
+        draw.text((left(column), GAP), heading, "black", dejavu_sans(16))
     for index, row in enumerate(rows):
         for column, cell in enumerate(row):
-            x, y = left(column), HEADING + index * pitch
+            x = left(column)
+            y = HEADING + index * pitch
             if cell.image:
                 sheet.paste(ImageOps.pad(load_image(cell.image, TILE), (TILE, TILE), color="white"), (x, y))
             if cell.frame:
@@ -43,7 +50,7 @@ def draw_grid(path: Path, rows: Sequence[Sequence[Cell]], headings: Mapping[int,
         sheet.save(draft, compress_level=3)
 
 
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def dejavu_sans(size: int) -> ImageFont.FreeTypeFont:
     """matplotlib's DejaVu Sans, which has the accented, Greek and Cyrillic letters that Pillow's own lacks."""
     import matplotlib
 

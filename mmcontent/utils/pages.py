@@ -13,7 +13,7 @@ from mmcontent.utils.files import atomic
 
 
 def render(template: str, **values: Any) -> str:
-    """In a Markdown template, users' text must have gone through `markdown_text`."""
+    """Fill a template. In a Markdown one, users' text must have gone through `markdown_text`."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -26,13 +26,15 @@ def render(template: str, **values: Any) -> str:
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    """Render an HTML template to a file."""
     with atomic(path) as draft:
         draft.write_text(render(template, **values), "utf-8", errors="replace")
 
 
 def inline(image: Image.Image, longest: int) -> str:
     """A thumbnail as the address of an `img`."""
-    small, file = image.copy(), io.BytesIO()
+    small = image.copy()
+    file = io.BytesIO()
     small.thumbnail((longest, longest))
     small.save(file, "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
@@ -44,5 +46,6 @@ def markdown_text(text: str) -> str:
 
 
 def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A table whose cells are shown as they are written."""
     lines = [" | ".join(map(markdown_text, row)) for row in (headings, *rows)]
     return "\n".join(f"| {line} |" for line in (lines[0], " | ".join(["---"] * len(headings)), *lines[1:]))

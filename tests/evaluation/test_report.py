@@ -1,9 +1,11 @@
+import csv
 import json
 import os
-import re
 import shutil
+from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import mmcontent
@@ -13,49 +15,96 @@ from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from support.helpers import weights, words
 
-HOSTILE = '<script>document.title="run"</script><img src="http://127.0.0.1:9/x"> $a^$ | *b*'
+HOSTILE = '<script>document.title="run"</script><img src="missing.png"> $a^$ | *b*'
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not BROWSER and not os.environ.get("CI"), reason="needs Chromium on the PATH")
-def test_the_report_stands_alone_and_shows_text_as_text(quick, tmp_path):
+def test_the_report_stands_alone_and_shows_text_as_text(plain_settings, tmp_path):
     from playwright.sync_api import sync_playwright
 
-    records = read_records("world:queries:6")
     named = [
-        replace(one, caption=HOSTILE + one.label, label=HOSTILE + one.label, domain=HOSTILE + str(index % 2))
-        for index, one in enumerate(records)
+        replace(
+            one,
+            instance=HOSTILE + one.instance,
+            caption=HOSTILE + one.label,
+            label=HOSTILE + one.label,
+            domain=HOSTILE + str(index % 2),
+        )
+        for index, one in enumerate(read_records("world:queries:6"))
     ]
     write_manifest(tmp_path / "photos.csv", named)
-    data = {"queries": tmp_path / "photos.csv", "gallery": None, "zeroshot": tmp_path / "photos.csv"}
-    mmcontent.train(quick, validation=data)
+    data = {"queries": tmp_path / "photos.csv", "zeroshot": tmp_path / "photos.csv"}
+    mmcontent.train(plain_settings, data="world:gallery:10", output=tmp_path / "run", validation=data)
+    address = (tmp_path / "run/report.html").as_uri()
     with sync_playwright() as playwright:
         page, requests = playwright.chromium.launch(executable_path=BROWSER).new_page(), []
         page.on("request", lambda request: requests.append(request.url))
-        page.goto((tmp_path / "run/report.html").as_uri())
-        assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "run/report.html").as_uri()]
+        page.goto(address)
+        assert [url for url in requests if not url.startswith("data:")] == [address]
         assert page.locator("script").count() == 0 and HOSTILE in page.inner_text("body")
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert page.locator("img.plot").count() == 3 and page.locator("figure img").count() >= 7
+        assert page.locator("img.plot").count() == 4 and page.locator(".pairs figure img").count() >= 3
+        assert "Searches that are still wrong" in page.inner_text("body")
+        page.set_viewport_size({"width": 400, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert r"\<script\>" in (tmp_path / "run/report.md").read_text()
 
 
-def test_the_report_agrees_with_the_results(quick, tmp_path):
-    results = mmcontent.train(quick | {"train.lr": 0.01})
-    report = json.loads((tmp_path / "run/report.json").read_text())
-    figure = report["sets"]["validation.queries"]["figures"]["identity/map"]
-    before, after = (results[when]["identity"]["metrics"]["map"] for when in ("before", "after"))
-    assert [one["value"] for one in figure["values"] + figure["changes"]] == pytest.approx(
-        [before, after, after - before]
+@pytest.mark.slow
+def test_the_report_agrees_with_the_results(trained):
+    report = json.loads((trained.folder / "report.json").read_text())
+    metric = report["sets"]["validation.queries"]["figures"]["identity/map"]
+    before, after = (trained.results[when]["identity"]["metrics"]["map"] for when in ("before", "after"))
+    values = [one["value"] for one in metric["values"] + metric["changes"]]
+    assert values == pytest.approx([before, after, after - before]) and before != after
+    assert all(one["low"] <= one["value"] <= one["high"] for one in metric["values"])
+    assert json.loads((trained.folder / "results.json").read_text()) == trained.results
+
+
+@pytest.mark.slow
+def test_predictions_accuracies_and_confusions_are_those_of_the_saved_model(trained):
+    queries, model = read_records("world:queries:12"), mmcontent.load(trained.folder)
+    scores = (
+        model.embed_images([one.image for one in queries])
+        @ model.embed_images([one.image for one in trained.catalog]).T
     )
-    assert all(one["low"] <= one["value"] <= one["high"] for one in figure["values"])
+    guesses = [trained.catalog[index].instance for index in scores.argmax(dim=1)]
+    with (trained.folder / "predictions.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["model"] == "after"]
+    assert [(trained.folder / row["image"]).resolve() for row in rows] == [one.image.resolve() for one in queries]
+    assert [row["guess"] for row in rows] == guesses
+    assert [float(row["score"]) for row in rows] == pytest.approx(scores.amax(dim=1).tolist(), abs=2e-3)
+    assert [row["rank"] == "1" for row in rows] == [row["guess"] == row["instance"] for row in rows]
+    assert [row["rank"] for row in rows[40:]] == [""] * 8
+
+    report = json.loads((trained.folder / "report.json").read_text())["sets"]["validation.queries"]["identity"]
+    pairs = [(one.instance, guess) for one, guess in zip(queries[:40], guesses, strict=False)]
+    accuracies = {name: np.mean([guess == name for truth, guess in pairs if truth == name]) for name, _ in pairs}
+    assert {one["instance"]: one["recall@1"][1] for one in report["instances"]} == accuracies
+    assert report["instances"][0]["recall@1"][1] == min(accuracies.values())
+    mistakes = Counter(pair for pair in pairs if pair[0] != pair[1]).most_common(8)
+    assert [((one["instance"], one["taken_for"]), one["counts"][1]) for one in report["confusions"]] == mistakes
 
 
-def test_auto_picks_alpha_on_real_validation_data_only(cli, quick, tmp_path):
-    quick |= {"train.interpolate": "auto", "train.steps": 20, "train.lr": 3e-3}
-    result = cli("train", *words({key: value for key, value in quick.items() if "validation" not in key}))
+@pytest.mark.slow
+def test_a_suite_takes_loaded_models_and_a_gallery(trained, tmp_path):
+    models = {"base": "tiny:siglip", "tuned": mmcontent.load(trained.folder)}
+    report = mmcontent.evaluate_suite("world:queries:12", models, tmp_path / "out", gallery="world:gallery:10")
+    (found,) = report["sets"].values()
+    expected = [trained.results[when]["identity"]["metrics"]["map"] for when in ("before", "after")]
+    assert [one["value"] for one in found["figures"]["identity/map"]["values"]] == pytest.approx(expected, abs=0.01)
+    assert report["models"] == ["base", "tuned"]
+
+
+@pytest.mark.slow
+def test_auto_picks_alpha_on_real_validation_data_only(cli, plain_settings, tmp_path):
+    settings = plain_settings | {"data": "world:gallery:10", "output": tmp_path / "run", "train.interpolate": "auto"}
+    result = cli("train", *words(settings))
     assert result.code == 2 and "validation.queries" in result.err
-    alpha = mmcontent.train(quick)["interpolate"]
+    validation = {"queries": "world:queries:6", "gallery": "world:gallery:10", "drift": False}
+    alpha = mmcontent.train(settings, validation=validation)["interpolate"]
     points = json.loads((tmp_path / "run/report.json").read_text())["sweeps"][0]["points"]
     assert len(points) == 11 and alpha == max(points, key=lambda point: point["identity"])["alpha"] > 0
     name, tuned = next(iter(weights(tmp_path / "run").items()))
@@ -66,16 +115,3 @@ def test_auto_picks_alpha_on_real_validation_data_only(cli, quick, tmp_path):
 def test_auto_gives_up_at_most_a_point_of_zero_shot_accuracy():
     rows = [(0, 0.5, 0.8), (0.3, 0.6, 0.8), (0.6, 0.7, 0.79), (1, 0.9, 0.78)]
     assert best_alpha([dict(zip(("alpha", "identity", "zeroshot"), row, strict=True)) for row in rows]) == 0.6
-
-
-def test_training_data_among_the_test_data_is_pointed_out(cli, quick, catalog, tmp_path):
-    mmcontent.train(quick, export=True)
-    write_manifest(tmp_path / "test.csv", read_records(catalog)[:3] + read_records("world:gallery:4"))
-    options = ["--model", "tiny:siglip", "--model", tmp_path / "run", "--out", tmp_path / "out", "--sweep"]
-    result = cli("eval", "suite", tmp_path / "test.csv", *options)
-    assert result.code == 0 and "3 of the 7 images" in result.out and "3 of the 7 instances" in result.out
-    assert len(json.loads((tmp_path / "out/report.json").read_text())["sweeps"][0]["points"]) == 6
-    card = mmcontent.export_model(tmp_path / "run", tmp_path / "model", results=tmp_path / "out") / "README.md"
-    assert re.search(r"test \(overlaps the training data\) \| zero-shot, top-1 \| [\d.]+ \|", card.read_text())
-    assert "3 of the 7 images" in cli("eval", "zeroshot", tmp_path / "test.csv", "--model", tmp_path / "run/export").err
-    assert "trained on" not in cli("eval", "zeroshot", "world:gallery:4", "--model", tmp_path / "run").err

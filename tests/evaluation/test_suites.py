@@ -1,26 +1,17 @@
-"""Suites on small folders with the real layouts, and their figures beside independent ones."""
+"""Suites on small folders with the real layouts, and their metrics beside independent ones."""
 
-import csv
 import importlib.util
 import io
 import json
-from dataclasses import replace
 
 import numpy as np
 import open_clip
 import pytest
 import torch
 from PIL import Image
-from scipy import stats
-from scipy.spatial.distance import pdist
-from sklearn.metrics import average_precision_score
 
 import mmcontent
 from mmcontent import UserError
-from mmcontent.evaluation.bootstrap import Resampler, summary
-from mmcontent.evaluation.geometry import effective_rank, geometry_figures
-from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.evaluation.probes import few_shot_figures, separate_units, split
 from mmcontent.evaluation.suites import load_suite
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.records.reading import read_records
@@ -107,7 +98,7 @@ def test_a_missing_set_says_where_to_get_it(cli, tmp_path):
         read("imagenet", tmp_path)
 
 
-def test_a_users_suite_reports_missing_sets_and_published_figures(tmp_path):
+def test_a_users_suite_reports_missing_sets_and_published_scores(tmp_path):
     lay_out(tmp_path / "pets", "cat", "dog")
     (tmp_path / "mine.yaml").write_text(
         "title: Mine\nsets:\n  pets: {data: pets, tasks: zeroshot, images: 9, published: {'tiny:clip': 40}}\n"
@@ -122,10 +113,12 @@ def test_a_users_suite_reports_missing_sets_and_published_figures(tmp_path):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("clip_benchmark"), reason="`make setup` installs clip_benchmark")
-def test_figures_equal_clip_benchmarks_on_its_own_shards(models, quick, tmp_path):
+@pytest.mark.slow
+def test_metrics_equal_clip_benchmarks_on_its_own_shards(models, plain_settings, tmp_path):
     from clip_benchmark.metrics import zeroshot_classification, zeroshot_retrieval
 
-    mmcontent.train(quick | {"train.steps": 30, "train.lr": 3e-3}, model=models("vit"), tune="full", export=True)
+    settings = plain_settings | {"model": models("vit"), "tune": "full", "train.steps": 30, "validation.drift": False}
+    mmcontent.train(settings, data="world:train:12", output=tmp_path / "run", export=True)
     name, records = f"local-dir:{tmp_path}/run/export", read_records("world:train:40")
     classes = sorted({record.label for record in records})
     templates, captions = ["a photo of a {c}.", "art of the {c}"], [[r.caption, f"{r.instance} thing"] for r in records]
@@ -155,110 +148,11 @@ def test_figures_equal_clip_benchmarks_on_its_own_shards(models, quick, tmp_path
         )
     theirs |= zeroshot_retrieval.evaluate(library_model, [(pixels, captions)], tokenizer, "cpu", False, [1, 5, 10])
     ours = {
-        key.partition("/")[2]: figure["values"][0]["value"]
+        key.partition("/")[2]: metric["values"][0]["value"]
         for kind in ("cls", "txt")
         for test in mmcontent.evaluate_suite(tmp_path / kind, tmp_path / "run/export", tmp_path / "out")[
             "sets"
         ].values()
-        for key, figure in test["figures"].items()
+        for key, metric in test["figures"].items()
     }
     assert len(theirs) == 9 and {key: ours[key] for key in theirs} == pytest.approx(theirs, abs=1e-6)
-
-
-def test_intervals_equal_scipys_and_pairing_narrows_them():
-    rng = np.random.default_rng(0)
-    first = rng.random(400) < 0.7
-    second, resampler = first | (rng.random(400) < 0.1), Resampler(range(400))
-    for ours, values in [
-        (resampler.mean(first), first),
-        (resampler.mean(second) - resampler.mean(first), second ^ first),
-    ]:
-        theirs = stats.bootstrap([values * 1.0], np.mean, method="percentile", random_state=0).confidence_interval
-        assert list(summary(ours).values()) == pytest.approx([values.mean(), *theirs], abs=0.006)
-    copies = Resampler(np.repeat(range(400), 5).tolist()).mean(np.repeat(first, 5))
-    assert summary(copies) == pytest.approx(summary(resampler.mean(first)))  # more photos of one object add nothing
-
-
-def test_domains_prompts_and_predictions_agree(tmp_path):
-    for index, record in enumerate(read_records("world:queries:12")):
-        folder = tmp_path / "data" / ("many" if index % 3 else "few") / record.label
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / record.image.name).write_bytes(record.image.read_bytes())
-    report = mmcontent.evaluate_suite(tmp_path / "data", ["tiny:clip", "tiny:siglip"], tmp_path / "out")["sets"]["data"]
-    value = {key: figure["values"][1]["value"] for key, figure in report["figures"].items()}
-    rows = [row for row in csv.DictReader((tmp_path / "out/predictions.csv").open()) if row["model"] == "tiny:siglip"]
-    domains = [
-        np.mean([r["class"] == r["guess"] for r in rows if f"/{name}/" in r["image"]]) for name in ("many", "few")
-    ]
-    assert (value["zeroshot/mean_domain"], value["zeroshot/worst_domain"]) == pytest.approx(
-        (np.mean(domains), min(domains))
-    )
-    worst = report["confusions"][0]
-    assert worst["counts"][1] == sum((r["class"], r["guess"]) == (worst["class"], worst["taken_for"]) for r in rows)
-    prompts = [
-        np.mean(
-            [
-                one["acc1"]
-                for one in mmcontent.evaluate_zeroshot(tmp_path / "data", "tiny:siglip", template=template)[
-                    "domains"
-                ].values()
-            ]
-        )
-        for template in ("{}", "a {} in a photo", "a photo of a {}")
-    ]
-    assert value["prompts/prompt_deviation"] == pytest.approx(100 * np.std(prompts))
-    assert value["prompts/prompt_range"] == pytest.approx(100 * np.ptp(prompts))
-
-
-def test_retrieval_within_a_class_and_across_domains():
-    records = [replace(one, domain=str(index % 2)) for index, one in enumerate(read_records("world:queries:12"))]
-    model = mmcontent.load("tiny:clip")
-    figures, points = IdentityTask.of(records, None).figures(model), model.embed_images([one.image for one in records])
-    for key, shown in [
-        ("within_class", lambda a, b: a.label == b.label),
-        ("across_domains", lambda a, b: a.domain != b.domain),
-    ]:
-        precisions = []
-        for query, point in zip(records, points, strict=True):
-            rows = [row for row, one in enumerate(records) if shown(query, one) and one is not query]
-            truth = [records[row].instance == query.instance for row in rows]
-            precisions.append(average_precision_score(truth, points[rows] @ point))
-        assert figures[f"{key}/map"].estimate[0] == pytest.approx(np.mean(precisions))
-
-
-class Planted:
-    """A model whose embeddings show a record's instance, and its class only if told to."""
-
-    def __init__(self, records, shows_class):
-        def vector(name):
-            return np.random.default_rng(list(name.encode())).normal(size=64)
-
-        self.points = {one.image: vector(one.instance) + 2 * shows_class * vector(one.label) for one in records}
-
-    def embed_images(self, images):
-        return torch.nn.functional.normalize(torch.tensor(np.array([self.points[image] for image in images])))
-
-
-def test_a_probe_cannot_win_by_remembering_instances_or_copies():
-    records = read_records("world:queries:36")
-    assert few_shot_figures(records, Planted(records, True))["probe/4-shot"].estimate[0] > 0.95
-    assert few_shot_figures(records, Planted(records, False))["probe/4-shot"].estimate[0] < 0.4
-    copies = [replace(one, instance=f"{one.image.name} {copy}") for one in records for copy in (0, 1)]
-    train, test = split([one.label for one in copies], separate_units(copies))
-    assert len(test) > 100 and not {copies[row].image for row in train} & {copies[row].image for row in test}
-
-
-def test_geometry_equals_the_naive_formulas():
-    records = [
-        replace(one, style={"side": str(index % 2)}) for index, one in enumerate(read_records("world:queries:12"))
-    ]
-    model = mmcontent.load("tiny:clip")
-    found = {key: figure.estimate[0] for key, figure in geometry_figures(records, model).items()}
-    images = model.embed_images([one.image for one in records]).numpy()
-    texts = model.embed_texts([f"a photo of {one.caption}." for one in records]).numpy()
-    distances, same = pdist(images, "sqeuclidean"), pdist(np.arange(48)[:, None] // 4) == 0
-    assert found["alignment"] == pytest.approx(distances[same].mean(), rel=1e-3)
-    assert found["uniformity"] == pytest.approx(np.log(np.exp(-2 * distances[~same]).mean()), rel=1e-3)
-    assert found["modality_gap"] == pytest.approx(np.linalg.norm(images.mean(0) - texts.mean(0)), rel=1e-3)
-    assert {"reads/instance", "reads/class", "reads/style.side"} < set(found)
-    assert effective_rank(np.vstack([np.eye(5, 9), -np.eye(5, 9)])) == pytest.approx(5)

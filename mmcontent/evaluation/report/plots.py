@@ -8,7 +8,9 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 STYLE: Any = {
     "text.parse_math": False,  # users' names may hold dollar signs
@@ -19,66 +21,99 @@ STYLE: Any = {
     "legend.frameon": False,
 }
 CURVES = {
-    "loss": ("image_image", "image_text", "text_text", "keep", "style"),
+    "loss": ("image_image", "image_text", "text_text", "bank", "setting", "keep", "style"),
     "geometry": ("alignment", "uniformity"),
     "validation": ("identity/map", "synthetic_identity/map", "zeroshot/acc1"),
 }
+SWEEP_AXES = {
+    "identity": "identity score, %",
+    "zeroshot": "zero-shot top-1, %",
+    "agreement": "agreement with the base, %",
+}
 MAX_POINTS = 500
+PANEL = (4.2, 2.9)  # inches
+MARGINS = {"left": 0.62, "right": 0.15, "bottom": 0.48, "top": 0.3}
 
 
 @matplotlib.rc_context(STYLE)
-def domain_bars(models: Sequence[str], figures: Sequence[Mapping[str, Any]]) -> str:
-    figure = Figure((7, 1 + 0.22 * len(figures) * (len(models) + 0.5)), layout="constrained")
-    axes, height, bars = figure.subplots(), 0.8 / len(models), []
-    for index in range(len(models)):
-        values, lows, highs = (
-            100 * np.array([one["values"][index][key] for one in figures]) for key in ("value", "low", "high")
-        )
-        places = np.arange(len(figures)) + (index + 0.5) * height - 0.4
-        bars.append(axes.barh(places, values, height))
-        axes.hlines(places, lows, highs, "#1d2329", linewidth=1)
-    axes.set_yticks(range(len(figures)), [_short(one["domain"]) for one in figures])
+def domain_bars(models: Sequence[str], metrics: Sequence[Mapping[str, Any]]) -> str:
+    """Each model's zero-shot top-1 in each domain, with its interval."""
+    figure = Figure((7, 1 + 0.22 * len(metrics) * (len(models) + 0.5)), layout="constrained")
+    axes = figure.subplots()
+    height = 0.8 / len(models)
+    bars = {}
+    for index, model in enumerate(models):
+        summaries = [metric["values"][index] for metric in metrics]
+        if summaries[0]["value"] is not None:
+            percent = {key: 100 * np.array([one[key] for one in summaries], float) for key in summaries[0]}
+            places = np.arange(len(metrics)) + (index + 0.5) * height - 0.4
+            bars[model] = axes.barh(places, percent["value"], height, color=f"C{index}")[0]
+            axes.hlines(places, percent["low"], percent["high"], "#1d2329", linewidth=1)
+    axes.set_yticks(range(len(metrics)), [_short(one["domain"]) for one in metrics])
     axes.set(xlim=(0, 100), xlabel="zero-shot top-1, %")
     axes.invert_yaxis()
-    figure.legend([one[0] for one in bars], list(map(_short, models)), loc="outside upper center", ncols=2)
+    figure.legend(bars.values(), list(map(_short, bars)), loc="outside upper center", ncols=2)
+    return _address(figure)
+
+
+@matplotlib.rc_context(STYLE)
+def open_set_curves(models: Sequence[str], curves: Sequence[Sequence[float]]) -> str:
+    """Each model's share of known queries accepted against that of unknown ones, as the threshold falls."""
+    figure, (axes,) = _panels(1)
+    lines = [axes.plot(np.linspace(0, 100, len(one)), 100 * np.array(one), drawstyle="steps-post")[0] for one in curves]
+    axes.set(xlim=(0, 100), ylim=(0, 102), xlabel="unknown accepted, %", ylabel="known accepted and right, %")
+    axes.legend(lines, list(map(_short, models)))
     return _address(figure)
 
 
 @matplotlib.rc_context(STYLE)
 def alpha_curve(sweep: Mapping[str, Any]) -> str:
-    points, figure = sweep["points"], Figure((6, 3.6), layout="constrained")
-    axes, measured = figure.subplots(), [key for key in ("zeroshot", "identity") if key in points[0]]
-    labels = {"alpha": "α", "zeroshot": "zero-shot top-1, %", "identity": "identity score, %"}
-    across, up = ["alpha", *measured][-2:]
-    xs, ys = ([one[key] * (1 if key == "alpha" else 100) for one in points] for key in (across, up))
-    axes.plot(xs, ys, "o-", color="#0969da", markersize=4)
-    names: dict[tuple[float, float], list[str]] = {}
-    for point, x, y in zip(points, xs, ys, strict=True):
-        names.setdefault((x, y), []).append(f"{point['alpha']:g}")
-        if point["alpha"] == sweep["alpha"]:
-            axes.plot(x, y, "o", color="#d4762c", markersize=9, label=f"α = {sweep['alpha']:g}, in use")
-    for place, alphas in names.items() if across != "alpha" else ():
-        axes.annotate(f"α = {', '.join(alphas)}", place, (7, -3), textcoords="offset points")
-    axes.margins(0.15)
-    axes.set(xlabel=labels[across], ylabel=labels[up])
-    axes.legend()
+    """A panel for each thing that was measured against α, with the α in use marked."""
+    points = sweep["points"]
+    measured = [key for key in SWEEP_AXES if key in points[0]]
+    alphas = [point["alpha"] for point in points]
+    figure, panels = _panels(len(measured))
+    for axes, key in zip(panels, measured, strict=True):
+        percent = [100 * point[key] for point in points]
+        in_use = percent[alphas.index(sweep["alpha"])]
+        axes.plot(alphas, percent, "o-", color="C1", markersize=4)
+        axes.plot(sweep["alpha"], in_use, "o", color="C2", markersize=9, label=f"α = {sweep['alpha']:g}, in use")
+        axes.set(xlabel="α", ylabel=SWEEP_AXES[key])
+        axes.ticklabel_format(useOffset=False)
+    panels[0].legend()
     return _address(figure)
 
 
 @matplotlib.rc_context(STYLE)
 def training_curves(log: Sequence[Mapping[str, Any]]) -> str:
-    figure = Figure((10, 2.9), layout="constrained")
-    for axes, (title, names) in zip(figure.subplots(1, len(CURVES)), CURVES.items(), strict=True):
-        for index, name in enumerate(names):
-            if series := [(entry["step"], entry[name]) for entry in log if entry.get(name) is not None]:
-                steps, values = zip(*series[:: 1 + len(series) // MAX_POINTS], strict=True)
-                axes.plot(
-                    steps, values, "o-" if len(steps) < 20 else "-", label=name, color=f"C{index + 1}", linewidth=1
-                )
-        axes.set(title=title, xlabel="step")
-        if axes.lines:
-            axes.legend()
+    """A panel for each of `CURVES` that the log holds."""
+    logged = {name for entry in log for name, value in entry.items() if value is not None}
+    titles = [title for title, names in CURVES.items() if logged & set(names)]
+    if not titles:
+        return ""
+    figure, panels = _panels(len(titles))
+    for axes, title in zip(panels, titles, strict=True):
+        for index, name in enumerate(name for name in CURVES[title] if name in logged):
+            series = [(entry["step"], entry[name]) for entry in log if entry.get(name) is not None]
+            steps, values = zip(*series[:: 1 + len(series) // MAX_POINTS], strict=True)
+            axes.plot(steps, values, "o-" if len(steps) < 20 else "-", label=name, color=f"C{index + 1}", linewidth=1)
+        axes.set(xlabel="step", ylabel=title)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.legend()
     return _address(figure)
+
+
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    """Axes side by side, at fixed margins, since automatic layout would take longer than the drawing."""
+    width, height = PANEL
+    figure = Figure((count * width, height))
+    inner_width = (width - MARGINS["left"] - MARGINS["right"]) / (count * width)
+    inner_height = (height - MARGINS["bottom"] - MARGINS["top"]) / height
+    lefts = [(index * width + MARGINS["left"]) / (count * width) for index in range(count)]
+    panels = [figure.add_axes((left, MARGINS["bottom"] / height, inner_width, inner_height)) for left in lefts]
+    for axes in panels:
+        axes.locator_params(nbins=5)
+    return figure, panels
 
 
 def _short(name: str) -> str:

@@ -1,32 +1,39 @@
-"""A comparison's figures as cells of text, for the page, the Markdown and the terminal alike."""
+"""A comparison's metrics as cells of text, for the page, the Markdown and the terminal alike."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+MISSING = "n/a"
+
 
 class Cell(NamedTuple):
+    """A number and its interval as text. `verdict` is `good` or `bad` for a change whose interval leaves out zero."""
+
     value: str
     interval: str = ""
-    verdict: str = ""  # `good` or `bad`, for a change whose interval leaves out zero
+    verdict: str = ""
 
 
 def headings(models: Sequence[str]) -> list[str]:
+    """Above `rows`: nothing, each model, and each later model's change."""
     changes = ["change"] if len(models) == 2 else [f"change: {name}" for name in models[1:]]
     return ["", *models, *changes]
 
 
 def rows(test: Mapping[str, Any]) -> list[list[Cell]]:
+    """A row for each metric of one set of `report.json`."""
     return [
         [
-            Cell(figure["label"] + ", %" * figure["is_share"]),
-            *(_cell(one, figure, "") for one in figure["values"]),
-            *(_cell(one, figure, "+") for one in figure["changes"]),
+            Cell(f"{metric['label']}, %" if metric["is_share"] else metric["label"]),
+            *(_cell(one, metric, sign="") for one in metric["values"]),
+            *(_cell(one, metric, sign="+") for one in metric["changes"]),
         ]
-        for figure in test["figures"].values()
+        for metric in test["figures"].values()
     ]
 
 
 def notes(test: Mapping[str, Any]) -> list[str]:
+    """The warnings about one set of `report.json`."""
     published = [
         f"The published top-1 of {one['model']} is {100 * one['acc1']:.2f}; "
         f"ours deviates by {100 * one['deviation']:+.2f}."
@@ -35,11 +42,23 @@ def notes(test: Mapping[str, Any]) -> list[str]:
     return [*test["notes"], *published]
 
 
-def _cell(summary: Mapping[str, Any], figure: Mapping[str, Any], sign: str) -> Cell:
-    is_share, is_large = figure["is_share"], abs(figure["values"][0]["value"]) >= 10
+def drift_sentence(drift: Mapping[str, Any]) -> str:
+    """The `drift` of `report.json` in words."""
+    value, low, high = (100 * drift["agreement"][key] for key in ("value", "low", "high"))
+    return (
+        f"Agreement with the base model is {value:.1f}% ({low:.1f} to {high:.1f}): the correlation between the two "
+        f"models' scores for {drift['words']} general words, as the mean over {drift['pictures']} pictograms."
+    )
+
+
+def _cell(summary: Mapping[str, Any], metric: Mapping[str, Any], sign: str) -> Cell:
+    if summary["value"] is None:
+        return Cell(MISSING)
+    is_share = metric["is_share"]
+    digits = 1 if is_share or any(abs(one["value"] or 0) >= 10 for one in metric["values"]) else 2
 
     def written(value: float) -> str:
-        return f"{100 * value:{sign}z.1f}" if is_share else f"{value:{sign}z.{1 if is_large else 2}f}"
+        return f"{100 * value if is_share else value:{sign}z.{digits}f}"
 
     if summary["low"] is None:
         return Cell(written(summary["value"]))

@@ -1,0 +1,142 @@
+"""The identity tasks that use text: a photo's caption or name, and finding a photo by a sentence about it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmcontent.encoders.model import Model
+from mmcontent.evaluation.bootstrap import Resampler, codes
+from mmcontent.evaluation.inputs import fill
+from mmcontent.evaluation.metrics import Metrics, mean_metrics
+from mmcontent.evaluation.ranking import Search, equal, rank
+from mmcontent.evaluation.retrieval import listed_pairs, retrieve
+from mmcontent.evaluation.scoring import compose_query
+from mmcontent.records.record import Record
+
+NAME_SLOT = "{instance}"
+MAX_REFERENCES = 3  # gallery photos that are tried with each sentence
+
+
+def caption_hits(model: Model, queries: Sequence[Record], gallery: Sequence[Record], template: str) -> np.ndarray:
+    """For each query, whether the nearest caption of the gallery is one of its instance's. NaN if that has none.
+
+    If the template holds `{instance}`, the ids take the place of the captions.
+    """
+    owners = defaultdict(set)
+    for record in gallery:
+        if words := _spoken(record.instance) if NAME_SLOT in template else record.caption:
+            owners[words].add(record.instance)
+    if not owners:
+        return np.full(len(queries), np.nan)
+    texts = model.embed_texts([fill(template.replace(NAME_SLOT, "{}"), words) for words in owners])
+    search = Search.by_cosine(model.embed_images([query.image for query in queries]), texts)
+    nearest = torch.cat([search.scores(rows, None).argmax(dim=1) for rows in search.chunks()]).tolist()
+    instances = list(owners.values())
+    described = set().union(*instances)
+    hits = [query.instance in instances[text] for query, text in zip(queries, nearest, strict=True)]
+    return np.where([query.instance in described for query in queries], hits, np.nan)
+
+
+class ComposedQuery(NamedTuple):
+    """A gallery photo of an instance and a sentence with "it" for its name, which together mean the photo `target`."""
+
+    reference: Path
+    words: str
+    target: Record
+
+
+@dataclass(frozen=True)
+class SentenceTask:
+    """Searches among photos that each have a sentence of their own, such as "asian doll on a window sill".
+
+    Attributes:
+        photos: The photos that are searched, with one record for each sentence.
+        composed: The queries from a picture and words.
+        uses_ids: Whether the sentences call the instances by their ids, so that those are names in words.
+    """
+
+    photos: list[Record]
+    composed: list[ComposedQuery]
+    uses_ids: bool
+
+    @classmethod
+    def of(cls, queries: Sequence[Record], gallery: Sequence[Record]) -> "SentenceTask | None":
+        """None unless real photos of some instance have different captions. Else a caption only names an instance."""
+        photos = [record for record in queries if record.caption and record.source is None]
+        captions = defaultdict(set)
+        for record in photos:
+            captions[record.instance, record.image].add(record.caption)
+        if len({(instance, frozenset(texts)) for (instance, _), texts in captions.items()}) == len(
+            {record.instance for record in photos}
+        ):
+            return None
+        references = defaultdict(list)
+        for record in {(record.image, record.instance): record for record in gallery}.values():
+            references[record.instance].append(record)
+        composed = []
+        for photo in photos:
+            if words := without_name(photo):
+                others = (one.image for one in references[photo.instance] if _are_apart(one, photo))
+                composed += [ComposedQuery(image, words, photo) for image in islice(others, MAX_REFERENCES)]
+        named = sum(_name_pattern(photo.instance).search(str(photo.caption)) is not None for photo in photos)
+        return cls(photos, composed, 2 * named > len(photos))
+
+    def metrics(self, model: Model) -> Metrics:
+        """Top-1 from the sentence; and from a picture with words, beside either alone."""
+        ranking, instances = retrieve(self.photos, model, "image")
+        metrics = mean_metrics(Resampler(instances), {"sentence_acc1": ranking.first_match.numpy() == 0})
+        if not self.composed:
+            return metrics
+        pictures = model.embed_images([query.reference for query in self.composed])
+        words = [query.words for query in self.composed]
+        embeddings = {
+            "composed/acc1": compose_query(model, pictures, words),
+            "composed/picture_acc1": pictures,
+            "composed/words_acc1": model.embed_texts(words),
+        }
+        # Each sentence counts once, as the mean over its references.
+        sentences = codes([(query.target.image, query.target.caption) for query in self.composed])
+        owners = dict(zip(sentences.tolist(), (query.target.instance for query in self.composed), strict=True))
+        outcomes = {
+            key: np.bincount(sentences, self._hits(model, queries)) / np.bincount(sentences)
+            for key, queries in embeddings.items()
+        }
+        return metrics | mean_metrics(Resampler(list(owners.values())), outcomes)
+
+    def _hits(self, model: Model, queries: Tensor) -> np.ndarray:
+        """Whether each finds a photo of its instance with its sentence. Its reference photo is not searched."""
+        images = list(dict.fromkeys(photo.image for photo in self.photos))
+        meanings = [(photo.instance, photo.caption) for photo in self.photos]
+        shows = listed_pairs(meanings, [photo.image for photo in self.photos])
+        numbers = dict(zip(meanings, codes(meanings).tolist(), strict=True))
+        meant = torch.tensor([numbers[query.target.instance, query.target.caption] for query in self.composed])
+        is_reference = equal([query.reference for query in self.composed], images)
+        search = Search.by_cosine(queries, model.embed_images(images))
+        return rank(search, lambda rows: shows(meant[rows]), is_reference).first_match.numpy() == 0
+
+
+def without_name(record: Record) -> str | None:
+    """The caption with "it" for the instance's name. None if it has no name, or says nothing else."""
+    words, count = _name_pattern(record.instance).subn("it", str(record.caption), count=1)
+    return words if count and len(words.split()) > 1 else None
+
+
+def _name_pattern(instance: str) -> re.Pattern[str]:
+    name = r"[\s_]+".join(map(re.escape, _spoken(instance).split()))
+    return re.compile(rf"(?<!\w)(?:(?:an?|the)\s+)?{name}(?!\w)", re.IGNORECASE)
+
+
+def _spoken(instance: str) -> str:
+    return instance.replace("_", " ")
+
+
+def _are_apart(first: Record, second: Record) -> bool:
+    return first.image != second.image and not (first.group and first.group == second.group)

@@ -1,0 +1,81 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+import mmcontent
+from mmcontent import UserError
+from mmcontent.records.manifest import write_manifest
+from mmcontent.records.reading import read_records
+
+PHOTOS = "world:queries:2"
+
+
+def test_evaluations_say_what_their_data_lacks(cli, catalog):
+    assert "has no class" in cli("eval", "zeroshot", catalog.parent / "pictures", "--model", "tiny:clip").err
+    assert "give a gallery" in cli("eval", "identity", catalog, "--model", "tiny:clip").err
+    assert "Add {}" in cli("eval", "zeroshot", catalog, "--model", "tiny:clip", "--template", "a photo").err
+    assert "Use cosine" in cli("eval", "identity", PHOTOS, "--model", "tiny:clip", "--scoring", "best").err
+
+
+@pytest.mark.parametrize("task", ["identity", "zeroshot"])
+def test_json_replaces_only_what_the_command_wrote(cli, tmp_path, task):
+    write_manifest(tmp_path / "m.csv", read_records(PHOTOS))
+    file = tmp_path / "r.json"
+    command = ["eval", task, f"{tmp_path}/m.csv#caption=caption", "--model", "tiny:clip", "--json"]
+    assert cli(*command, file).code == cli(*command, file).code == 0
+    file.write_text("mine")
+    refused = cli(*command, file)
+    assert refused.code == 2 and "r.json has changed" in refused.err and file.read_text() == "mine"
+    assert cli(*command, file, "--overwrite").code == 0 and json.loads(file.read_text())["task"] == task
+    assert "which is read from" in cli(*command, tmp_path / "m.csv", "--overwrite").err
+
+
+@pytest.mark.slow
+def test_a_suite_never_replaces_the_users_report(cli, tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    (out / "report.md").write_text("mine")
+    (tmp_path / "suite.yaml").write_text(f"title: Mine\nsets: {{photos: {{data: '{PHOTOS}', tasks: zeroshot}}}}")
+    command = ["eval", "suite", tmp_path / "suite.yaml", "--model", "tiny:clip", "--out", out]
+    refused = cli(*command)
+    assert refused.code == 2 and "report.md" in refused.err
+    assert [(file.name, file.read_text()) for file in out.iterdir()] == [("report.md", "mine")]
+    assert cli(*command, "--overwrite").code == 0 and "# Mine" in (out / "report.md").read_text()
+    (out / "notes.txt").write_text("mine")
+    assert cli(*command).code == 0 and (out / "notes.txt").read_text() == "mine"
+
+
+def test_precision_reaches_the_model(cli, tiny, tmp_path, monkeypatch):
+    from mmcontent.encoders.tower import Tower
+
+    used, run_frozen = set(), Tower.run_frozen
+    monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path))
+    monkeypatch.setattr(Tower, "run_frozen", lambda self, *rest: used.add(self.precision) or run_frozen(self, *rest))
+    assert cli("eval", "identity", PHOTOS, "--model", "tiny:clip", "--precision", "bf16").code == 0
+    assert used == {"bf16"}
+    with pytest.raises(UserError, match="keeps its precision"):
+        mmcontent.evaluate_zeroshot(PHOTOS, tiny, precision="bf16")
+
+
+@pytest.mark.slow
+def test_an_image_only_model_is_scored_on_all_that_needs_no_text(cli, tmp_path):
+    refused = cli("eval", "zeroshot", PHOTOS, "--model", "tiny:dinov2")
+    assert refused.code == 2 and "no text tower" in refused.err
+    alone = mmcontent.evaluate_identity(PHOTOS, "tiny:dinov2", scoring="fused")["metrics"]
+    assert "map" in alone and "text_acc1" not in alone
+    models = ["--model", "tiny:dinov2", "--model", "tiny:clip"]
+    assert "n/a" in cli("eval", "suite", PHOTOS, *models, "--scoring", "fused", "--out", tmp_path / "out").out
+    (found,) = (one["figures"] for one in json.loads((tmp_path / "out/report.json").read_text())["sets"].values())
+    assert found["identity/map"]["values"][0]["value"] == pytest.approx(alone["map"])
+    assert [one["value"] is None for one in found["zeroshot/acc1"]["values"]] == [True, False]
+
+
+@pytest.mark.slow
+def test_an_image_only_run_says_what_it_cannot_measure(plain_settings, tmp_path):
+    write_manifest(tmp_path / "m.csv", [replace(one, caption=None) for one in read_records("world:queries:4")])
+    settings = plain_settings | {"model": "tiny:dinov2", "train.steps": 2, "train.interpolate": "auto"}
+    validation = {"holdout": 0.25, "zeroshot": PHOTOS}
+    results = mmcontent.train(settings, data=tmp_path / "m.csv", output=tmp_path / "run", validation=validation)
+    assert list(results["after"]) == ["identity"] and results["drift"] is None
+    assert any("no text tower" in note for note in results["notes"])
