@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from mmcontent.evaluation.ranking import Search, equal, rank
 from mmcontent.evaluation.retrieval import listed_pairs, retrieve
 from mmcontent.evaluation.scoring import compose_query
 from mmcontent.records.record import Record
+from mmcontent.variants.captions.instances import find_instance, name_words
 
 NAME_SLOT = "{instance}"
 MAX_REFERENCES = 3  # gallery photos that are tried with each sentence
@@ -71,22 +72,17 @@ class SentenceTask:
     def of(cls, queries: Sequence[Record], gallery: Sequence[Record]) -> "SentenceTask | None":
         """None unless real photos of some instance have different captions. Else a caption only names an instance."""
         photos = [record for record in queries if record.caption and record.source is None]
-        captions = defaultdict(set)
-        for record in photos:
-            captions[record.instance, record.image].add(record.caption)
-        if len({(instance, frozenset(texts)) for (instance, _), texts in captions.items()}) == len(
-            {record.instance for record in photos}
-        ):
+        by_instance = _by_instance(photos)
+        if not any(map(_captions_differ, by_instance.values())):
             return None
-        references = defaultdict(list)
-        for record in {(record.image, record.instance): record for record in gallery}.values():
-            references[record.instance].append(record)
+        references = _by_instance({(record.image, record.instance): record for record in gallery}.values())
         composed = []
-        for photo in photos:
-            if words := without_name(photo):
-                others = (one.image for one in references[photo.instance] if _are_apart(one, photo))
-                composed += [ComposedQuery(image, words, photo) for image in islice(others, MAX_REFERENCES)]
-        named = sum(_name_pattern(photo.instance).search(str(photo.caption)) is not None for photo in photos)
+        for instance, own in by_instance.items():
+            for photo, words in zip(own, without_name([str(one.caption) for one in own], instance), strict=True):
+                if words:
+                    others = (one.image for one in references[instance] if _are_apart(one, photo))
+                    composed += [ComposedQuery(image, words, photo) for image in islice(others, MAX_REFERENCES)]
+        named = sum(_find_id(photo.instance, str(photo.caption)) is not None for photo in photos)
         return cls(photos, composed, 2 * named > len(photos))
 
     def metrics(self, model: Model) -> Metrics:
@@ -123,15 +119,38 @@ class SentenceTask:
         return rank(search, lambda rows: shows(meant[rows]), is_reference).first_match.numpy() == 0
 
 
-def without_name(record: Record) -> str | None:
-    """The caption with "it" for the instance's name. None if it has no name, or says nothing else."""
-    words, count = _name_pattern(record.instance).subn("it", str(record.caption), count=1)
-    return words if count and len(words.split()) > 1 else None
+def without_name(captions: Sequence[str], instance: str) -> list[str | None]:
+    """One instance's captions with "it" for its id, or else for the words that `find_instance` takes for it.
+
+    A caption that says nothing else, or in which the instance cannot be told, gives None.
+    """
+    rewritten = []
+    for caption, found in zip(captions, find_instance(captions, instance), strict=True):
+        start, end = _find_id(instance, caption) or (found.start, found.end)
+        words = f"{caption[:start]}it{caption[end:]}"
+        rewritten.append(words if len(words.split()) > 1 else None)
+    return rewritten
 
 
-def _name_pattern(instance: str) -> re.Pattern[str]:
+def _find_id(instance: str, caption: str) -> tuple[int, int] | None:
+    """Where the caption holds the id, with any article."""
     name = r"[\s_]+".join(map(re.escape, _spoken(instance).split()))
-    return re.compile(rf"(?<!\w)(?:(?:an?|the)\s+)?{name}(?!\w)", re.IGNORECASE)
+    found = re.search(rf"(?<!\w)(?:(?:an?|the)\s+)?{name}(?!\w)", caption, re.IGNORECASE)
+    return found.span() if found and name_words(instance) else None
+
+
+def _by_instance(records: Iterable[Record]) -> dict[str, list[Record]]:
+    grouped = defaultdict(list)
+    for record in records:
+        grouped[record.instance].append(record)
+    return grouped
+
+
+def _captions_differ(photos: Sequence[Record]) -> bool:
+    captions = defaultdict(set)
+    for photo in photos:
+        captions[photo.image].add(photo.caption)
+    return len(set(map(frozenset, captions.values()))) > 1
 
 
 def _spoken(instance: str) -> str:

@@ -19,7 +19,7 @@ HEADING = 36
 class Cell(NamedTuple):
     """A thumbnail, or an empty place, with its label."""
 
-    image: Path | None
+    image: Path | Image.Image | None
     label: str = ""
     frame: str | None = None  # a colour
 

@@ -59,22 +59,22 @@ def test_precision_reaches_the_model(cli, tiny, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_an_image_only_model_is_scored_on_all_that_needs_no_text(cli, tmp_path):
-    refused = cli("eval", "zeroshot", PHOTOS, "--model", "tiny:dinov2")
+def test_an_image_only_model_is_scored_on_all_that_needs_no_text(cli, models, tmp_path):
+    refused = cli("eval", "zeroshot", PHOTOS, "--model", models("dino"))
     assert refused.code == 2 and "no text tower" in refused.err
-    alone = mmcontent.evaluate_identity(PHOTOS, "tiny:dinov2", scoring="fused")["metrics"]
+    alone = mmcontent.evaluate_identity(PHOTOS, models("dino"), scoring="fused")["metrics"]
     assert "map" in alone and "text_acc1" not in alone
-    models = ["--model", "tiny:dinov2", "--model", "tiny:clip"]
-    assert "n/a" in cli("eval", "suite", PHOTOS, *models, "--scoring", "fused", "--out", tmp_path / "out").out
+    both = ["--model", models("dino"), "--model", "tiny:clip"]
+    assert "n/a" in cli("eval", "suite", PHOTOS, *both, "--scoring", "fused", "--out", tmp_path / "out").out
     (found,) = (one["figures"] for one in json.loads((tmp_path / "out/report.json").read_text())["sets"].values())
     assert found["identity/map"]["values"][0]["value"] == pytest.approx(alone["map"])
     assert [one["value"] is None for one in found["zeroshot/acc1"]["values"]] == [True, False]
 
 
 @pytest.mark.slow
-def test_an_image_only_run_says_what_it_cannot_measure(plain_settings, tmp_path):
+def test_an_image_only_run_says_what_it_cannot_measure(models, plain_settings, tmp_path):
     write_manifest(tmp_path / "m.csv", [replace(one, caption=None) for one in read_records("world:queries:4")])
-    settings = plain_settings | {"model": "tiny:dinov2", "train.steps": 2, "train.interpolate": "auto"}
+    settings = plain_settings | {"model": models("dino"), "train.steps": 2, "train.interpolate": "auto"}
     validation = {"holdout": 0.25, "zeroshot": PHOTOS}
     results = mmcontent.train(settings, data=tmp_path / "m.csv", output=tmp_path / "run", validation=validation)
     assert list(results["after"]) == ["identity"] and results["drift"] is None

@@ -79,9 +79,10 @@ def test_captions_that_only_name_an_instance_are_no_sentences(scene):
     [
         ("asian doll", "asian doll next to a doll", "it next to a doll"),
         ("ceramic_head", "a shelf with a Ceramic head, and books", "a shelf with it, and books"),
-        ("cat", "a caterpillar on a leaf", None),
+        ("cat", "a caterpillar", None),
+        ("sku-17", "a red mug is standing on a desk", "it is standing on a desk"),
         ("c++ book", "the c++ book", None),
     ],
 )
 def test_the_name_becomes_it(instance, caption, expected):
-    assert without_name(Record("a.png", instance, caption)) == expected
+    assert without_name([caption], instance) == [expected]
