@@ -8,7 +8,7 @@ from mmcontent.config.sections.objective import CONTENT
 from mmcontent.encoders.model import Model, load
 from mmcontent.evaluation.identity import COSINE, TEMPLATE, IdentityTask
 from mmcontent.evaluation.inputs import Data, name_of
-from mmcontent.evaluation.metrics import compare_metrics
+from mmcontent.evaluation.metrics import Metrics, compare_metrics
 from mmcontent.evaluation.overlap import OverlapCheck
 from mmcontent.evaluation.scoring import require_scoring
 from mmcontent.evaluation.zeroshot import ZeroShotTask
@@ -101,7 +101,7 @@ def compare_identity(
         require_scoring(scoring)
     task = IdentityTask.read(queries, gallery, template, folders)
     overlap = OverlapCheck(task.all_queries, name_of(queries))
-    metrics = {}
+    metrics: dict[str, Metrics] = {}
     for model in dict.fromkeys(model for model, _ in systems.values()):  # each is loaded once, and not kept
         loaded = load_for_scoring(model).remembering()
         overlap.of(loaded.lineage, _model_name(model)).log()

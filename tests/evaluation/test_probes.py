@@ -7,13 +7,16 @@ from scipy.spatial.distance import pdist
 from mmcontent.evaluation.geometry import effective_rank, geometry_metrics
 from mmcontent.evaluation.probes import few_shot_metrics, independent_groups, split
 from mmcontent.records.reading import read_records
+from mmcontent.records.record import Record
 
 
-def test_a_probe_cannot_win_by_remembering_instances_copies_or_groups(planted):
+def test_a_probe_cannot_win_by_remembering_instances_copies_or_groups(planted, tmp_path):
     def vector(name):
         return np.random.default_rng(list(name.encode())).normal(size=64)
 
-    records = read_records("world:queries:36")
+    records = [Record(tmp_path / str(at), f"thing {at // 4}", label=f"class {at // 4 % 6}") for at in range(144)]
+    for one in records:
+        one.image.write_text(one.image.name)
     with_class = planted({one.image: vector(one.instance) + 2 * vector(one.label) for one in records})
     without = planted({one.image: vector(one.instance) for one in records})
     assert few_shot_metrics(records, with_class)["probe/4-shot"].value > 0.95

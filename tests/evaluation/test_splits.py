@@ -64,7 +64,7 @@ def test_groups_copies_captions_and_variants_stay_with_their_photo(photos, tmp_p
     copies = {}
     for one in records[seed::3]:
         copies[tmp_path / f"{one.image.stem}.jpg"] = one
-        Image.open(one.image).resize((180, 180)).save(tmp_path / f"{one.image.stem}.jpg", quality=90)
+        Image.open(one.image).resize((180, 180)).save(tmp_path / f"{one.image.stem}.jpg", quality=90, subsampling=0)
     records += [replace(one, image=copy, group=None) for copy, one in copies.items()]
     records += [replace(one, caption="another caption") for one in records[:9]]
     variants = [Record(tmp_path / f"variant-{one.image.name}", one.instance, source=one.image) for one in photos]
