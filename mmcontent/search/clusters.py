@@ -17,6 +17,7 @@ from torch.nn.functional import normalize
 
 from mmcontent.evaluation.bootstrap import codes
 from mmcontent.utils.errors import UserError
+from mmcontent.variants.neighbours import nearest_neighbours
 
 MAX_IMAGES = 200_000
 MAX_EXACT = 20_000  # all angles are held at once: 1.6 GB
@@ -24,7 +25,6 @@ MAX_BLOCK = 3000  # points of a large set that are clustered together
 MAX_SILHOUETTE_POINTS = 3000
 CANDIDATE_CUTS = 100
 NEIGHBOURS = 10
-PROBED_CELLS = 8
 MIN_SHRINKAGE = 0.02  # of the number of groups, for another round to be worth its time
 
 
@@ -92,35 +92,32 @@ def _cluster_large(points: np.ndarray, degrees: float | None) -> np.ndarray:
 
     The dot product of two means is the mean cosine between their members.
     """
-    cosines, neighbours = _nearest_neighbours(points)
+    neighbours = nearest_neighbours(points, points, NEIGHBOURS)
     if degrees is None:
         degrees = _cut_from_sample(points, neighbours)
     groups = np.arange(len(points))
     means = points
     while True:
-        merged = _merge(means, neighbours, cosines >= math.cos(math.radians(degrees)), degrees)
+        merged = _merge(means, _close_pairs(means, neighbours, degrees), degrees)
         groups = merged[groups]
         count = groups.max() + 1
         if count == 1 or count > (1 - MIN_SHRINKAGE) * len(means):
             return groups
         shares = 1 / np.bincount(groups)[groups]
         means = sparse.csr_matrix((shares.astype(np.float32), (groups, np.arange(len(points))))) @ points
-        cosines, neighbours = _nearest_neighbours(means)
+        neighbours = nearest_neighbours(means, means, NEIGHBOURS)
 
 
-def _nearest_neighbours(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Dot products and indices, [n, NEIGHBOURS]. A missing neighbour has a very low product and the index -1."""
-    import faiss
-
-    cells = max(1, min(2 * math.isqrt(len(points)), len(points) // 40))
-    width = points.shape[1]
-    index = faiss.IndexIVFFlat(faiss.IndexFlatIP(width), width, cells, faiss.METRIC_INNER_PRODUCT)
-    index.cp.min_points_per_centroid = 1
-    index.cp.max_points_per_centroid = 40
-    index.nprobe = PROBED_CELLS
-    index.train(points)
-    index.add(points)
-    return index.search(points, NEIGHBOURS)
+def _close_pairs(points: np.ndarray, neighbours: np.ndarray, degrees: float) -> sparse.csr_matrix:
+    """The graph that links each point to those of its neighbours that lie within the angle."""
+    is_close = neighbours >= 0
+    for start in range(0, len(points), MAX_BLOCK):
+        rows = slice(start, start + MAX_BLOCK)
+        cosines = np.einsum("nd,nkd->nk", points[rows], points[neighbours[rows]])
+        is_close[rows] &= cosines >= math.cos(math.radians(degrees))
+    sources, places = np.nonzero(is_close)
+    edges = (sources, neighbours[sources, places])
+    return sparse.csr_matrix((np.ones(len(sources), bool), edges), shape=(len(points), len(points)))
 
 
 def _cut_from_sample(points: np.ndarray, neighbours: np.ndarray) -> float:
@@ -135,11 +132,9 @@ def _cut_from_sample(points: np.ndarray, neighbours: np.ndarray) -> float:
     return (cut + higher[0]) / 2 if len(higher) else cut  # the whole set has wider groups than the sample
 
 
-def _merge(points: np.ndarray, neighbours: np.ndarray, is_close: np.ndarray, degrees: float) -> np.ndarray:
-    """Group numbers from 0, by average linkage within each component of the graph of close neighbours."""
-    sources, places = np.nonzero(is_close)
-    edges = (np.ones(len(sources), bool), (sources, neighbours[sources, places]))
-    _, components = connected_components(sparse.csr_matrix(edges, shape=(len(points),) * 2), directed=False)
+def _merge(points: np.ndarray, graph: sparse.csr_matrix, degrees: float) -> np.ndarray:
+    """Group numbers from 0, by average linkage within each component of the graph."""
+    _, components = connected_components(graph, directed=False)
     groups = np.empty(len(points), int)
     count = 0
     for component in np.split(components.argsort(kind="stable"), np.bincount(components).cumsum()[:-1]):

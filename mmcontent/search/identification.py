@@ -162,13 +162,12 @@ def _answer(record: Record, matches: Sequence[Match], threshold: float | None, e
         answer["margin"] = round(matches[0].score - matches[1].score, DECIMALS)
     if matches and (threshold is None or matches[0].score > threshold):
         answer["instance"] = matches[0].instance
-    label = record.instance if record.has_id and not record.rejected else None
     is_answered = "guess" in record.extra
     answer["reviewed"] = record.extra.get("reviewed") if is_answered else None
     if answer["reviewed"]:
-        answer["instance"] = label
-    elif label and not is_answered:
-        answer["given_instance"] = label
+        answer["instance"] = None if record.rejected else record.instance
+    elif record.has_id and not is_answered:
+        answer["given_instance"] = record.instance
     if error:
         answer["error"] = error
     for name, cell in record.row().items():
