@@ -37,16 +37,17 @@ def cluster(
         raise UserError("A threshold decides which groups are known instances. Add --gallery, or leave it out.")
     from mmcontent.cli.tables.search import print_line
     from mmcontent.encoders.model import load
+    from mmcontent.evaluation.inputs import input_paths
     from mmcontent.records.manifest import write_rows
     from mmcontent.search import clusters
     from mmcontent.search.calibration import Rejection
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.grouping import group_rows, name_groups, read_clusterable
-    from mmcontent.search.identification import input_files, resolve_threshold
+    from mmcontent.search.identification import resolve_threshold
     from mmcontent.search.photos import keep_cached_files
 
     rejection = Rejection(threshold, false_accept, calibrate)
-    with output_file(out, "cluster", inputs=input_files([data, gallery, calibrate]), overwrite=overwrite):
+    with output_file(out, "cluster", inputs=input_paths(data, gallery, calibrate), overwrite=overwrite):
         source = read_clusterable(data, folders, degrees)
         loaded = load(model, space=space, cache=True)
         known = Gallery.of(gallery, loaded, folders, holds=scoring.value) if gallery else None

@@ -63,8 +63,8 @@ def embed(
     """Write embeddings to Parquet. An existing file is extended, and only new images are embedded."""
     from mmcontent.cli.tables.search import print_line
     from mmcontent.encoders.model import load
+    from mmcontent.evaluation.inputs import input_paths
     from mmcontent.search.gallery import Gallery
-    from mmcontent.search.identification import input_files
     from mmcontent.search.storage import is_gallery, locked
     from mmcontent.utils.outputs import require_no_input
 
@@ -72,7 +72,7 @@ def embed(
         raise UserError(f"{out} is a folder. Give --out a file, such as {out / 'embeddings.parquet'}.")
     if out.exists() and not overwrite and not is_gallery(out):
         raise UserError(f"{out} is not a file of embeddings. Name another file, or add --overwrite.")
-    require_no_input(out, input_files([data, variants]))
+    require_no_input(out, input_paths(data, variants))
     with distributed.init_distributed():
         loaded = load(model, space=space, cache=True)
         with locked(out):

@@ -52,15 +52,16 @@ def search(
     _check_queries(image or [], text or [], where, false_accept)
     from mmcontent.cli.tables.search import print_matches
     from mmcontent.encoders.model import load
+    from mmcontent.evaluation.inputs import input_paths
     from mmcontent.search.calibration import Rejection
     from mmcontent.search.gallery import Gallery
-    from mmcontent.search.identification import describe_scoring, input_files, resolve_threshold
+    from mmcontent.search.identification import describe_scoring, resolve_threshold
     from mmcontent.search.storage import is_gallery
 
     rejection = Rejection(threshold, false_accept, calibrate)
     if add and not is_gallery(gallery):
         raise UserError(f"--add extends a file of embeddings, which {gallery} is not. Make one with `mmcontent embed`.")
-    inputs = input_files([gallery, add, calibrate, image])
+    inputs = input_paths(gallery, add, calibrate, *(image or ()))
     with output_file(json_file, "search", inputs=inputs, overwrite=overwrite) if json_file else nullcontext():
         loaded = load(model, space=space, cache=True)
         image_scoring = scoring.value if image and not where else "cosine"
@@ -113,13 +114,13 @@ def project(
         raise UserError("Name the property with either --words or --labels.")
     from mmcontent.cli.tables.search import print_line
     from mmcontent.encoders.model import load
+    from mmcontent.evaluation.inputs import input_paths
     from mmcontent.search.gallery import Gallery
-    from mmcontent.search.identification import input_files
     from mmcontent.search.subspaces import Subspace
 
     if words and len(words) == 1:
         words = _phrases_of(words[0])
-    with output_file(out, "project", inputs=input_files([gallery]), overwrite=overwrite):
+    with output_file(out, "project", inputs=input_paths(gallery), overwrite=overwrite):
         known = Gallery.of(gallery, load(model, space=space, cache=True), folders, holds="cosine")
         values = [row.get(labels or "") for row in known.rows]
         if words:

@@ -93,8 +93,9 @@ class SentenceTask:
             return metrics
         pictures = model.embed_images([query.reference for query in self.composed])
         words = [query.words for query in self.composed]
+        searched = model.embed_images(dict.fromkeys(photo.image for photo in self.photos))
         embeddings = {
-            "composed/acc1": compose_query(model, pictures, words),
+            "composed/acc1": compose_query(model, pictures, words, searched),
             "composed/picture_acc1": pictures,
             "composed/words_acc1": model.embed_texts(words),
         }

@@ -1,18 +1,16 @@
 """Identifying photos against a gallery, as a manifest to review and train on."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mmcontent.encoders.model import Model, load
+from mmcontent.evaluation.inputs import input_paths, scan_images
 from mmcontent.evaluation.scoring import require_scoring
 from mmcontent.records.manifest import write_rows
 from mmcontent.records.record import Record
-from mmcontent.records.scan import DatasetScan
-from mmcontent.records.spec import DataSpec
 from mmcontent.search.calibration import Rejection
 from mmcontent.search.gallery import Gallery
 from mmcontent.search.matches import Match
@@ -21,9 +19,7 @@ from mmcontent.search.review import write_review_page
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info
 from mmcontent.utils.outputs import output_file
-from mmcontent.utils.progress import bar
 
-PHOTOS_AT_ONCE = 64
 DECIMALS = 4
 ANSWER_COLUMN = re.compile(r"image|instance|(guess|score)(_\d+)?|margin|reviewed|error")
 
@@ -74,8 +70,8 @@ def identify(
     if manifest and manifest.suffix.lower() != ".csv":
         raise UserError(f"{manifest} would hold CSV. Give --out a name that ends in .csv.")
     with ExitStack() as outputs:
+        inputs = input_paths(gallery, calibrate, *(photos if isinstance(photos, list | tuple) else [photos]))
         for path in filter(None, (manifest, page)):
-            inputs = input_files([photos, gallery, calibrate])
             outputs.enter_context(output_file(path, "identify", inputs=inputs, overwrite=overwrite))
         records = read_photos(photos, folders)
         unreadable = _find_unreadable(records)
@@ -83,7 +79,7 @@ def identify(
         threshold = resolve_threshold(known, rejection, scoring)
         info(describe_scoring(known, scoring, threshold))
         readable = [record.image for record in records if record.image not in unreadable]
-        found = dict(zip(readable, search_photos(known, readable, scoring, top), strict=True))
+        found = dict(zip(readable, known.search_batch(images=readable, top=top, scoring=scoring), strict=True))
         candidates = [found.get(record.image, []) for record in records]
         answers = [
             _answer(record, matches, threshold, unreadable.get(record.image))
@@ -95,15 +91,6 @@ def identify(
         if page:
             write_review_page(page, answers, candidates, known.rows, threshold)
     return answers
-
-
-def search_photos(gallery: Gallery, images: Sequence[Path], scoring: str, top: int) -> Iterator[list[Match]]:
-    """Each photo's candidates, behind a progress bar."""
-    with bar("Identifying", len(images)) as advance:
-        for start in range(0, len(images), PHOTOS_AT_ONCE):
-            results = gallery.search_batch(images=images[start : start + PHOTOS_AT_ONCE], top=top, scoring=scoring)
-            advance(len(results))
-            yield from results
 
 
 def resolve_threshold(gallery: Gallery, rejection: Rejection, scoring: str, text: bool = False) -> float | None:
@@ -125,12 +112,6 @@ def describe_scoring(gallery: Gallery, scoring: str, threshold: float | None) ->
     return f"{line}. A score must exceed {threshold:.4f}."
 
 
-def input_files(data: Iterable[Any]) -> list[Path]:
-    """The files behind some names of data, for the output rule."""
-    names = [name for one in data for name in (one if isinstance(one, list | tuple) else [one])]
-    return [DataSpec.of(name).path for name in names if isinstance(name, str | Path)]
-
-
 def _as_gallery(
     gallery: Any, model: str | Path | Model | None, folders: str | None, scoring: str, cache: bool
 ) -> Gallery:
@@ -146,7 +127,7 @@ def _as_gallery(
 
 def _find_unreadable(records: Sequence[Record]) -> dict[Path, str]:
     """Why each broken photo is broken. They keep their rows, so any share short of all of them is put up with."""
-    scan = DatasetScan.of([replace(record, mask=None, negative_images=()) for record in records])
+    scan = scan_images(records)
     scan.require_usable(budget=1)
     return {skip.record.image: skip.reason for skip in scan.skipped}
 

@@ -13,7 +13,7 @@ MAX_PHOTOS_SAMPLED = 2048
 MIN_SPREAD = 1e-6
 
 
-def compose_query(model: Model, images: Tensor, texts: Sequence[str], photos: Tensor | None = None) -> Tensor:
+def compose_query(model: Model, images: Tensor, texts: Sequence[str], photos: Tensor) -> Tensor:
     """Queries for "this object, on a shelf": a weighted sum of an image's embedding and the direction of its words.
 
     That direction is the text's embedding less that of a text which says nothing. Each part is first scaled so
@@ -30,7 +30,6 @@ def compose_query(model: Model, images: Tensor, texts: Sequence[str], photos: Te
     """
     embedded = model.embed_texts([*texts, NEUTRAL_TEXT])
     directions = embedded[:-1] - embedded[-1]
-    photos = images if photos is None else photos
     sample = photos[:: 1 + len(photos) // MAX_PHOTOS_SAMPLED]
     return normalize(IMAGE_WEIGHT * _standardized(images, sample) + _standardized(directions, sample), dim=-1)
 

@@ -30,6 +30,7 @@ from mmcontent.evaluation.scoring.descriptors import (
 from mmcontent.evaluation.scoring.patches import patch_similarity
 from mmcontent.records.record import Record
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.progress import bar
 
 SCORINGS = ("cosine", "fused", "full")
 
@@ -144,14 +145,17 @@ class Scorer:
         count = min(count, len(self._sizes) if distinct else len(self.gallery))
         found = Candidates(torch.empty(len(queries), count, dtype=torch.long), torch.empty(len(queries), count))
         enough = max(MIN_PICTURES_SORTED, int(self._sizes.topk(min(count, len(self._sizes))).values.sum()))
-        for rows in torch.arange(len(queries)).split(max(1, SCORES_AT_ONCE // len(self.gallery))):
-            scores = self.scores(queries[rows], hidden(rows) if hidden else None)
-            pictures = scores.topk(min(enough, len(self.gallery)), sorted=False).indices.sort().values
-            pictures = pictures.gather(1, scores.gather(1, pictures).argsort(descending=True, stable=True))
-            if distinct:
-                pictures = pictures.gather(1, _is_repeat(self.instances[pictures]).argsort(stable=True))
-            found.pictures[rows] = pictures[:, :count]
-            found.scores[rows] = scores.gather(1, pictures[:, :count])
+        chunks = torch.arange(len(queries)).split(max(1, SCORES_AT_ONCE // len(self.gallery)))
+        with bar("Searching", len(queries), transient=True) as advance:
+            for rows in chunks:
+                scores = self.scores(queries[rows], hidden(rows) if hidden else None)
+                pictures = scores.topk(min(enough, len(self.gallery)), sorted=False).indices.sort().values
+                pictures = pictures.gather(1, scores.gather(1, pictures).argsort(descending=True, stable=True))
+                if distinct:
+                    pictures = pictures.gather(1, _is_repeat(self.instances[pictures]).argsort(stable=True))
+                found.pictures[rows] = pictures[:, :count]
+                found.scores[rows] = scores.gather(1, pictures[:, :count])
+                advance(len(rows))
         return found
 
     def _fuse(self, queries: Tensor, cosines: Tensor, weights: dict[str, float], hidden: Tensor | None) -> Tensor:
