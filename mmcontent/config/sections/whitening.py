@@ -1,0 +1,16 @@
+"""The settings of whitening."""
+
+from typing import Annotated
+
+from mmcontent.config.fields import Count, NonNegative, Section, WhenAbsent
+
+
+class Whitening(Section):
+    """A closed-form step after training. See [whitening](whitening.md)."""
+
+    strength: Annotated[NonNegative, WhenAbsent(0)] = 0.7
+    """The length of the whitened code, relative to the embedding that it joins; 0 for none. More suits search by
+    picture, and less suits search by words."""
+
+    dimensions: Count | None = None
+    """The size of that code. By default it is an eighth of the embedding's, if the text tower leaves that unused."""
