@@ -17,6 +17,8 @@ from mmcontent.encoders.tokenization import tokenizer_identity
 from mmcontent.encoders.tower import Tower, fingerprint
 from mmcontent.encoders.tuning.base import TuningMode
 from mmcontent.encoders.tuning.registry import apply_modes
+from mmcontent.encoders.whitening import PREFIX as WHITENING
+from mmcontent.encoders.whitening import fold_whitening
 from mmcontent.utils.errors import UserError, optional
 from mmcontent.utils.hashing import digest, stable_hash
 
@@ -159,9 +161,14 @@ class Encoder(nn.Module, ABC):
         setattr(self.library_model, STYLE_HEADS, heads)
         self.image.styles = heads.image if heads else None
         self.text.styles = heads.text if heads else None
+        if heads:
+            self.uncache_heads()  # style heads read the head's input
+
+    def uncache_heads(self) -> None:
+        """Cut wholly frozen towers before their heads, so that those are run every time."""
         for tower in (self.image, self.text):
-            if heads and tower.cut == len(tower.stages):
-                tower.cut = -1  # they read the head's input
+            if tower.cut == len(tower.stages):
+                tower.cut = -1
 
     def set_clap_adapter(self, adapter: nn.Module | None) -> None:
         setattr(self.library_model, CLAP_ADAPTER, adapter)
@@ -204,10 +211,13 @@ class Encoder(nn.Module, ABC):
         """Move the named weights the fraction `alpha` of the way to `tuned` (WiSE-FT; Wortsman et al., 2022)."""
         parameters = dict(self.library_model.named_parameters())
         for name, target in tuned.items():
+            if name.startswith(WHITENING):
+                continue
             # An adapter's change is the product of its two matrices, so one of them carries all of `alpha`.
             # Style heads start from noise, so there is nothing to go back to.
             is_whole = ".lora_A." in name or name.startswith((f"{CLAP_ADAPTER}.down.", STYLE_HEADS))
             parameters[name].lerp_(target.to(parameters[name]), 1.0 if is_whole else alpha)
+        fold_whitening(self.library_model, tuned, alpha)
 
     def has_adapters(self) -> bool:
         """Whether there are modules for `merge_adapters` to fold in."""

@@ -80,11 +80,11 @@ class Preparer:
         return pixels if isinstance(self.prepare, ImagePreprocessor) else self.prepare(_from_array(pixels))
 
     def _decode(self, image: Path | Image.Image | LazyImage | bytes) -> Image.Image:
-        if isinstance(image, LazyImage):
-            return image.load()
         at_least = DETAIL * max(self.input_size)
+        if isinstance(image, LazyImage):
+            return image.load_reduced(at_least)
         if isinstance(image, bytes):
-            return load_image(io.BytesIO(image), at_least, f"An upload of {len(image):,} bytes")
+            return load_image(io.BytesIO(image), at_least, f"A file of {len(image):,} bytes")
         return load_image(image, at_least)
 
 

@@ -1,5 +1,6 @@
 """From the name that a user gives for a model to an encoder, and from a run to its base model and weights."""
 
+import copy
 import os
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from mmcontent.encoders.families import load_pretrained
 from mmcontent.encoders.lineage import base_lineage
 from mmcontent.encoders.stored_base import LOADED_MODEL, StoredBase, apply_stored_changes
 from mmcontent.encoders.styles import add_heads
+from mmcontent.encoders.whitening import heads_of
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
@@ -50,7 +52,7 @@ def open_base(model: str, run: Run, loaded: Encoder | None = None) -> tuple[Enco
     kept = stored if stored and run.has_weights() else None
     source = model
     if loaded is not None:
-        encoder = _as_base(loaded.merged_copy())
+        encoder = _as_base(copy.deepcopy(loaded.merged_copy()))
     elif stored and stored.stands_alone and is_same_name(model, stored.model) and (kept or model == LOADED_MODEL):
         encoder = stored.restore(run)
         source = stored.root or str(run.folder / "base")
@@ -76,6 +78,9 @@ def open_base(model: str, run: Run, loaded: Encoder | None = None) -> tuple[Enco
 def apply_tuning(encoder: Encoder, recipe: TrainingSettings) -> None:
     """Choose what trains by the recipe's `tune` and `tune_text`, and add its adapters and style heads."""
     encoder.tune(recipe.tune, recipe.tune_text, lora=recipe.lora, seed=recipe.seed)
+    whitening = getattr(recipe, "whitening", None)
+    if whitening and whitening.strength and heads_of(encoder.library_model):
+        encoder.uncache_heads()  # whitening changes them, whether they train or not
     if recipe.style.properties:
         add_heads(encoder, recipe.style, recipe.seed)
     if not encoder.trained_parameters():

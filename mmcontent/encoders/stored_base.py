@@ -63,6 +63,11 @@ class StoredBase(BaseModel):
 
     def restore(self, run: Run) -> Encoder:
         """The model that a run which stands alone started from."""
+        if self.root and Path(self.root).is_absolute() and not Path(self.root).exists():
+            raise UserError(
+                f"{run.folder} derives from {self.root}, which is gone. "
+                f"If it has moved, run: mmcontent train output={run.folder} model=ITS_FOLDER"
+            )
         encoder = load_pretrained(self.root or _copy_name(run.folder / BASE_FOLDER, self.family))
         apply_stored_changes(encoder, run)
         return encoder

@@ -20,7 +20,7 @@ PROBES = (
 
 def tokenizer_identity(tokenize: Callable[[str], Tensor], vocabulary: Mapping[str, int]) -> str:
     """A hash of the vocabulary, and of how some texts are cleaned, split, padded and cut."""
-    tokens = sorted(vocabulary, key=lambda token: (vocabulary[token], token))
+    tokens = sorted(vocabulary, key=vocabulary.__getitem__)
     return digest(tokens, [tokenize(text).tolist() for text in PROBES])
 
 

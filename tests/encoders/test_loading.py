@@ -1,40 +1,210 @@
+"""Loading models by name: what is refused, what is repaired, and a model's identity."""
+
 import json
+import logging
 import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file
+import transformers
+from huggingface_hub.utils import are_progress_bars_disabled
+from safetensors.torch import load_file, save_file
 
 import mmcontent
-from mmcontent import UserError
+from mmcontent import UserError, load_encoder
 from mmcontent.encoders.tiny import tiny_folder
-from support.helpers import words
+from support.stock import TEXTS, stock_embeddings
 
 
-def test_an_unreachable_hub_is_named(cli, quick, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    result = cli("train", *words(quick | {"model": "someone/not-cached"}))
-    assert result.code == 2 and "someone/not-cached" in result.err and "connection" in result.err
+@pytest.fixture
+def copy_of(models, tmp_path):
+    def copy(kind, name="model", without=()):
+        source = tiny_folder(kind[5:]) if kind.startswith("tiny:") else models(kind).split(":")[-1]
+        return shutil.copytree(source, tmp_path / name, ignore=shutil.ignore_patterns(*without))
+
+    return copy
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def test_tiny_models_and_their_identities_never_change(encoder_of):
+    encoders = [encoder_of(f"tiny:{family}") for family in ("clip", "siglip")]
+    assert [(encoder.fingerprint(), encoder.identity()) for encoder in encoders] == [
+        ("83a027af8bbe0abddfee1a7d56f0139f", "e3e155f379db541b2866c9eacbf0147f"),
+        ("f679586f9e6b58920a7bff1cee999e48", "aa41f531b3468a67956def4dc00a47e4"),
+    ]
+
+
+@pytest.mark.parametrize("kind", ["tiny:clip", "siglip2", "vit", "timm", "worldwide", "dinov2"])
+def test_a_saved_copy_has_the_same_identity(encoder_of, tmp_path, kind):
+    encoder_of(kind).save_stock(tmp_path)
+    assert load_encoder(tmp_path).identity() == encoder_of(kind).identity()
 
 
 @pytest.mark.parametrize(
-    ("kind", "pickled"), [("tiny:clip", "pytorch_model.bin"), ("vit", "open_clip_pytorch_model.bin")]
+    ("file", "change", "is_same"),
+    [
+        ("processor_config.json", lambda config: config["image_processor"].update(image_mean=[0, 0, 0]), False),
+        ("processor_config.json", lambda config: config["image_processor"].update(resample=2), False),
+        ("processor_config.json", lambda config: config["image_processor"].update(size={"shortest_edge": 40}), False),
+        ("processor_config.json", lambda config: config["image_processor"].update(a_later_default=1), True),
+        ("tokenizer.json", lambda config: config["model"]["vocab"].update({"~": 0, "!": 93}), False),
+        ("config.json", lambda config: config["vision_config"].update(hidden_act="gelu"), False),
+        ("config.json", lambda config: config["text_config"].update(a_later_default=1), True),
+    ],
 )
-def test_pickled_weights_load_only_on_request(models, tmp_path, monkeypatch, kind, pickled):
-    folder = mmcontent.export_model(models(kind), tmp_path / "model")
+def test_the_identity_covers_what_shapes_embeddings_and_nothing_else(copy_of, encoder_of, file, change, is_same):
+    folder = copy_of("tiny:clip")
+    edit_json(folder / file, change)
+    changed = load_encoder(folder)
+    assert changed.fingerprint() == encoder_of("tiny:clip").fingerprint()
+    assert (changed.identity() == encoder_of("tiny:clip").identity()) == is_same
+
+
+def test_the_identity_covers_open_clips_preprocessing(copy_of, encoder_of):
+    folder = copy_of("timm")
+    edit_json(folder / "open_clip_config.json", lambda config: config["preprocess_cfg"].update(mean=[0, 0, 0]))
+    assert load_encoder(folder).identity() != encoder_of("timm").identity()
+
+
+@pytest.mark.parametrize(
+    ("kind", "without", "message"),
+    [
+        ("tiny:clip", ["tokenizer*"], "no tokenizer files"),
+        ("tiny:clip", ["tokenizer.json"], "no tokenizer files"),
+        ("tiny:siglip", ["tokenizer*", "spiece*"], "tokenizer"),
+        ("siglip2", ["tokenizer.json"], "tokenizer"),
+        ("timm", ["tokenizer*", "spiece*"], "Cannot load|tokenizer"),
+        ("tiny:clip", ["*processor_config.json"], "preprocessing is missing"),
+        ("dinov2", ["*processor_config.json"], "all of the model's files"),
+        ("tiny:clip", ["*.safetensors"], "all of the model's files"),
+        ("vit", ["*.safetensors"], "no pretrained weights"),
+        ("tiny:clip", ["config.json"], "neither config.json nor run.json"),
+    ],
+)
+def test_an_incomplete_folder_is_refused(copy_of, kind, without, message):
+    with pytest.raises(UserError, match=message):
+        load_encoder(copy_of(kind, without=without))
+
+
+def test_parts_that_do_not_fit_the_model_are_refused(copy_of):
+    larger = copy_of("tiny:clip", "larger")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(larger)
+    tokenizer.add_tokens(["sku123"])
+    tokenizer.save_pretrained(larger)
+    resized = copy_of("tiny:siglip", "resized")
+    edit_json(resized / "processor_config.json", lambda one: one["image_processor"]["size"].update(height=64))
+    lacking = copy_of("tiny:clip", "lacking")
+    state = load_file(tiny_folder("clip") / "model.safetensors")
+    del state["text_projection.weight"]
+    save_file(state, lacking / "model.safetensors")
+    damaged = copy_of("tiny:clip", "damaged")
+    (damaged / "config.json").write_text("{")
+    for folder, message in [
+        (larger, "515 tokens, and the model has embeddings for 514"),
+        (resized, "needs 32×32"),
+        (lacking, "lacks 1 weights, such as text_projection"),
+        (damaged, "Cannot read the settings"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            load_encoder(folder)
+
+
+def test_names_that_cannot_serve_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    transformers.BertConfig().save_pretrained(tmp_path / "bert")
+    for name, message in [
+        (tmp_path / "bert", "'bert' model"),
+        (tmp_path / "nowhere", "not a folder"),
+        ("someone/not-cached", "someone/not-cached.*connection"),
+        ("open_clip:ViT-Z-1:openai", "no architecture 'ViT-Z-1'"),
+        ("open_clip:ViT-B-32:opneai", "its tags are openai"),
+        ("no_such_package:Family:name", "Cannot import the encoder family"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            load_encoder(name)
+
+
+def test_a_sentence_transformers_folder_loads_unless_it_adds_layers(copy_of, encoder_of):
+    folder = copy_of("tiny:clip", "model/0_CLIPModel").parent
+    modules = [{"path": "0_CLIPModel", "type": "sentence_transformers.models.CLIPModel"}]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    assert load_encoder(folder).identity() == encoder_of("tiny:clip").identity()
+    (folder / "modules.json").write_text(json.dumps([*modules, {"path": "1_Dense", "type": "models.Dense"}]))
+    with pytest.raises(UserError, match="Dense layer"):
+        load_encoder(folder)
+
+
+def test_half_precision_weights_and_a_stale_end_token_are_repaired(copy_of, tmp_path):
+    library_model = transformers.AutoModel.from_pretrained(tiny_folder("clip")).half()
+    library_model.config.text_config.eos_token_id = 2
+    library_model.save_pretrained(copy_of("tiny:clip"))
+    encoder = load_encoder(tmp_path / "model")
+    assert {parameter.dtype for parameter in encoder.parameters()} == {torch.float32}
+    torch.testing.assert_close(encoder.encode_text(TEXTS), stock_embeddings("tiny:clip")[1], atol=3e-3, rtol=0)
+    encoder.save_stock(tmp_path / "new")
+    assert json.loads((tmp_path / "new/config.json").read_text())["text_config"]["eos_token_id"] == 513
+
+
+@pytest.mark.parametrize(
+    ("kind", "pickled", "is_indexed"),
+    [("tiny:clip", "pytorch_model.bin", False), ("tiny:clip", "part.bin", True), ("timm", "model.pth", False)],
+)
+def test_pickled_weights_load_only_on_request(copy_of, encoder_of, monkeypatch, kind, pickled, is_indexed):
+    folder = copy_of(kind)
     (weights,) = folder.glob("*.safetensors")
-    torch.save(load_file(weights), folder / pickled)
+    state = load_file(weights)
+    torch.save(state, folder / pickled)
     weights.unlink()
+    if is_indexed:
+        index = {"metadata": {}, "weight_map": dict.fromkeys(state, pickled)}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(UserError, match="MMCONTENT_ALLOW_PICKLE=1"):
-        mmcontent.load(folder)
+        load_encoder(folder)
     monkeypatch.setenv("MMCONTENT_ALLOW_PICKLE", "1")
-    assert mmcontent.load(folder).encoder.fingerprint() == mmcontent.load(models(kind)).encoder.fingerprint()
+    assert load_encoder(folder).fingerprint() == encoder_of(kind).fingerprint()
 
 
-def test_a_models_own_code_never_runs(tmp_path):
-    folder = shutil.copytree(tiny_folder("clip"), tmp_path / "model")
+def test_a_repository_of_pickles_loads_from_the_hubs_converted_copy(copy_of, encoder_of, tmp_path, monkeypatch):
+    repository = tmp_path / "hub/models--someone--old"
+    copy_of("tiny:clip", f"hub/{repository.name}/snapshots/{'a' * 40}", without=["*.safetensors"])
+    (repository / "snapshots" / ("a" * 40) / "pytorch_model.bin").write_bytes(b"never read")
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("a" * 40)
+    converted = str(tiny_folder("clip") / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("transformers.modeling_utils.is_offline_mode", lambda: False)
+    monkeypatch.setattr("transformers.modeling_utils.auto_conversion", lambda *_, **__: (converted, "refs/pr/1", False))
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    encoder = load_encoder("someone/old")
+    assert encoder.identity() == encoder_of("tiny:clip").identity()
+    assert encoder.lineage.base == "someone/old"
+
+
+@pytest.mark.parametrize("model_type", ["mine", "custom:Family"])
+def test_a_models_own_code_never_runs(copy_of, tmp_path, monkeypatch, model_type):
+    folder = copy_of("tiny:clip")
+    monkeypatch.syspath_prepend(folder)
     (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    (folder / "config.json").write_text(json.dumps({"model_type": "mine", "auto_map": {"AutoConfig": "custom.Config"}}))
+    config = {"model_type": model_type, "auto_map": {"AutoConfig": "custom.Config"}}
+    (folder / "config.json").write_text(json.dumps(config))
     with pytest.raises(UserError, match="custom code"):
         mmcontent.load(folder)
     assert not (tmp_path / "ran").exists()
+
+
+def test_loading_leaves_other_libraries_as_they_were(models, monkeypatch):
+    def settings():
+        levels = [logging.getLogger(name).level for name in ("open_clip", "transformers")]
+        return levels, are_progress_bars_disabled(), torch.load, torch.get_rng_state().tolist()
+
+    name = models("timm")
+    monkeypatch.setattr(logging.getLogger("open_clip"), "level", logging.ERROR)
+    before = settings()
+    load_encoder(name)
+    assert settings() == before

@@ -1,5 +1,7 @@
 """What the stock libraries make of some awkward inputs."""
 
+from functools import cache
+
 import open_clip
 import torch
 import transformers
@@ -11,6 +13,7 @@ IMAGES = [noise_image(0), noise_image(1, (64, 40))]
 TEXTS = ["A Red mug, café!", "fish", "a very long caption " * 40]
 
 
+@cache
 @torch.no_grad()
 def stock_embeddings(name):
     if name.startswith("open_clip:"):

@@ -46,6 +46,20 @@ OPEN_CLIP = {
         "text_cfg": TEXT,
     },
 }
+# As the `worldwide` models: pooled at an end token that is not the last id, and not marked as a custom text tower.
+OPEN_CLIP["worldwide"] = OPEN_CLIP["vit"] | {
+    "vision_cfg": OPEN_CLIP["vit"]["vision_cfg"] | {"pool_type": "avg"},
+    "text_cfg": TEXT | {"vocab_size": 100, "hf_tokenizer_name": "local", "pool_type": "eos", "eos_id": 1},
+}
+OPEN_CLIP["registers"] = OPEN_CLIP["timm"] | {
+    "vision_cfg": OPEN_CLIP["timm"]["vision_cfg"]
+    | {"timm_model_kwargs": {"img_size": 32, "depth": 2, "reg_tokens": 2, "no_embed_class": True}}
+}
+IMAGE_ONLY = {
+    "dinov2": {"model_type": "dinov2"},
+    "dinov2-registers": {"model_type": "dinov2_with_registers", "num_register_tokens": 2},
+    "dinov3": {"model_type": "dinov3_vit", "num_register_tokens": 2, "intermediate_size": 64},
+}
 
 
 def make_model(kind, folder):
@@ -57,8 +71,24 @@ def make_model(kind, folder):
         return str(folder)
     if not folder.exists():
         torch.manual_seed(0)
-        make_siglip2(folder) if kind == "siglip2" else make_open_clip(OPEN_CLIP[kind], folder)
-    return str(folder) if kind == "siglip2" else f"open_clip:local-dir:{folder}"
+        if kind in OPEN_CLIP:
+            make_open_clip(OPEN_CLIP[kind], folder)
+        elif kind in IMAGE_ONLY:
+            make_image_only(IMAGE_ONLY[kind], folder)
+        else:
+            {"siglip2": make_siglip2}[kind](folder)
+    return f"open_clip:local-dir:{folder}" if kind in OPEN_CLIP else str(folder)
+
+
+def make_image_only(settings, folder):
+    """Resized and then cropped, as DINOv2 is."""
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+    model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**sizes, **settings))
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    images = transformers.BitImageProcessor(size={"shortest_edge": 36}, crop_size={"height": 32, "width": 32})
+    images.save_pretrained(folder)
 
 
 def make_open_clip(config, folder):

@@ -1,0 +1,219 @@
+"""The activation cache."""
+
+import os
+import pickle
+from dataclasses import dataclass
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from torch.utils.data import DataLoader
+
+import mmcontent
+from mmcontent import Model
+from mmcontent.encoders import store
+from mmcontent.encoders.cache import Activations
+from mmcontent.encoders.inputs import Preparer
+from mmcontent.records.lazy import LazyImage
+from mmcontent.utils import cache
+from mmcontent.utils.hashing import file_digest
+from support.helpers import noise_image
+
+ROW_BYTES = 64 * 64 * 2  # of tiny:siglip's image tower
+
+
+@dataclass
+class Noise(LazyImage):
+    seed: int
+
+    @property
+    def cache_key(self):
+        return f"../noise {self.seed}"
+
+    def load(self):
+        return noise_image(self.seed)
+
+
+@pytest.fixture
+def cached(encoder_of, computed):
+    """A model on the disk cache, with nothing in memory, as in a new process."""
+    return lambda: Model.of(encoder_of("tiny:siglip"))
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    monkeypatch.setattr("mmcontent.encoders.cache.MIN_SHARDED", 10)
+    monkeypatch.setattr(store, "SHARD_ROWS", 5)
+
+
+def entries():
+    return sorted(cache.cache_home().glob("activations/*/*/*.safetensors"))
+
+
+def test_plain_inference_writes_nothing_and_agrees_with_hits_and_misses(pictures, computed):
+    plain = mmcontent.load("tiny:siglip").embed_images(pictures)
+    assert [path.name for path in cache.cache_home().iterdir()] == ["models"]
+    for _ in range(2):
+        assert torch.equal(mmcontent.load("tiny:siglip", cache=True).embed_images(pictures), plain)
+        assert len(computed) == 2 * len(pictures)
+
+
+def test_entries_of_the_released_version_are_found(cached, encoder_of, pictures, computed):
+    folders = {
+        "tiny:clip": ["bece5e218cf94d57cf39588fa0e8ba0b", "e1b8c4291f1651d3c7e487901345c126"],
+        "tiny:siglip": ["8ee9c4164b899813f766cbfb49d4f98f", "903ebef40e47bb9de898068465f6f724"],
+    }
+    for kind, expected in folders.items():
+        model = Model.of(encoder_of(kind))
+        assert [model.images.folder.name, model.texts.folder.name] == expected
+    row = torch.zeros(3, dtype=torch.float16)
+    for activations, item, key in (
+        (model.images, pictures[0], file_digest(pictures[0])),
+        (model.texts, "a mug", "89ed8c4846f7a107730c16a1ff9dc575"),
+    ):
+        (activations.folder / key[:2]).mkdir(parents=True)
+        save_file({"row": row, "sum": torch.tensor(0xB1C2A1A3)}, activations.folder / key[:2] / f"{key}.safetensors")
+        assert torch.equal(activations.rows([item])[0], row)
+
+
+def test_bytes_and_lazy_images_are_cached_by_their_contents(cached, pictures, computed):
+    first = cached().embed_images([pictures[0], Noise(1), Noise(1)])
+    again = cached().embed_images([pictures[0].read_bytes(), Noise(1), Noise(1)])
+    assert torch.equal(first, again)
+    assert len(computed) == len(entries()) == 2
+
+
+def test_an_edited_image_or_a_damaged_entry_is_computed_again(cached, pictures):
+    model = cached()
+    before = model.embed_images(pictures[:2])
+    for entry, length in zip(entries(), (None, 50), strict=True):
+        entry.write_bytes((entry.read_bytes()[:-8] + b"12345678")[:length])
+    assert torch.equal(cached().embed_images(pictures[:2]), before)
+    Image.open(pictures[1]).save(pictures[0])
+    torch.testing.assert_close(model.embed_images(pictures[:1]), before[1:])
+
+
+def test_the_key_covers_what_shapes_the_activations():
+    def folder(change):
+        encoder = mmcontent.load_encoder("tiny:siglip")
+        change(encoder)
+        return Activations(encoder.snapshot().image).folder
+
+    plain = folder(lambda encoder: None)
+    assert folder(lambda encoder: encoder.library_model.vision_model.head.probe.add_(1)) == plain
+    assert folder(lambda encoder: encoder.library_model.vision_model.post_layernorm.bias.add_(1e-3)) != plain
+    assert folder(lambda encoder: setattr(encoder.processor.image_processor, "image_mean", (0, 0, 0))) != plain
+    assert folder(lambda encoder: encoder.tune("last:1")) != plain
+
+
+def test_rows_beyond_the_memory_budget_are_read_from_disk(cached, pictures, monkeypatch):
+    expected = cached().embed_images(pictures)
+    monkeypatch.setattr("mmcontent.encoders.cache.MEMORY_BYTES", 2.5 * ROW_BYTES)
+    monkeypatch.setattr(Preparer, "__call__", None)
+    model = cached()
+    assert all(torch.equal(model.embed_images(pictures), expected) for _ in range(2))
+    assert len(model.images.reader.memory) == 2
+
+
+def test_a_large_set_goes_into_shards_and_what_they_lose_is_computed_again(cached, pictures, computed, small_shards):
+    cached().embed_images(pictures[0])
+    cached().images.fill(pictures, "")
+    shards = [entry for entry in entries() if entry.parent.name == "shards"]
+    assert sorted(len(load_file(shard)) for shard in shards) == [1, 5, 5]
+    expected = cached().embed_images(pictures)
+    assert len(computed) == 12
+
+    single, flipped, truncated = sorted(shards, key=lambda shard: shard.stat().st_size)
+    single.unlink()
+    flipped.write_bytes(flipped.read_bytes()[:-2] + b"??")
+    truncated.write_bytes(truncated.read_bytes()[:-2])
+    torch.testing.assert_close(cached().embed_images(pictures), expected, atol=1e-3, rtol=0)
+    assert len(computed) == 12 + 1 + 1 + 5
+
+
+def test_an_interrupted_fill_keeps_its_work(cached, pictures, small_shards, monkeypatch):
+    monkeypatch.setattr("mmcontent.encoders.cache.BATCH_SIZES", {"cpu": 4})
+    pictures[9].write_bytes(b"broken")
+    with pytest.raises(mmcontent.UserError):
+        cached().images.fill(pictures, "")
+    assert cached().images.missing(pictures) == pictures[8:]
+
+
+def test_a_query_lists_no_folder_of_the_cache(cached, pictures, small_shards, monkeypatch):
+    cached().images.fill(pictures[1:], "")
+    model = cached()
+    with monkeypatch.context() as patch:
+        for name in ("scandir", "listdir", "walk"):
+            patch.setattr(os, name, None)
+        model.embed_images(pictures[0])
+    assert cached().images.missing(pictures) == []
+
+
+def test_evaluation_caches_only_what_fits_and_evicts_nothing(cached, pictures, monkeypatch):
+    monkeypatch.setenv("MMCONTENT_CACHE_GB", str(7.5 * ROW_BYTES / 1e9))
+    cached().images.fill(pictures[:4], "")
+    of_training = entries()
+    cached().embed_images(pictures[4:], batch_size=2)
+    assert entries() == of_training
+    cached().embed_images(pictures[4:7])
+    cached().embed_images(pictures[7])
+    assert len(entries()) == 7
+    assert set(of_training) < set(entries())
+    assert cached().images.fits(pictures[:9])
+    assert not cached().images.fits([Noise(seed) for seed in range(8)])
+
+
+def test_training_evicts_what_was_used_longest_ago(cached, pictures, monkeypatch):
+    monkeypatch.setenv("MMCONTENT_CACHE_GB", str(5 * ROW_BYTES / 1e9))
+    cached().images.fill(pictures[:4], "")
+    for entry in entries():
+        os.utime(entry, (1, 1))
+    cached().embed_images(pictures[:2])
+    cached().images.rows(pictures[4:6])
+    assert cached().images.missing(pictures[:6]) == pictures[2:4]
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(cached, pictures, small_shards, caplog):
+    expected = mmcontent.load("tiny:siglip").embed_images(pictures)
+    (cache.cache_home() / "activations").write_text("in the way")
+    assert torch.equal(cached().embed_images(pictures), expected)
+    assert caplog.text.count("Going on without the cache") == 1
+
+
+def test_models_with_a_deep_cut_compute_their_frozen_stages_once_between_them(encoder_of, pictures, computed):
+    base = Model.of(encoder_of("tiny:siglip").tune("last:1"), cache=False)
+    weights = {name: 1.1 * weight.detach() for name, weight in base.encoder.trained_parameters().items()}
+    tuned = [base.tuned(weights, alpha) for alpha in (0.5, 1)]
+    stock = Model.of(encoder_of("tiny:siglip"), cache=False).sharing(tuned[0])
+    embeddings = [model.embed_images(pictures) for model in (*tuned, base, stock)]
+    assert len(computed) == len(pictures)
+    assert torch.equal(embeddings[2], embeddings[3])
+    assert not torch.allclose(embeddings[1], embeddings[2], atol=1e-2)
+
+    other = mmcontent.load("tiny:siglip")
+    other.encoder.library_model.vision_model.embeddings.patch_embedding.bias.add_(1)
+    shared = other.sharing(base)
+    assert shared.images is other.images
+    assert shared.texts is base.texts
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("side", ["images", "texts"])
+def test_workers_load_what_the_main_process_would(encoder_of, pictures, computed, small_shards, side, capfd):
+    items = pictures if side == "images" else [f"mug number {number}" for number in range(0, 1200, 100)]
+    encoder = encoder_of("tiny:clip").tune("last:1")
+    getattr(Model.of(encoder), side).fill(items[:10], "")
+    activations = getattr(Model.of(encoder), side)
+    activations.fill(items[:10], "")
+    activations.rows(items[:2])  # in memory; the next eight are in shards, and the last two are new
+    expected = getattr(Model.of(encoder, cache=False), side).rows(items)
+    loader = DataLoader(items, 6, num_workers=1, collate_fn=activations.reader.load, multiprocessing_context="fork")
+    pickled = pickle.dumps(activations.reader)
+    assert len(pickled) < sum(weight.nbytes for weight in encoder.parameters()) / 10
+    for loaded in ([one for batch in loader for one in batch], pickle.loads(pickled).load(items)):
+        assert [one.values is None for one in loaded[:10]] == [True] * 2 + [False] * 8
+        assert all(one.is_row for one in loaded[:10])
+        rows = [row.float() for row in activations.finish(loaded)]
+        torch.testing.assert_close(rows, expected, atol=1e-2, rtol=0)
+    assert "fork" not in capfd.readouterr().err
