@@ -12,6 +12,7 @@ from mmcontent.records.shards import streamed
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
+from mmcontent.variants.edits import DEFAULT_VOCABULARY
 from mmcontent.variants.engines.registry import Engines, engine_names
 from mmcontent.variants.generation import VariantSet, generate_variants
 from mmcontent.variants.objects import generate_objects
@@ -82,6 +83,8 @@ def make_variants(
 def _make_variants(data: Sequence[Any], recipe: Recipe, out: Path, overwrite: bool) -> VariantSet:
     """`recipe.data` holds the names of `data`."""
     settings = VariantSettings.of(recipe)
+    if recipe.variants.vocabulary is None and recipe.format > 1:
+        settings = settings.with_variants(vocabulary=DEFAULT_VOCABULARY)
     settings.check(recipe.data)
     if settings.variants.storage == "none":
         raise UserError("variants.storage=none would write no pictures. Use files or shards.")
@@ -90,7 +93,7 @@ def _make_variants(data: Sequence[Any], recipe: Recipe, out: Path, overwrite: bo
     for place in inputs:
         if Path(place).is_dir() and out.resolve().is_relative_to(Path(place).resolve()):
             raise UserError(f"{out} lies inside {place}, where variants would pass for sources. Choose another --out.")
-    if len(inputs) == len(specs) and (sources := streamed(recipe.data, recipe.stream)):
+    if sources := streamed(data, recipe.stream, recipe.columns, recipe.reading):
         shards = vary_shards(sources, settings, out, COMMAND, inputs=inputs, overwrite=overwrite)
         return VariantSet(out, [], [], StreamedVariants(sources, settings).allowed, settings, shards=shards)
     if any(spec.words is not None for spec in specs):

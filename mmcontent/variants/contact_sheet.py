@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from mmcontent.records.grid import Cell, draw_grid
 from mmcontent.records.lazy import LazyImage
@@ -22,7 +21,7 @@ def write_contact_sheet(
         variants = variants_by_source[int(row * step)]
         cells = [Cell(variants[0].source, variants[0].instance, "black")]
         for variant in variants[:COLUMNS]:
-            image: Any = lazy[variant.image].load() if variant.image in lazy else variant.image
+            image = lazy[variant.image].load() if variant.image in lazy else variant.image
             cells.append(Cell(image, variant.caption or ", ".join(variant.style.values())))
         rows.append(cells)
     draw_grid(path, rows, {0: "Source", 1: "Variants"}, lines=4)

@@ -13,6 +13,7 @@ from mmcontent.variants.captions.words import COLOUR_WORDS
 from mmcontent.variants.edits import Trait
 from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.neighbours import MAX_EXACT, nearest_neighbours
+from mmcontent.variants.orientation import polar_map
 
 TRAIT_COLUMNS: dict[Trait, set[str]] = {
     "colour": {"colour", "color"},
@@ -30,6 +31,7 @@ class Look(NamedTuple):
     outline: np.ndarray  # a unit vector: the mask, or the edges of an image that has none
     colours: np.ndarray  # CIELAB, of sixteen regions
     is_cut_out: bool
+    polar: np.ndarray = np.zeros(0)  # the object sampled along rings, for comparing it at any angle
 
     @classmethod
     def of(cls, source: Source) -> "Look":
@@ -44,7 +46,7 @@ class Look(NamedTuple):
             shape = np.pad(cutout[..., 3], [(room // 2, room - room // 2) for room in spare])
         outline = cv2.resize(shape, (GRID, GRID), interpolation=cv2.INTER_AREA).ravel()
         outline = outline - (outline.mean() if source.mask is None else 0.5)
-        return cls(outline / (np.linalg.norm(outline) + 1e-8), colours, source.mask is not None)
+        return cls(outline / (np.linalg.norm(outline) + 1e-8), colours, source.mask is not None, polar_map(cutout))
 
 
 class LookAlikes:

@@ -66,8 +66,7 @@ class VariantMaker:
                 generator.gate = IdentityGate(self.sources, list(self.counts), self.settings)
             variants = self._make(generator, self.counts, self._turns(), "training")
         if self.settings.variants.shards:
-            read = {"read": self._read} if self.lazy else {}
-            distributed.on_main(lambda: write_shards(folder / "shards", self.scan.records + variants, **read))
+            distributed.on_main(lambda: write_shards(folder / "shards", self.scan.records + variants, self._read))
         return variants
 
     def held_out(self, folder: Path) -> list[Record]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mmcontent.config.sections.variants import Storage, Variants
 from mmcontent.records.images import UnreadableImage
@@ -132,22 +132,3 @@ def _estimate_masks(varied: Sequence[Record], settings: VariantSettings) -> int:
             is_cut_out = bool(record.mask) or load_source(record, 256).mask is not None
             needed += needs_model(record, is_cut_out, settings.masks)
     return round(needed * len(varied) / len(sample))
-
-
-def vocabulary_of(settings: Variants) -> Any:
-    """Until its callers use `VariantSettings`, like the two below."""
-    return VariantSettings(settings).vocabulary
-
-
-def generator_of(recipe: Any) -> Any:
-    VariantSettings.of(recipe).check(recipe.data)
-
-
-class VariantMaker:
-    def __init__(self, scan: DatasetScan, recipe: Any, generator: Any = None) -> None:
-        from mmcontent.variants import maker
-
-        self.maker = maker.VariantMaker(scan, VariantSettings.of(recipe).with_variants(storage="files"))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.maker, name)

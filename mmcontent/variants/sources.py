@@ -16,12 +16,13 @@ from mmcontent.variants.edits import Choice, Trait
 from mmcontent.variants.lookalikes import Look, LookAlikes
 from mmcontent.variants.masks.automatic import find_masks
 from mmcontent.variants.masks.cutouts import Source, load_source
+from mmcontent.variants.orientation import turned_lookalikes
 
 if TYPE_CHECKING:
     from mmcontent.variants.settings import VariantSettings
 
 CLUTTER_POOL = 48  # cut-outs that may appear behind the objects
-ALL_TRAITS: tuple[Trait, ...] = ("colour", "texture")
+ALL_TRAITS: tuple[Trait, ...] = ("colour", "texture", "orientation")
 
 
 def source_rows(records: Sequence[Record]) -> list[list[Record]]:
@@ -86,7 +87,14 @@ class Sources:
     @cached_property
     def protected(self) -> Mapping[str, Collection[Trait]]:
         """For each instance, the traits that no edit may remove."""
-        return self.lookalikes.protected(self.exact_search)
+        traits = self.lookalikes.protected(self.exact_search)
+        if any(
+            "orientation" in choice.removes for choices in self.vocabulary.properties.values() for choice in choices
+        ):
+            instances = [record.instance for record in self.records]
+            for instance in turned_lookalikes([look.polar for look in self.looks], instances):
+                traits[instance].add("orientation")
+        return traits
 
     def row(self, index: int, position: int) -> Record:
         """The record whose caption variant number `position` starts from."""

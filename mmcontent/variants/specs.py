@@ -1,12 +1,11 @@
 """The description of one variant that is yet to be painted."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mmcontent.utils.hashing import stable_hash
 from mmcontent.variants.captions.prompts import Prompt
-from mmcontent.variants.edits import Edit, draw_edit
+from mmcontent.variants.edits import Edit
 
 
 class VariantSpec(NamedTuple):
@@ -37,10 +36,3 @@ class VariantSpec(NamedTuple):
     def rng(self) -> np.random.Generator:
         """A generator that starts from the variant's seed."""
         return np.random.default_rng(self.seed)
-
-    @classmethod
-    def drawn(cls, row: Any, source: int, position: int, series: int, mode: str, choices: Any) -> "VariantSpec":
-        """For engines/compose/engine.py, until it derives from `Engine`."""
-        edit = draw_edit(choices, series, position)
-        prompt = (Prompt.of(row) or Prompt("", row.style)).restyled(edit.style)
-        return cls(source, position, series, mode, edit, stable_hash(series, position) % 2**31, prompt)

@@ -32,6 +32,7 @@ from mmcontent.variants.sources import ALL_TRAITS
 
 SECTIONS = ("variants", "diffusion", "gate", "masks", "captions")
 NOT_SHAPING = ("variants.prompts", "variants.shards", "variants.storage", "diffusion.batch_size", "diffusion.offload")
+SINCE_FORMAT_2 = ("variants.exact_search", "masks.instance_only", "captions.find_instance")
 
 
 @dataclass(frozen=True)
@@ -122,14 +123,11 @@ def vary_shards(
 
 
 def _shaping(settings: VariantSettings) -> dict[str, Any]:
-    """The keys that shape the copies. One that has the value that older runs imply is left out, as it was for them."""
+    """The keys that shape the copies. Those that format 1 lacked count only where they depart from it."""
     implied = values_when_absent()
     keys = {f"{name}.{key}": value for name in SECTIONS for key, value in getattr(settings, name).model_dump().items()}
-    return {
-        key: value
-        for key, value in keys.items()
-        if key not in NOT_SHAPING and not (key in implied and value == implied[key])
-    }
+    unsaid = [key for key in SINCE_FORMAT_2 if keys[key] == implied[key]]
+    return {key: value for key, value in keys.items() if key not in NOT_SHAPING and key not in unsaid}
 
 
 def _claim(folder: Path, mark: str, overwrite: bool) -> None:

@@ -4,15 +4,12 @@ import pytest
 
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
-from mmcontent.records.scan import DatasetScan
-from mmcontent.variants.captions.models import REWORD
-from mmcontent.variants.captions.models import CaptionWriter as Writer
+from mmcontent.variants.captions.models import REWORD, CaptionWriter
 from mmcontent.variants.captions.prompts import Prompt
-from mmcontent.variants.captions.rules import is_faithful, mark_style
-from mmcontent.variants.captions.rules import named_things as subjects
+from mmcontent.variants.captions.rules import is_faithful, mark_style, named_things
+from mmcontent.variants.captions.wording import word_records
 from mmcontent.variants.edits import load_vocabulary
-from mmcontent.variants.preparation import worded
-from support.helpers import recipe
+from support.variants import settings
 
 
 def marked(caption, label=None):
@@ -74,7 +71,7 @@ def test_a_setting_that_is_the_class_stays():
     ],
 )
 def test_the_things_that_a_caption_names(caption, named):
-    assert subjects(marked(caption)) == named
+    assert named_things(marked(caption)) == named
 
 
 @pytest.mark.parametrize(
@@ -91,30 +88,32 @@ def test_a_rewrite_may_not_lose_invent_or_swap_words(rewrite, verdict):
     assert is_faithful("a red cup with a blue lid", rewrite) == verdict
 
 
-def test_what_a_model_says_is_checked(monkeypatch):
+@pytest.mark.parametrize("find_instance", [False, True])
+def test_what_a_model_says_is_checked(monkeypatch, find_instance):
     answers = {"a red cup in a garage": "a garage", "a red cup in a box": "in a shed"}
     rewrites = ["a cup that is red", "a red mug", "A red cup", "a big red cup"]
     monkeypatch.setattr(
-        Writer, "_answers", lambda _, task, __, one, ___: rewrites if task == REWORD else [answers[one]]
+        CaptionWriter, "_answers", lambda _, task, __, one, ___: rewrites if task == REWORD else [answers[one]]
     )
     records = [Record(f"{index}.png", str(index), caption) for index, caption in enumerate(answers)]
-    found = worded(DatasetScan(records, [], {}), recipe({"captions.model": "scripted"})).records
-    assert [(one.caption, dict(one.style)) for one in found] == [
-        ("a red cup in a garage", {"background": "in a garage"}),
-        ("a cup that is red, in a garage", {"background": "in a garage"}),
-        ("a red cup in a box", {}),
+    found = word_records(records, settings({"captions.model": "scripted", "captions.find_instance": find_instance}))
+    assert [(one.caption, Prompt.of(one).subject, dict(one.style)) for one in found] == [
+        ("a red cup in a garage", "a red cup", {"background": "in a garage"}),
+        ("a cup that is red, in a garage", "a cup that is red", {"background": "in a garage"}),
+        ("a red cup in a box", "a red cup in a box", {}),
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.real_model
 def test_a_real_instruction_model_rewords():
     record = Record("a.png", "a", "a black dog with a red collar")
-    rewrites = Writer("HuggingFaceTB/SmolLM2-135M-Instruct", seed=0).rewrites(record, 2)
+    rewrites = CaptionWriter("HuggingFaceTB/SmolLM2-135M-Instruct", seed=0).rewrites(record, 2)
     assert rewrites and all(one.caption != record.caption and "collar" in one.caption for one in rewrites)
 
 
 def test_a_captioner_fills_only_the_gaps(catalog, models):
     records = read_records(catalog)[:2]
-    scan = DatasetScan.of([records[0], replace(records[1], caption=None)])
-    first, second = worded(scan, recipe({"captions.captioner": models("blip")})).records
-    assert first.caption == records[0].caption and set(second.caption.split()) <= {"red", "mug", "fish", "car"}
+    named = {"captions.captioner": models("blip"), "captions.split": False}
+    first, second = word_records([records[0], replace(records[1], caption=None)], settings(named))
+    assert first == records[0] and set(second.caption.split()) <= {"red", "mug", "fish", "car"}

@@ -3,15 +3,20 @@
 import csv
 import inspect
 import json
+import shutil
+import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import diffusers
 import numpy as np
 import pytest
 import torch
+import transformers
 from PIL import Image
 
 import mmcontent
+from mmcontent.config.sections.variants import Diffusion
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.variants.engines.diffusion.generator import Generator
@@ -20,6 +25,8 @@ from support.launchers import launch
 from support.tiny_generators import FAMILIES
 
 FAST = {"diffusion.steps": 2, "gate.enabled": False, "masks.auto": False, "variants.size": 64}
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -119,7 +126,7 @@ def test_an_image_with_no_mask_is_restyled_in_its_own_shape(vary, tmp_path):
     assert {(one.mode, pixels(one).shape) for one in vary(data=tmp_path / "own")} == {("restyle", (32, 64, 3))}
 
 
-def test_a_lookalike_keeps_the_scene_and_is_another_instance(vary, quick, tmp_path, capsys):
+def test_a_lookalike_keeps_the_scene_and_is_another_instance(vary, quick, tmp_path):
     variants = vary(per_image=1, diffusion__modes="lookalike")
     for variant, source in zip(variants, read_records(quick["data"]), strict=True):
         assert variant.instance != source.instance and (variant.label, variant.caption) == (source.label, None)
@@ -127,7 +134,7 @@ def test_a_lookalike_keeps_the_scene_and_is_another_instance(vary, quick, tmp_pa
     difference = np.abs(pixels(variants[1]) - np.asarray(bottle))
     assert difference[:, :10].mean() < 2 and difference[30:50, 26:38].mean() > 20
     mmcontent.train(quick | {"data": [quick["data"], tmp_path / "out"], "variants.per_image": 0})
-    assert "6 images and 6 texts of 6 instances" in capsys.readouterr().err
+    assert json.loads((tmp_path / "run/run.json").read_text())["counts"]["instances"] == 6
 
 
 @pytest.mark.parametrize("family", ["sd15", "sdxl-turbo"])
@@ -148,8 +155,17 @@ def test_a_variant_does_not_depend_on_batch_size_or_resume(vary, calls, family):
     }
 
 
-def test_half_precision_runs(vary):
-    assert len(vary(diffusion__precision="bf16")) == 6
+def test_half_precision_reaches_the_weights(vary, monkeypatch):
+    dtypes = set()
+    pipeline = Generator.pipeline
+
+    def noting(generator, controlled):
+        dtypes.add(pipeline(generator, controlled).unet.dtype)
+        return pipeline(generator, controlled)
+
+    monkeypatch.setattr(Generator, "pipeline", noting)
+    assert len(vary(per_image=1, diffusion__precision="bf16")) == 3
+    assert dtypes == {torch.bfloat16}
 
 
 def test_captioned_shards_go_through_variants_and_two_ranks_to_an_export(quick, models, tmp_path):
@@ -189,7 +205,7 @@ def test_images_from_captions_train_only_as_the_stablerep_baseline(vary, quick, 
 
 
 @pytest.mark.parametrize("fault", ["flagged", "not finite", "blank"])
-def test_spoilt_pictures_are_recorded_and_retried_a_bounded_number_of_times(vary, monkeypatch, tmp_path, fault):
+def test_failed_pictures_are_recorded_and_retried_a_bounded_number_of_times(vary, monkeypatch, tmp_path, fault):
     pipeline, spoil = Generator.pipeline, [1]
 
     def spoiling(generator, controlled):
@@ -237,3 +253,63 @@ def test_faults_are_named_before_weights_load(vary, cli, catalog, tmp_path, mode
     result = cli(*command, "--engine", "diffusion")
     assert result.code == 2 and f"Cannot load diffusion.generator={tmp_path}" in result.err
     assert not (tmp_path / "none").exists()
+
+
+def test_a_long_subject_is_shortened_so_that_the_scene_is_seen(vary, catalog, calls, models):
+    caption = "a mug " + "with very many shiny things " * 30
+    write_manifest(catalog, [replace(read_records(catalog)[0], caption=caption.strip())])
+    variants = vary()
+    tokenizer = transformers.CLIPTokenizer.from_pretrained(models("sd15"), subfolder="tokenizer")
+    for variant, prompt in zip(variants, calls[0][1]["prompt"], strict=True):
+        assert len(tokenizer(prompt)["input_ids"]) <= 77 and "a mug" in prompt and caption.strip() in variant.caption
+        assert all(words in prompt for words in variant.style.values())
+
+
+def test_a_damaged_half_precision_generator_is_not_called_missing(vary, models, tmp_path):
+    copy = shutil.copytree(models("sd15-inpainting"), tmp_path / "copy")
+    weights = next(copy.glob("unet/*.fp16.safetensors"))
+    weights.write_bytes(weights.read_bytes()[:100])
+    with pytest.raises(mmcontent.UserError, match=f"Unable to load weights.*{weights.name}"):
+        Generator(Diffusion(generator=copy)).pipeline(controlled=False)
+    weights.unlink()
+    with pytest.raises(mmcontent.UserError, match="no file named"):
+        Generator(Diffusion(generator=copy)).pipeline(controlled=False)
+
+
+def test_a_vit_h_adapter_for_sdxl_gets_the_image_encoder_of_sd15(models, tmp_path, monkeypatch):
+    adapter = Path(models("sdxl+adapter"))
+    shutil.copytree(adapter.parent / "image_encoder", tmp_path / "models/image_encoder")
+    (tmp_path / "sdxl_models/image_encoder").mkdir(parents=True)  # the wrong one, which would not load
+    file = shutil.copy(adapter, tmp_path / "sdxl_models/ip-adapter_sdxl_vit-h.safetensors")
+    assert Generator(Diffusion(generator=models("sdxl"), ip_adapter=file)).pipeline(False).image_encoder is not None
+    asked = []
+    kind = diffusers.StableDiffusionXLInpaintPipeline
+    monkeypatch.setattr(kind, "load_ip_adapter", lambda _, place, **options: asked.append((place, options)))
+    for name in ("ip-adapter_sdxl_vit-h", "ip-adapter_sdxl"):
+        hub_id = f"h94/IP-Adapter/sdxl_models/{name}.safetensors"
+        Generator(Diffusion(generator=models("sdxl"), ip_adapter=hub_id)).pipeline(False)
+    assert [options.get("image_encoder_folder") for _, options in asked] == ["models/image_encoder", None]
+    assert {(place, options["subfolder"]) for place, options in asked} == {("h94/IP-Adapter", "sdxl_models")}
+
+
+def test_sdxl_inpaints_at_just_under_full_strength(vary, calls):
+    for family, strength in (("sdxl", 0.99), ("sdxl-turbo", 1), ("sd15", 1)):
+        vary(family, family, per_image=1)
+        assert calls[-1][1]["strength"] == strength
+
+
+def test_the_generator_is_gone_when_training_starts(quick, models, monkeypatch):
+    networks = []
+    pipeline = Generator.pipeline
+
+    def noting(generator, controlled):
+        networks.append(weakref.ref(pipeline(generator, controlled).unet))
+        return pipeline(generator, controlled)
+
+    class Look(mmcontent.Callback):
+        def on_before_update(self, trainer):
+            assert networks and not any(network() for network in networks)
+
+    monkeypatch.setattr(Generator, "pipeline", noting)
+    named = {"variants.engine": "diffusion", "diffusion.generator": models("sd-turbo"), "variants.per_image": 1}
+    mmcontent.train(quick | FAST | named, callbacks=[Look()])

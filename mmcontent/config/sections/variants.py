@@ -28,7 +28,7 @@ class Variants(Section):
     per_image: Annotated[int, Field(ge=0)] | None = None
     """Variants of each source image; 0 for none. By default each instance is topped up to `enough_views`."""
 
-    enough_views: Count = 17
+    enough_views: Annotated[Count | None, WhenAbsent(17)] = None
     """Without `per_image`, each instance is topped up to this many images. By default that
     [falls](variants.md#large-data) as the number of instances grows."""
 
@@ -42,7 +42,7 @@ class Variants(Section):
     """A variant's longer side in pixels. Raise it for a model with larger input."""
 
     vocabulary: Annotated[Text | None, PATH, MAY_CHANGE] = None
-    """Your own copy of `data/edits.yaml`."""
+    """The [edits](edits.md) to draw from: `general` by default, `camera`, `store`, `shape`, or your own file."""
 
     prompts: Annotated[int, Field(ge=0)] = 4
     """Augmented prompts for each caption of an instance."""

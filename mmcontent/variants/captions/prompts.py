@@ -70,13 +70,16 @@ class Prompt:
             return self.sentence
         openers = [name for name, words in self.style.items() if words.endswith(" of")]
         openers.sort(key=lambda name: (name != "medium", name == "count"))
-        clauses = {name: words for name, words in self.style.items() if name not in openers}
+        clauses = [name for name in self.style if name not in openers]
         subject = self.subject
         if "count" in openers:
             subject = _several(subject) if self.is_parsed else re.sub(r"^an?\s+(?=[a-z])", "", subject)
-        if self.is_parsed and _can_follow(subject, clauses.get(SETTING, "")):
-            subject = f"{subject} {clauses.pop(SETTING)}"
-        return ", ".join([" ".join([*(self.style[name] for name in openers), subject]), *clauses.values()])
+        if self.is_parsed and SETTING in clauses:
+            clauses.remove(SETTING)
+            joint = " " if _can_follow(subject, self.style[SETTING]) else ", "
+            subject += joint + self.style[SETTING]
+        opening = " ".join([*(self.style[name] for name in openers), subject])
+        return ", ".join([opening, *(self.style[name] for name in clauses)])
 
 
 def instance_words(record: Record) -> str | None:

@@ -25,6 +25,7 @@ from mmcontent.variants.store import GeneratedImage
 
 VERSION = 1  # part of the key of cached verdicts: raise it when a variant would get another
 TRIALS = 64  # true composites, and as many false ones, that set a threshold
+TRIAL_VOCABULARY = "store"  # whichever the variants use, so that a threshold depends on the data alone
 MIN_CHANGE = 3  # the mean difference from the source, out of 255
 BATCH = 32
 
@@ -125,8 +126,8 @@ class IdentityGate:
         for seed, source in enumerate(chosen):
             if nearest := self.negatives(self.row_of[source])[:3]:
                 trials.append(Trial(source, self.members[nearest[seed % len(nearest)]], seed))
-        choices = load_vocabulary().properties
-        all_media = [choice for choice in choices["medium"] if bool(choice.removes) == changes_medium]
+        choices = load_vocabulary(TRIAL_VOCABULARY).properties
+        all_media = [choice for choice in choices["medium"] if choice.changes_medium == changes_medium]
         size = self.settings.variants.size
 
         def view(trial: Trial) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mmcontent.config.sections.variants import Masks
-from mmcontent.records.images import load_image, load_with_mask
+from mmcontent.records.images import image_size, load_with_mask
 from mmcontent.records.record import Record
 from mmcontent.utils.hashing import digest, file_digest
 from mmcontent.utils.logging import info
@@ -41,7 +41,7 @@ def needs_model(record: Record, is_cut_out: bool, settings: Masks) -> bool:
     setting = record.style.get(SETTING, "")
     if is_cut_out:  # a plain backdrop would leave the props with the object, but transparency is trusted
         return bool(NEIGHBOURS.search(setting)) and load_with_mask(record.image, None, 32)[1] is None
-    return bool(setting) or min(load_image(record.image, at_least=MIN_SCENE).size) >= MIN_SCENE
+    return bool(setting) or min(image_size(record.image)) >= MIN_SCENE
 
 
 def find_masks(

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from mmcontent.records.images import load_image, load_with_mask
+from mmcontent.records.images import image_size, load_with_mask
 from mmcontent.records.record import Record
 
 PLAIN_BORDER = 0.8  # the share of the border that must have the backdrop's colour
@@ -61,7 +61,7 @@ def load_source(record: Record, longest: int) -> Source:
 
 def box_shares(record: Record) -> np.ndarray:
     """A record's box as shares of its image: left, top, right and bottom."""
-    return (np.array(record.box) / np.tile(load_image(record.image).size, 2)).clip(0, 1)
+    return (np.array(record.box) / np.tile(image_size(record.image), 2)).clip(0, 1)
 
 
 def backdrop_mask(pixels: np.ndarray) -> np.ndarray | None:

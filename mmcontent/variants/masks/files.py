@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from mmcontent.records.images import ORIENTATION_TAG, load_image
-from mmcontent.utils.cache import cache_get_or_compute, cache_home
+from mmcontent.utils.cache import cache_get_or_compute, entry_path
 from mmcontent.utils.files import atomic
 
 LONGEST = 1024  # pixels of the picture that a mask is made from
@@ -22,7 +22,7 @@ def load_for_masking(path: Path) -> Image.Image:
 
 def cached_mask(key: str, make: Callable[[], tuple[np.ndarray, float]], min_confidence: float) -> Path | None:
     """The file of a mask, or None if its confidence is too low. `make` gives a boolean mask and its confidence."""
-    path = cache_home() / "masks" / key[:2] / f"{key}.png"
+    path = entry_path("masks", key, ".png")
 
     def make_and_save() -> float:
         mask, confidence = make()

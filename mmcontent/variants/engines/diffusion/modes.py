@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from mmcontent.variants.edits import Choice
+from mmcontent.variants.edits import SCENE, Choice
 from mmcontent.variants.engines.compose.canvas import resized
+from mmcontent.variants.engines.compose.framing import FRAMINGS
 from mmcontent.variants.engines.compose.layout import place
 from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.specs import VariantSpec
@@ -28,9 +29,10 @@ def choices_for(mode: str, allowed: Mapping[str, Sequence[Choice]]) -> dict[str,
     kept: dict[str, list[Choice]] = {}
     if mode == "scene":  # the object's own pixels stay, so it stays a photo, single and in full view
         kept = {name: [one for one in choices if one.words or not one.images] for name, choices in allowed.items()}
-        kept |= {"count": [], "occlusion": []}
+        kept |= {SCENE: [], "count": [], "occlusion": []}
         kept["medium"] = [one for one in allowed.get("medium", ()) if not (one.effect or one.removes)]
-        kept["pose"] = [one for one in allowed.get("pose", ()) if one.effect or not one.words]
+        poses = [one for one in allowed.get("pose", ()) if one.effect or not one.words]
+        kept["pose"] = [one for one in poses if one.effect not in FRAMINGS]  # those leave no room for a scene
     elif mode == "restyle":  # where another photo would be no change, each medium is as likely as the next
         kept["medium"] = [one.model_copy(update={"weight": 1}) for one in allowed.get("medium", ()) if one.words]
         kept["light"] = [one for one in allowed.get("light", ()) if one.words]

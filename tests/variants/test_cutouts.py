@@ -1,0 +1,33 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from mmcontent.records.record import Record
+from mmcontent.variants.masks.cutouts import load_source
+from support.drawings import draw
+from support.helpers import noise_image
+
+
+@pytest.mark.parametrize("given", ["white backdrop", "green backdrop", "alpha", "mask", "inverted mask"])
+def test_cutting_out(tmp_path, given):
+    truth = np.asarray(Image.open(draw(tmp_path / "truth.png", 255, backdrop=0, mode="L"))) > 0
+    record = Record(tmp_path / "a.png", "a")
+    if given == "alpha":
+        draw(record.image, "white", backdrop=(255, 255, 255, 0), mode="RGBA")
+    elif "mask" in given:
+        noise_image(0, (100, 100)).save(record.image)
+        Image.fromarray(truth ^ ("inverted" in given)).resize((200, 200)).save(tmp_path / "mask.png")
+        record = replace(record, mask=tmp_path / "mask.png")
+    else:
+        draw(record.image, "red", backdrop=given.split()[0])
+    found = load_source(record, 100).mask > 0.5
+    assert (found & truth).sum() / (found | truth).sum() > 0.93
+
+
+def test_white_print_inside_an_object_is_not_cut_away(tmp_path):
+    image = Image.open(draw(tmp_path / "a.png", "navy"))
+    ImageDraw.Draw(image).rectangle((45, 45, 55, 55), "white")
+    image.save(tmp_path / "a.png")
+    assert load_source(Record(tmp_path / "a.png", "a"), 100).mask[50, 50] == pytest.approx(1)

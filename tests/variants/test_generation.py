@@ -1,0 +1,191 @@
+import csv
+import pickle
+import shutil
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import mmcontent
+from mmcontent.records.reading import read_records
+from mmcontent.records.record import Record
+from mmcontent.records.scan import DatasetScan
+from mmcontent.utils.hashing import file_digest
+from mmcontent.variants import planning, store
+from mmcontent.variants.engines.registry import ENGINES
+from mmcontent.variants.generation import generate_variants
+from mmcontent.variants.planning import default_views, plan_variants, resolve_views, variant_counts
+from support.drawings import SHIRT, draw, scene
+from support.helpers import assert_same_weights, noise_image
+from support.variants import NO_MODELS, settings, vary
+
+STORED = Path(__file__).parents[1] / "fixtures/format_1"
+
+
+def make(data, out, named=None, **keywords):
+    return mmcontent.make_variants(data, out, recipe=NO_MODELS | (named or {}), **keywords)
+
+
+def pixels(made):
+    images = [made.image(variant) for variant in made.variants]
+    return [np.asarray(Image.open(one) if isinstance(one, Path) else one.load()).tobytes() for one in images]
+
+
+def forbid_painting(monkeypatch):
+    monkeypatch.setattr(ENGINES.get("compose"), "paint_one", lambda *_: pytest.fail("painted"))
+
+
+def test_each_variant_has_the_caption_of_its_edit(tmp_path):
+    style = {"background": "on a rack", "viewpoint": "from the side"}
+    towel = Record(draw(tmp_path / "a.png", "teal"), "towel", "a beach towel on a rack", style=style)
+    for variant in vary([towel], tmp_path / "out", per_image=30, vocabulary="store").variants:
+        assert "beach towel" in variant.caption and "rack" not in variant.caption
+        assert all(words in variant.caption for words in variant.style.values())
+        assert variant.style["viewpoint"] == "from the side"
+        assert (variant.instance, variant.source, variant.engine) == ("towel", towel.image, "compose")
+
+
+@pytest.mark.parametrize("size", [(90, 140), (3, 200), (1, 1)])
+def test_an_image_that_cannot_be_cut_out_gets_whole_image_edits(tmp_path, size):
+    noise_image(0, size).save(tmp_path / "a.png")
+    variants = vary([Record(tmp_path / "a.png", "a")], tmp_path / "out", per_image=24, vocabulary="store").variants
+    assert len({variant.image.read_bytes() for variant in variants}) > 12
+    assert {name for variant in variants for name in variant.style} == {"medium", "pose", "light", "occlusion"}
+    assert all(variant.caption is None for variant in variants)
+
+
+def test_a_variant_of_a_sentence_loses_the_old_setting_only_with_its_pixels(tmp_path):
+    caption = "a lamp standing next to rex"
+    image = scene(tmp_path / "a.png", {"red": (20, 20, 120, 120)})
+    records = [Record(image, "rex", caption), Record(shutil.copy(image, tmp_path / "b.png"), "rex", caption)]
+    records[0] = replace(records[0], box=(20, 20, 120, 120))
+    for variant in vary(records, tmp_path / "out", per_image=4, vocabulary="store").variants:
+        assert "rex" in variant.caption and variant.box is None
+        assert ("lamp" in variant.caption) == (variant.source != image)
+
+
+def test_objects_that_differ_only_by_a_turn_are_never_turned(tmp_path):
+    arrow = [(10, 42), (55, 42), (55, 15), (92, 50), (55, 85), (55, 58), (10, 58)]
+    outlines = {"right": arrow, "down": [(y, x) for x, y in arrow], "shirt": SHIRT}
+    records = [Record(draw(tmp_path / f"{name}.png", "navy", outline), name) for name, outline in outlines.items()]
+    made = vary(records, tmp_path / "out", per_image=0, vocabulary="general")
+    turnable = [name for name in outlines if any(one.effect == "tilted" for one in made.allowed(name)["pose"])]
+    assert turnable == ["shirt"] and not (tmp_path / "out").exists()
+
+
+def test_format_1_gives_the_stored_variants_again(tmp_path):
+    made = make(STORED / "catalog.csv", tmp_path / "out", {"format": 1}, per_image=1)
+    for ours, stored in zip(made.variants, read_records(STORED / "variants/manifest.csv"), strict=True):
+        assert (ours.image.name, ours.caption, ours.seed) == (stored.image.name, stored.caption, stored.seed)
+        assert (dict(ours.style), dict(ours.content)) == (dict(stored.style), {})
+
+
+def test_variants_are_seeded_and_resume(catalog, tmp_path):
+    def files(out, **keywords):
+        return [record.image for record in read_records(make(catalog, tmp_path / out, **keywords).data)]
+
+    first = files("a", per_image=2)
+    contents = [path.read_bytes() for path in first]
+    written = first[0].stat().st_mtime_ns
+    first[1].unlink()
+    assert set(first) < set(files("a", per_image=3))
+    assert [path.read_bytes() for path in first] == contents and first[0].stat().st_mtime_ns == written
+    assert not {path.read_bytes() for path in files("c", per_image=1, seed=1)} & set(contents)
+    source = read_records(catalog)[0].image
+    Image.open(source).rotate(90).save(source)
+    assert first[0] not in files("a", per_image=2)
+    assert Image.open(tmp_path / "a/contact_sheet.png").height > 8 * 160
+
+
+def test_the_default_tops_instances_up(catalog):
+    records = read_records(catalog)
+    records = [replace(record, instance="many") for record in records[:6]] + records[6:7]
+    assert variant_counts(records, settings(enough_views=5).variants) == {6: 4}
+
+
+def test_the_default_falls_as_the_catalogue_grows_and_a_stored_one_stays():
+    views = [default_views(count) for count in (2, 500, 2000, 20_000, 50_000, 10**6)]
+    assert views == sorted(views, reverse=True) and views[0] == views[1] > views[2] and views[-1] == 3
+    records = [Record(Path(f"{index}.png"), str(index)) for index in range(2000)]
+    assert resolve_views(records, settings().variants).enough_views == views[2]
+    assert set(variant_counts(records, settings().variants).values()) == {views[2] - 1}
+    assert resolve_views(records, settings(enough_views=17).variants).enough_views == 17
+
+
+def test_the_plan_counts_what_is_then_made(catalog, tmp_path):
+    photo = Record(scene(tmp_path / "a.png", {"red": (20, 20, 120, 120)}), "ball", "a ball")
+    scan = DatasetScan.of([*read_records(catalog)[:2], photo])
+    plan = plan_variants(scan, settings({"masks.auto": True}, per_image=2, prompts=3))
+    made = generate_variants(scan, settings(per_image=2), tmp_path / "a", held_out_folder=tmp_path / "b")
+    assert plan == (3, 3, len(made.variants), len(made.held_out), 1, 3 * (1 + 3 + 2), "files")
+    assert not {one.seed for one in made.variants} & {one.seed for one in made.held_out}
+    assert plan_variants(scan, settings({"masks.auto": True}, engine="crops")).masks == 0
+
+
+def test_a_fraction_is_varied_and_shards_hold_one_sample_for_each_instance(catalog, tmp_path):
+    def varied(out, fraction):
+        make(catalog, tmp_path / out, {"variants.fraction": fraction, "variants.shards": True}, per_image=2)
+        return read_records(tmp_path / out)
+
+    few = varied("few", 0.25)
+    more = varied("more", 0.5)
+    assert (len(few), len(more)) == (4, 8) and {one.instance for one in few} < {one.instance for one in more}
+    with tarfile.open(tmp_path / "more/shards/shard-000000.tar") as archive:
+        assert len({name.partition(".")[0] for name in archive.getnames()}) == 8
+
+    def contents(records):
+        return {
+            (r.image.read_bytes(), r.instance, r.caption, r.label, r.engine, *sorted(r.style.items())) for r in records
+        }
+
+    assert contents(read_records(tmp_path / "more/shards")) == contents(read_records(catalog) + more)
+
+
+def test_a_large_set_goes_in_shards_that_resume_and_that_its_manifest_names(catalog, tmp_path, monkeypatch):
+    files = make(catalog, tmp_path / "files", per_image=2)
+    monkeypatch.setattr(planning, "MAX_FILES", 15)
+    monkeypatch.setattr(store, "IMAGES_PER_SHARD", 10)
+    out = tmp_path / "large"
+    made = make(catalog, out, {"variants.shards": True}, per_image=2)
+    assert pixels(made) == pixels(files)
+    assert len(list(out.glob("images/*"))) == len(list(out.glob("notes/*"))) == 2
+    digests = [file_digest(variant.image) for variant in files.variants]
+    assert [made.image(variant).cache_key for variant in made.variants] == digests
+    assert [file_digest(record.image) for record in read_records(made.data)] == digests
+    assert set(digests) < {file_digest(record.image) for record in read_records(out / "shards")}
+
+    last = made.image(made.variants[-1])  # as a killed job might leave it
+    last.archive.write_bytes(last.archive.read_bytes()[: last.offset + 10])
+    assert [file_digest(one.image) for one in read_records(make(catalog, out, per_image=2).data)] == digests
+    with tarfile.open(out / "images/shard-000002-0.tar") as archive:
+        assert archive.getnames() == [last.name]
+    forbid_painting(monkeypatch)
+    assert pixels(make(catalog, out, per_image=2)) == pixels(files)
+
+
+def test_a_large_set_that_would_not_be_cached_is_painted_on_the_fly(catalog, tmp_path, monkeypatch):
+    scan = DatasetScan.of(read_records(catalog))
+    files = generate_variants(scan, settings(per_image=2), tmp_path / "files", on_the_fly=True)
+    monkeypatch.setattr(planning, "MAX_FILES", 15)
+    made = generate_variants(scan, settings(per_image=2), tmp_path / "lazy", on_the_fly=True)
+    assert not files.lazy and pixels(made) == pixels(files)
+    assert [path.name for path in (tmp_path / "lazy").glob("[!.]*")] == ["contact_sheet.png"]
+    image = made.image(made.variants[3])
+    assert pickle.loads(pickle.dumps(image)).load().tobytes() == pixels(files)[3]
+    assert len({one.cache_key for one in made.lazy.values()}) == 16
+
+
+@pytest.mark.slow
+def test_where_variants_are_kept_changes_neither_verdicts_nor_weights(quick, models, tmp_path, monkeypatch):
+    monkeypatch.setattr("mmcontent.variants.gate.identity.TRIALS", 8)
+    quick |= {"gate.enabled": True, "gate.model": models("dino"), "variants.vocabulary": "store"}
+    verdicts = []
+    for storage in ("files", "shards", "none"):
+        mmcontent.train(quick | {"variants.storage": storage, "output": tmp_path / storage})
+        assert_same_weights(tmp_path / "files", tmp_path / storage, atol=1e-6)
+        rows = csv.DictReader((tmp_path / storage / "variants/verdicts.csv").open())
+        verdicts.append([(Path(row["image"]).name, row["score"]) for row in rows])
+    assert verdicts[0] == verdicts[1] == verdicts[2] and len(verdicts[0]) >= 16
