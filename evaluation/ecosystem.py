@@ -10,30 +10,33 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 import mmcontent
-from mmcontent.export import formats, onnx
+from mmcontent.export.base import ExportOptions
+from mmcontent.export.registry import EXPORTERS
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
+
+SAMPLES = 5
 
 
 @torch.no_grad()
 def main(run: str, data: str, out: str) -> None:
     records = read_records(data)
-    records = records[:: max(1, len(records) // 5)]
-    images, texts = [load_image(one.image) for one in records], [f"A photo of {one.caption}." for one in records]
+    records = records[:: max(1, len(records) // SAMPLES)]
+    images = [load_image(record.image) for record in records]
+    texts = [f"A photo of {record.caption}." for record in records]
     model = mmcontent.load(run)
-    ours = model.embed_images(images), model.embed_texts(texts)
-    folders = {
-        name: mmcontent.export_model(run, Path(out) / name, format=name)
-        for name in ("transformers", "open_clip", "onnx")
-    }
-    sentences = SentenceTransformer(str(folders["transformers"]))
-    for name, theirs in {
-        "transformers": formats.read_transformers(folders["transformers"], images, texts, None)[1:3],
-        "open_clip": formats.read_open_clip(folders["open_clip"], images, texts)[1:3],
-        "onnxruntime": onnx.read_onnx(folders["onnx"], images, texts, ["image", "text"])[1:3],
-        "sentence-transformers": [sentences.encode(some, convert_to_tensor=True).cpu() for some in (images, texts)],
-    }.items():
-        print(name, [f"{torch.cosine_similarity(a, b).min():.6f}" for a, b in zip(ours, theirs, strict=True)])
+    expected = [model.embed_images(images), model.embed_texts(texts)]
+
+    def report(library: str, found: list[torch.Tensor]) -> None:
+        cosines = [torch.cosine_similarity(ours, theirs).min() for ours, theirs in zip(expected, found, strict=True)]
+        print(library, *(f"{cosine:.6f}" for cosine in cosines))
+
+    for name in ("transformers", "open_clip", "onnx"):
+        folder = mmcontent.export_model(run, Path(out) / name, format=name)
+        output = EXPORTERS.get(name)(ExportOptions(run)).read(folder, images, texts)
+        report(name, [output.image_embeddings, output.text_embeddings])
+    sentences = SentenceTransformer(str(Path(out) / "transformers"), device="cpu")
+    report("sentence-transformers", [sentences.encode(items, convert_to_tensor=True) for items in (images, texts)])
 
 
 if __name__ == "__main__":

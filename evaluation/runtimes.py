@@ -18,7 +18,7 @@ from torch import Tensor
 
 import mmcontent
 from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.export.onnx import Graph
+from mmcontent.export.formats.onnx import TowerModule
 from mmcontent.records.images import load_image
 
 Runtime = Callable[[Tensor], Tensor]
@@ -27,7 +27,7 @@ BATCH, ROUNDS, WORTHWHILE = 4, 3, 1.4
 
 
 def runtimes(model: mmcontent.Model, file: Path) -> dict[str, Runtime]:
-    graph = Graph(model.encoder.library_model, "image")
+    graph = TowerModule(model.encoder.library_model, "image")
 
     def session(path: Path) -> Runtime:
         options = onnxruntime.SessionOptions()

@@ -1,122 +1,223 @@
-"""Export: an ordinary model folder that needs nothing of ours to load, checked before it appears."""
+"""Export: an ordinary model folder that needs nothing of ours to load, verified before it appears."""
 
-import json
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from mmcontent.config.fields import PATH
 from mmcontent.config.run import Run
+from mmcontent.config.schema import keys_marked
 from mmcontent.encoders.conversion.libraries import convert
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.hf import quiet
-from mmcontent.encoders.loading import load_encoder, merge_any_adapters
-from mmcontent.encoders.styles import heads_beside
-from mmcontent.export import card, formats, hub
-from mmcontent.export.formats import Options, Output
-from mmcontent.export.verification import TEXTS, Reference
+from mmcontent.encoders.hf_loading import quiet
+from mmcontent.encoders.lineage import BASE_FOLDER, Lineage, read_lineage
+from mmcontent.encoders.loading import load_encoder
+from mmcontent.encoders.model import Model
+from mmcontent.encoders.runs import required_folders
+from mmcontent.encoders.styles import StyleHeads, heads_beside
+from mmcontent.export import hub
+from mmcontent.export.base import Exporter, ExportOptions
+from mmcontent.export.card import write_card
+from mmcontent.export.folder import drafted, guarded
+from mmcontent.export.listing import Listing
+from mmcontent.export.names import hub_id
+from mmcontent.export.registry import EXPORTERS
+from mmcontent.export.scores import read_scores
+from mmcontent.export.verification import Reference
 from mmcontent.utils import distributed
-from mmcontent.utils.errors import UserError, optional
-from mmcontent.utils.files import atomic, remove, write_json
+from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
 
-FORMAT = 1
-STOCK = ("transformers", "open_clip")
-FORMATS = (*STOCK, "onnx", "peft")
-LISTING = "mmcontent_export.json"  # the files we wrote, which are the only ones a later export may replace
+TOWERS = ("image", "text")
+LOADED = "the loaded model"
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is exported. `name` is None for a model that was passed as an object."""
+
+    name: str | None
+    lineage: Lineage
+
+    @property
+    def run(self) -> Run | None:
+        run = Run(Path(self.name).expanduser()) if self.name else None
+        return run if run and run.exists() else None
+
+    def inputs(self) -> Iterator[str | Path]:
+        """The models and files that this model or an ancestor was made from, which no export may replace."""
+        runs = [Run(Path(trained.name)) for trained in self.lineage.runs]
+        models = [self.name, self.lineage.base]
+        for run in filter(Run.exists, runs):
+            settings = run.recipe().flat()
+            models += [str(run.folder), settings["model"]]
+            yield from [run.folder / BASE_FOLDER, *run.checkpoints()]
+            for value in filter(None, map(settings.get, keys_marked(PATH))):
+                yield from value if isinstance(value, list) else [value]
+        for model in filter(None, models):
+            yield model
+            for folder in required_folders(model):
+                yield from [folder, *folder.glob("*.safetensors")]  # which may be links into the output
 
 
 def export_model(
-    run: str | Path,
+    run: str | Path | Model,
     out: str | Path,
     *,
-    format: str | None = None,
+    format: str | type[Exporter] | None = None,
     tower: str | None = None,
     half: bool = False,
     results: str | Path | None = None,
     push: str | None = None,
     public: bool = False,
     dry_run: bool = False,
+    overwrite: bool = False,
 ) -> Path:
-    """Write a finished run, with its interpolation applied, or any other model, and return the folder.
+    """Write a model as an ordinary folder with a model card, verify it with its own library, and return the folder.
 
-    `format` is by default the library that the model came from. `results` is the folder of a suite's report, for
-    the model card. `push` names a repository on the hub; with `dry_run`, nothing is sent there.
+    Args:
+        run: A finished run, which comes with its interpolation applied; any other model's name; or a loaded model.
+        out: A new or empty folder, or an earlier export.
+        format: "transformers", "open_clip", "onnx", "peft", or your own `Exporter` as a class, a registered name or
+            "package.module:Class". By default, the library that the model came from.
+        tower: "image" or "text", to write that tower alone.
+        half: Whether to store the weights in half precision.
+        results: The folder of a suite's report, for the model card.
+        push: A repository on the hub, as "OWNER/NAME", to upload the export to.
+        public: Whether everyone may see that repository.
+        dry_run: Whether to write the export for that repository, but send nothing.
+        overwrite: Whether to replace files that are yours or that you changed. What the model needs is never replaced.
     """
-    folder = Path(out).expanduser()
-    _require_replaceable(folder)
-    if format not in (None, *FORMATS) or tower not in (None, "image", "text"):
-        raise UserError(f"The formats are {', '.join(FORMATS)}, and the towers image and text. Choose from those.")
+    if tower not in (None, *TOWERS):
+        raise UserError(f"There is no tower '{tower}'. Use image or text.")
     if push:
         hub.require_repo_id(push)
     elif public or dry_run:
         raise UserError("--public and --dry-run belong to a push. Add --push OWNER/NAME.")
-    encoder = load_encoder(run)
-    options = Options(str(format or encoder.library), tower and str(tower), half, push)
-    write_export(encoder, str(run), folder, options, Path(results).expanduser() if results else None)
+    exporter_class = _exporter_class(format) if format else None
+    folder = Path(out).expanduser()
+    report = Path(results).expanduser() if results else None
+    source = Source(None, run.lineage) if isinstance(run, Model) else Source(str(run), read_lineage(run))
+    inputs = [*source.inputs(), report, run.encoder.origin if isinstance(run, Model) else None]
+    if push and push.lower() in {(hub_id(name) or "").lower() for name in inputs if isinstance(name, str)}:
+        raise UserError(f"Pushing to {push} would overwrite a model that is read from. Choose another repository.")
+    with distributed.alone(), guarded(folder, inputs, overwrite):
+        encoder = run.encoder.merged_copy() if isinstance(run, Model) else load_encoder(run)
+        options = _options(encoder, source, tower, half, push)
+        _write((exporter_class or EXPORTERS.get(_default_format(encoder)))(options), encoder, source, folder, report)
     if push and not dry_run:
-        info(f"Pushed: {hub.push(folder, push, public)}")
+        info(f"Pushed: {hub.push(folder, push, public, overwrite)}")
     return folder
 
 
-def write_export(encoder: Encoder, source: str, folder: Path, options: Options, results: Path | None = None) -> None:
-    """`source` names the run or model that `encoder` is."""
-    _require_replaceable(folder)
-    if encoder.text.adapter:
-        raise UserError(f"No stock model has a place for the CLAP adapter of {source}. Use the run as it is.")
-    if options.tower and options.format in ("open_clip", "peft"):
-        raise UserError(f"{options.format} has no form for one tower. Use the format transformers or onnx.")
-    if options.format == "peft" and not (encoder.has_adapters() and encoder.library == "transformers"):
-        raise UserError(f"{source} is not a tune=lora run of a transformers model. Export it whole, in another format.")
-    heads = encoder.style_heads or heads_beside(source)
-    if heads and (options.tower or options.format not in STOCK):
-        warn("Style heads are left out. They go only with a whole model for transformers or open_clip.")
-        heads = None
+def export_run(run: Run, encoder: Encoder) -> Path:
+    """What `export=true` does: write `encoder`, the run's model on the CPU, to `export/` in the run.
+
+    Call it on one process. It merges the encoder's adapters.
+    """
+    folder = run.folder / "export"
+    source = Source(str(run.folder), read_lineage(run.folder))
+    with distributed.alone(), ExitStack() as stack:
+        try:
+            stack.enter_context(guarded(folder, source.inputs(), overwrite=False))
+        except UserError as refusal:
+            if Listing.read(folder).weights == encoder.fingerprint():
+                warn(f"{folder} has changes of yours, and is left as it is. It was made from these same weights.")
+                return folder
+            command = shlex.join(["mmcontent", "export", str(run.folder), "--out", str(folder), "--overwrite"])
+            raise UserError(f"{refusal} The run itself is finished, and this exports it: {command}") from None
+        exporter = EXPORTERS.get(_default_format(encoder))(_options(encoder, source))
+        _write(exporter, encoder, source, folder)
+    return folder
+
+
+def _exporter_class(format: str | type[Exporter]) -> type[Exporter]:
+    if isinstance(format, str):
+        return EXPORTERS.get(str(format))
+    if not (isinstance(format, type) and issubclass(format, Exporter)):
+        raise UserError(f"{format!r} is no export format. Give a name, or a class that derives from Exporter.")
+    return format
+
+
+def _default_format(encoder: Encoder) -> str:
+    return encoder.library if encoder.library in EXPORTERS.names() else "native"
+
+
+def _options(
+    encoder: Encoder, source: Source, tower: str | None = None, half: bool = False, repo: str | None = None
+) -> ExportOptions:
+    name = source.name or LOADED
+    available = TOWERS if encoder.has_text else TOWERS[:1]
+    if tower and tower not in available:
+        raise UserError(f"{name} has no text tower. Leave out --tower.")
+    towers = (str(tower),) if tower else available
+    return ExportOptions(name, towers, is_one_of_two=towers != available, half=half, repo=repo)
+
+
+def _require_supported(exporter: Exporter, encoder: Encoder) -> None:
+    options = exporter.options
+    name = exporter.library or type(exporter).__name__
+    if encoder.image.adapter:
+        raise UserError(f"No stock model has a place for the CLAP adapter of {options.source}. Use the run as it is.")
+    if options.is_one_of_two and not exporter.supports_one_tower:
+        raise UserError(f"{name} has no form for one tower. Leave out --tower, or use the format transformers or onnx.")
+    if options.half and not exporter.supports_half:
+        raise UserError(f"{name} has no form in half precision. Leave out --half.")
+    exporter.check(encoder)
+
+
+def _take_style_heads(exporter: Exporter, encoder: Encoder, source: Source) -> StyleHeads | None:
+    """Take any style heads off the encoder, and return them if they go beside this export."""
+    heads = encoder.style_heads or (heads_beside(source.name) if source.name else None)
     encoder.set_style_heads(None)
-    with distributed.alone():
-        reference, fingerprints = Reference(encoder, heads), [encoder.fingerprint()]
-    if options.format != "peft" and encoder.has_adapters():
-        merge_any_adapters(encoder)
+    encoder.image.space = encoder.text.space = 0
+    if heads and (exporter.options.is_one_of_two or not exporter.supports_style_heads):
+        warn("Style heads are left out. They go only with a whole model for transformers or open_clip.")
+        return None
+    return heads
+
+
+def _write(exporter: Exporter, encoder: Encoder, source: Source, folder: Path, report: Path | None = None) -> None:
+    _require_supported(exporter, encoder)
+    heads = _take_style_heads(exporter, encoder, source)
+    reference = Reference(encoder, heads, exporter.options.half)
+    fingerprints = [encoder.fingerprint()]
+    if exporter.merges_adapters and encoder.has_adapters():
+        encoder.merge_adapters()
         fingerprints.append(encoder.fingerprint())
-    scores = card.read_scores(Run(Path(source).expanduser()), results, fingerprints)
-    if options.format in STOCK:
-        encoder = convert(encoder, options.format, source)
-    with atomic(folder.resolve()) as draft, quiet(), torch.no_grad():
-        draft.mkdir()
-        reference.require_same(
-            _write_and_read(encoder, source, draft, options, reference), options.format, options.half
-        )
+    scores = read_scores(source.run, report, fingerprints)
+    if exporter.converts_to:
+        encoder = convert(encoder, exporter.converts_to, exporter.options.source)
+
+    with drafted(folder) as draft, quiet(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        exporter.write(encoder, draft)
+        checks = reference.verify(exporter.read(draft, reference.images, reference.texts))
         if heads:
             heads.save(draft)
-            reference.require_same_styles(encoder, heads_beside(draft))
-        family = encoder.library_model.config.model_type if encoder.library == "transformers" else ""
-        tower_class = formats.TOWER_CLASSES.get((family, options.tower or ""))
-        card.write_card(draft, source, encoder.library, options, scores, tower_class=tower_class)
-        write_json(draft / LISTING, {"format": FORMAT, "files": sorted(path.name for path in draft.iterdir())})
-        remove(folder.resolve())
+            checks += reference.verify_style_heads(encoder, heads_beside(draft))
+        verified = _describe_checks(exporter, checks)
+        source.lineage.write(draft)
+        write_card(draft, exporter, encoder, source.lineage, source.run, scores, verified)
+        Listing.of_folder(draft, weights=fingerprints[0]).write(draft)
+    if verified:
+        info(verified)
+    else:
+        warn(f"The export was not verified, since {type(exporter).__name__} does not read it back.")
 
 
-def _write_and_read(encoder: Encoder, source: str, folder: Path, options: Options, reference: Reference) -> Output:
-    inputs = folder, reference.pictures, TEXTS
-    if options.format == "onnx":
-        onnx = optional("mmcontent.export.onnx", "onnx")
-        onnx.write_onnx(encoder, folder, options)
-        return onnx.read_onnx(*inputs, options.towers)
-    if options.format == "peft":
-        adapter, recipe = optional("mmcontent.export.adapter", "lora"), Run(Path(source).expanduser()).recipe()
-        adapter.write_adapter(encoder, recipe, card.hub_id(recipe.model), folder, options)
-        return adapter.read_adapter(*inputs, recipe.model)
-    formats.write_stock(encoder, folder, options)
-    if options.format == "open_clip":
-        return formats.read_open_clip(*inputs)
-    return formats.read_transformers(*inputs, options.tower)
+def _describe_checks(exporter: Exporter, checks: list[str]) -> str | None:
+    if not checks:
+        return None
+    listed = f"{', '.join(checks[:-1])} and {checks[-1]}" if len(checks) > 1 else checks[0]
+    return f"Verified: loaded with {exporter.library or type(exporter).__name__}, the export reproduces {listed}."
 
 
-def _require_replaceable(folder: Path) -> None:
-    if folder.is_file() or folder.resolve() == Path.cwd():
-        raise UserError(f"{folder} is a file or the working directory. Export to a new folder.")
-    try:
-        ours = {LISTING, *json.loads((folder / LISTING).read_bytes())["files"]}
-    except (OSError, ValueError, KeyError, TypeError):
-        ours = set()
-    if foreign := sorted(path.name for path in folder.glob("*") if path.name not in ours):
-        raise UserError(f"{folder} holds {foreign[0]}, which no export wrote. Export to a new or empty folder.")
+Options = str
+
+
+def write_export(encoder: Encoder, source: str, folder: Path, options: str) -> None:
+    export_run(Run(Path(source)), encoder)

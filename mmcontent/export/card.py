@@ -1,152 +1,161 @@
 """The model card: what a model was made from, how it scores, and how to use it. It holds no path of this machine."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from mmcontent.config.documents import check_format
 from mmcontent.config.fields import PATH
 from mmcontent.config.run import Run
-from mmcontent.config.schema import Recipe, keys_marked
-from mmcontent.config.sections.variants import Diffusion
-from mmcontent.export.formats import Options
-from mmcontent.utils.errors import UserError
-from mmcontent.utils.files import atomic
+from mmcontent.config.schema import keys_marked
+from mmcontent.encoders.encoder import Encoder
+from mmcontent.encoders.lineage import Lineage, TrainedRun
+from mmcontent.export.base import Exporter
+from mmcontent.export.listing import CARD_FILE
+from mmcontent.export.names import hub_id, public_name
+from mmcontent.export.scores import Score
 from mmcontent.utils.pages import markdown_table, markdown_text, render
 
-KNOWN_LICENCES = {"google/siglip-base-patch16-224": "apache-2.0", Diffusion().generator: "creativeml-openrail-m"}
-PUBLIC = re.compile(r"(?:open_clip:(?:hf-hub:)?|hf:|world:|tiny:)?\w[\w.:@-]*(?:/\w[\w.:@-]*)?")
+# So that the default models' cards are complete offline too.
+KNOWN_LICENCES = {
+    "google/siglip-base-patch16-224": "apache-2.0",
+    "stable-diffusion-v1-5/stable-diffusion-inpainting": "creativeml-openrail-m",
+}
+PIPELINE_TAGS = {
+    ("image", "text"): "zero-shot-image-classification",
+    ("image",): "image-feature-extraction",
+    ("text",): "feature-extraction",
+}
 LOCAL = "(local)"
-
-Score = tuple[str, str, str, float, float | None]  # the set, the figure's key and label, its value, and the base's
-
-
-def public_name(name: str) -> str | None:
-    """The name, unless it is a path or an address, which may give away a user, a host or a signature."""
-    is_plain = (
-        PUBLIC.fullmatch(name) and not Path(name).exists() and not re.search(r"\.(tar|csv|parquet|jsonl?)$", name)
-    )
-    return name if is_plain and "local-dir" not in name else None
-
-
-def hub_id(name: str) -> str | None:
-    bare = name.removeprefix("open_clip:hf-hub:")
-    return bare if public_name(name) and re.fullmatch(r"[\w.-]+/[\w.-]+", bare) else None
-
-
-def read_scores(run: Run, results: Path | None, fingerprints: Sequence[str]) -> list[Score]:
-    """From the run's own report on real validation data, and from a suite's report if it is of these weights."""
-    scores, base = [], run.facts().get("model") if run.exists() else None
-    if (run.folder / "report.json").is_file() and run.exists():
-        scores += [
-            one for one in _scores(run.folder, fingerprints, base, is_own=True) or () if one[0] != "held-out variants"
-        ]
-    if results:
-        if (found := _scores(results, fingerprints, base, is_own=False)) is None:
-            raise UserError(f"{results} holds no results of these very weights. Run the suite on this model again.")
-        scores += found
-    return scores
+PLACE = re.compile(r"^[/~]|^[A-Za-z]:[\\/]|:/")  # an absolute path or an address, with or without a prefix
+MAX_SLUG = 64
 
 
 def write_card(
-    folder: Path, source: str, library: str, options: Options, scores: Sequence[Score], **usage: Any
+    folder: Path,
+    exporter: Exporter,
+    encoder: Encoder,
+    lineage: Lineage,
+    run: Run | None,
+    scores: Sequence[Score],
+    verified: str | None,
 ) -> None:
-    run = Run(Path(source).expanduser())
-    recipe = run.recipe() if run.exists() else None
-    base, name = recipe.model if recipe else source, (options.repo or "").rpartition("/")[2] or "Image-text model"
-    counts, licence = run.facts().get("counts", {}) if recipe else {}, _licence(base)
-    uses_generator = recipe and (
-        "diffusion" in recipe.variants.engine or any(n.startswith("words:") for n in recipe.data)
+    """Write `README.md`, unless the exporter wrote its own. `verified` says what was checked."""
+    if (folder / CARD_FILE).exists():
+        return
+    options = exporter.options
+    name = (
+        options.repo.rpartition("/")[2] if options.repo else "Image-text model" if encoder.has_text else "Image model"
     )
-    generator = recipe.diffusion.generator if recipe and uses_generator else None
-    data = ModelCardData(
-        base_model=hub_id(base),
+    licence = lineage.licence or _licence(lineage.base)
+    metadata = ModelCardData(
+        base_model=hub_id(lineage.base or ""),
         license=licence,
-        library_name=options.format,
-        pipeline_tag=None if options.tower else "zero-shot-image-classification",
+        library_name=exporter.library,
+        pipeline_tag=PIPELINE_TAGS[options.towers],
         tags=["mmcontent"],
         model_name=name if scores else None,
-        eval_results=list(map(_eval_result, scores)) or None,
+        eval_results=_eval_results(scores) or None,
     )
-    rows = [
-        [test, label, "" if old is None else f"{100 * old:.1f}", f"{100 * new:.1f}"]
-        for test, _, label, new, old in scores
-    ]
     text = render(
         "card.md",
         name=markdown_text(name),
-        base=markdown_text(public_name(base) or "a local model"),
+        base=markdown_text(public_name(lineage.base or "") or "a local model"),
         licence=markdown_text(licence or "not stated"),
-        recipe=recipe and yaml.safe_dump(dict(_shown(recipe, run.alpha())), sort_keys=False).replace("`", "'"),
-        counts=counts,
-        generator=generator and markdown_text(public_name(generator) or "a local generator"),
-        generator_licence=generator and markdown_text(_licence(generator) or "not stated"),
-        results=rows and markdown_table(["Data", "%", "Base", "This model"], rows),
-        place=json.dumps(options.repo or "path/to/this/folder"),
-        base_place=json.dumps(hub_id(base) or "path/to/base/model"),
-        scheme="hf-hub" if options.repo else "local-dir",
         options=options,
-        library=library,
-        **usage,
+        usage=exporter.usage(encoder),
+        verified=verified,
+        results=scores and markdown_table(["Data", "%", "Base", "This model"], map(_table_row, scores)),
+        runs=[_describe_run(trained) for trained in lineage.runs],
+        recipe=run and yaml.safe_dump(_public_settings(run), sort_keys=False).replace("`", "'"),
     )
-    with atomic(folder / "README.md") as draft:
-        draft.write_text(f"---\n{data.to_yaml()}\n---\n\n{text}\n", "utf-8")
+    (folder / CARD_FILE).write_text(f"---\n{metadata.to_yaml()}\n---\n\n{text}\n", "utf-8", errors="replace")
 
 
-def _eval_result(score: Score) -> EvalResult:
-    test, key, label, value, _ = score
-    task = "zero-shot-image-classification" if key.startswith("zeroshot") else "image-retrieval"
-    return EvalResult(task, test, test, key, round(100 * value, 2), metric_name=label)
+def _dataset_name(score: Score) -> str:
+    return f"{score.dataset} (overlaps the training data)" if score.overlaps else score.dataset
 
 
-def _scores(folder: Path, fingerprints: Sequence[str], base: str | None, is_own: bool) -> list[Score] | None:
-    try:
-        report = json.loads((folder / "report.json").read_bytes())
-        check_format(report["format"], 1, folder / "report.json")
-        columns = {fingerprint: column for column, fingerprint in enumerate(report["fingerprints"])}
-    except (OSError, ValueError, KeyError, TypeError):
-        if is_own:
-            return None
-        raise UserError(f"{folder} has no readable report.json. Name the --out folder of `eval suite`.") from None
-    if (ours := next((columns[one] for one in fingerprints if one in columns), None)) is None:
-        return None
-    theirs = 0 if is_own else columns.get(base)
+def _table_row(score: Score) -> list[str]:
+    base_value = "" if score.base_value is None else f"{100 * score.base_value:.1f}"
+    return [_dataset_name(score), score.label, base_value, f"{100 * score.value:.1f}"]
+
+
+def _eval_results(scores: Sequence[Score]) -> list[EvalResult]:
+    """For `model-index`. The hub refuses a data set's type unless it is a slug, and merges sets of one type."""
+    slugs: dict[str, str] = {}
+    for name in dict.fromkeys(map(_dataset_name, scores)):
+        slug = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:MAX_SLUG].strip("-.") or "data"
+        while slug in slugs.values():
+            slug += f"-{len(slugs) + 1}"
+        slugs[name] = slug
     return [
-        (
-            name + " (overlaps the training data)" * test["overlaps"][ours],
-            key,
-            figure["label"],
-            figure["values"][ours]["value"],
-            None if theirs is None else figure["values"][theirs]["value"],
+        EvalResult(
+            task_type="zero-shot-image-classification" if score.key.startswith("zeroshot") else "image-retrieval",
+            dataset_type=slugs[_dataset_name(score)],
+            dataset_name=_dataset_name(score),
+            metric_type=score.key,
+            metric_value=round(100 * score.value, 2),
+            metric_name=score.label,
         )
-        for name, test in report["sets"].items()
-        for key, figure in test["figures"].items()
-        if figure["is_share"] and not key.startswith(("prompts", "probe"))
+        for score in scores
     ]
 
 
-def _shown(recipe: Recipe, alpha: float) -> Iterator[tuple[str, Any]]:
-    unused = ["output", "log.", "lora." if recipe.tune != "lora" else "-"]
-    unused += ["diffusion."] * ("diffusion" not in recipe.variants.engine)
-    for key, value in recipe.changed("train", interpolate=alpha).flat().items():
-        if value is not None and not key.startswith(tuple(unused)):
-            if key == "data":
-                yield key, [public_name(name) or LOCAL for name in value]
-            else:
-                yield key, public_name(value) or LOCAL if key in keys_marked(PATH) else value
+def _describe_run(run: TrainedRun) -> str:
+    """What one run trained on, as a sentence or two of Markdown."""
+    if not run.counts:
+        text = "It was trained on data that was streamed, and so not counted."
+    else:
+        variants = run.counts["variants"]
+        text = f"It was trained on {run.counts['images']} images of {run.counts['instances']} instances"
+        if variants:
+            engines = ", ".join(f"{count} from the {engine} engine" for engine, count in variants.items())
+            text += f", and on {sum(variants.values())} variants of them: {engines}"
+        text += "."
+    if run.generator:
+        generator = public_name(run.generator) or "a local generator"
+        text += f" The generator was {generator}, whose licence is {_licence(run.generator) or 'not stated'}."
+    return markdown_text(text)
 
 
-def _licence(name: str) -> str | None:
+def _public_settings(run: Run) -> dict[str, Any]:
+    """The recipe's keys that shaped the model, with every local path and address hidden."""
+    recipe = run.recipe().changed("train", interpolate=run.alpha())
+    unused = ["output", "log."]
+    if "lora" not in (recipe.tune, recipe.tune_text):
+        unused.append("lora.")
+    if "diffusion" not in recipe.variants.engine:
+        unused.append("diffusion.")
+    path_keys = keys_marked(PATH)
+    return {
+        key: _public_value(value, key in path_keys)
+        for key, value in recipe.flat().items()
+        if value is not None and not key.startswith(tuple(unused))
+    }
+
+
+def _public_value(value: Any, is_path: bool) -> Any:
+    if isinstance(value, list):
+        return [_public_value(item, is_path) for item in value]
+    if isinstance(value, str) and (is_path or PLACE.search(value)):
+        return public_name(value) or LOCAL
+    return value
+
+
+def _licence(name: str | None) -> str | None:
+    """From the card of a local model, or of one on the hub."""
+    if not name:
+        return None
     if name in KNOWN_LICENCES:
         return KNOWN_LICENCES[name]
-    local = Path(name.removeprefix("open_clip:local-dir:")) / "README.md"
+    local_card = Path(name.removeprefix("open_clip:local-dir:")) / CARD_FILE
+    source = local_card if local_card.is_file() else hub_id(name)
     try:
-        card = ModelCard.load(local) if local.is_file() else ModelCard.load(repo) if (repo := hub_id(name)) else None
-        return str(card.data.license) if card and card.data.license else None
-    except Exception:  # offline, gated or malformed: the card then says that it does not know
+        licence = source and ModelCard.load(source).data.license
+    except Exception:  # offline, gated or malformed: the card then says that it is not stated
         return None
+    return str(licence) if licence else None

@@ -1,83 +1,124 @@
-"""Checking that the stock library makes of an export what we make of the model."""
+"""Checking that an export, loaded as its users would load it, computes what the model does."""
 
+import math
 from dataclasses import replace
 from itertools import count
-from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.styles import StyleHeads
-from mmcontent.encoders.tower import Features
-from mmcontent.export.formats import Output
+from mmcontent.export.base import ExportOutput
 from mmcontent.utils.errors import UserError
 
 TEXTS = ("A Photo of the RED Mug.", "Crème brûlée, 2-for-1 (naïve)!", "a very long caption " * 40)
-MIN_COSINE, MIN_COSINE_IN_HALF = 0.9999, 0.999
+ASPECT_RATIOS = (1.4, 0.6, 1.9)
+MIN_COSINE = 0.9999
+MIN_COSINE_IN_HALF = 0.999
+MAX_LOGIT_ERROR = 0.002
+MAX_LOGIT_ERROR_IN_HALF = 0.1
+
+
+def logit_terms(encoder: Encoder) -> tuple[float, float]:
+    """The scale and the bias that turn a cosine into a logit."""
+    terms = {name: parameter.item() for name, parameter in encoder.logit_parameters().items()}
+    return math.exp(terms.get("logit_scale", 0.0)), terms.get("logit_bias", 0.0)
 
 
 class Reference:
-    """What a model makes of some awkward inputs, taken before it is merged or converted."""
+    """What a model computes for some awkward inputs, taken before it is merged or converted.
 
-    def __init__(self, encoder: Encoder, heads: StyleHeads | None = None) -> None:
-        side = encoder.image.prepare(Image.new("RGB", (64, 64))).shape[-1]
-        self.pictures = [_picture(side, stretch) for stretch in (1.4, 0.6, 1.9)]
+    The `verify` methods raise a `UserError` on a mismatch, and else return what they found equal, in words.
+    """
+
+    def __init__(self, encoder: Encoder, heads: StyleHeads | None, half: bool) -> None:
+        self.half = half
+        side = encoder.image.input_size[1]
+        self.images = [_test_image(side, ratio) for ratio in ASPECT_RATIOS]
+        self.texts = list(TEXTS) if encoder.has_text else []
         model = Model.of(encoder, cache=False)
-        self.images, self.texts = model.embed_images(self.pictures), model.embed_texts(TEXTS)
-        self.styles = self._styles(encoder, heads) if heads else None
-        self.ids = [encoder.text.prepare(text) for text in TEXTS]
-        logits = {name: value.item() for name, value in encoder.logit_parameters().items()}
-        self.scale, self.bias = float(np.exp(logits["logit_scale"])), logits.get("logit_bias", 0.0)
+        self.embeddings = {"image": model.embed_images(self.images, progress=False)}
+        if self.texts:
+            self.embeddings["text"] = model.embed_texts(self.texts, progress=False)
+        self.token_ids = [encoder.text.prepare(text) for text in self.texts]
+        self.scale, self.bias = logit_terms(encoder)
+        self.style_embeddings = self._style_embeddings(encoder, heads) if heads else None
 
-    def require_same(self, output: Output, library: str, half: bool) -> None:
-        if fault := self._fault(output, half):
-            raise UserError(
-                f"The export failed its check, and nothing was written: in {library}, {fault}. "
-                f"{'Export in full precision' if half else 'Try another format'}."
-            )
+    def verify(self, output: ExportOutput) -> list[str]:
+        verified = []
+        if output.token_ids is not None:
+            self._verify_token_ids(output.token_ids)
+        for tower, found in (("image", output.image_embeddings), ("text", output.text_embeddings)):
+            if found is not None:
+                cosine = self._lowest_cosine(f"{tower} embeddings", found, self.embeddings[tower])
+                verified.append(f"the embeddings of {len(found)} {tower}s (lowest cosine {cosine:.6f})")
+        if output.token_ids is not None:
+            verified.append("the token ids")
+        if output.logits is not None:
+            self._verify_logits(output)
+            verified.append("the logits' scale and bias")
+        return verified
 
-    def require_same_styles(self, encoder: Encoder, heads: StyleHeads | None) -> None:
-        if not (self._styles(encoder, heads) * self.styles).sum(dim=-1).min() >= MIN_COSINE:
-            raise UserError(
-                f"The export failed its check, and nothing was written: in {encoder.library}, the style heads give "
-                "other embeddings. Try another format."
-            )
+    def verify_style_heads(self, encoder: Encoder, heads: StyleHeads | None) -> list[str]:
+        if self.style_embeddings is None or heads is None:
+            return []
+        self._lowest_cosine("style embeddings", self._style_embeddings(encoder, heads), self.style_embeddings)
+        return ["the style heads"]
+
+    def _verify_token_ids(self, found: Tensor) -> None:
+        for text, expected, row in zip(self.texts, self.token_ids, torch.as_tensor(found), strict=True):
+            if expected.tolist() != row[: len(expected)].tolist():
+                raise self._mismatch(f"'{text[:40]}' has other token ids")
+
+    def _lowest_cosine(self, what: str, found: Tensor, expected: Tensor) -> float:
+        if tuple(found.shape) != tuple(expected.shape):
+            raise self._mismatch(f"{what} have the shape {list(found.shape)}, not {list(expected.shape)}")
+        cosine = (expected * _unit(found)).sum(dim=1).min().item()
+        if not cosine >= (MIN_COSINE_IN_HALF if self.half else MIN_COSINE):  # NaN fails too
+            raise self._mismatch(f"{what} have a cosine of only {cosine:.5f} to the model's")
+        return cosine
+
+    def _verify_logits(self, output: ExportOutput) -> None:
+        """Against the export's own embeddings where it gives them, since the scale magnifies their rounding."""
+        images = self.embeddings["image"] if output.image_embeddings is None else _unit(output.image_embeddings)
+        texts = self.embeddings["text"] if output.text_embeddings is None else _unit(output.text_embeddings)
+        error = (torch.as_tensor(output.logits) - (self.scale * images @ texts.T + self.bias)).abs().max()
+        is_exact = output.image_embeddings is not None and output.text_embeddings is not None and not self.half
+        if not error < (MAX_LOGIT_ERROR if is_exact else MAX_LOGIT_ERROR_IN_HALF):
+            raise self._mismatch("the logits have another scale or bias")
+
+    def _mismatch(self, fault: str) -> UserError:
+        fix = "Export in full precision" if self.half else "Try another format"
+        return UserError(f"The export failed its check, and nothing was written: {fault}. {fix}.")
 
     @torch.no_grad()
-    def _styles(self, encoder: Encoder, heads: StyleHeads | None) -> Any:
+    def _style_embeddings(self, encoder: Encoder, heads: StyleHeads) -> Tensor:
         spaces = []
-        for tower, side, items in ((encoder.image, "image", self.pictures), (encoder.text, "text", TEXTS)):
-            features = Features.collate(tower.run_frozen([tower.prepare(item) for item in items]), tower.device)
-            spaces += replace(tower, styles=getattr(heads, side)).run_spaces(features)[1:]
+        for tower, styles, items in ((encoder.image, heads.image, self.images), (encoder.text, heads.text, self.texts)):
+            if items:
+                styled = replace(tower, styles=styles, cut=-1)
+                rows = styled.run_frozen([tower.prepare(item) for item in items])
+                spaces += styled.run_spaces(styled.collate(rows))[1:]
         return torch.cat(spaces)
 
-    def _fault(self, output: Output, half: bool) -> str | None:
-        for text, ours, theirs in zip(TEXTS, self.ids, () if output.ids is None else output.ids, strict=False):
-            if not torch.equal(ours, theirs[: len(ours)]):
-                return f"'{text[:40]}' has other token ids"
-        found: dict[str, Any] = {"image": output.images, "text": output.texts}
-        for (tower, theirs), ours in zip(found.items(), (self.images, self.texts), strict=True):
-            if theirs is not None:
-                cosine = (ours * normalize(theirs)).sum(dim=1).min().item()
-                if not cosine >= (MIN_COSINE_IN_HALF if half else MIN_COSINE):
-                    return f"{tower} embeddings have a cosine of only {cosine:.5f} to ours"
-        if output.logits is not None:
-            expected = self.scale * normalize(found["image"]) @ normalize(found["text"]).T + self.bias
-            if not (output.logits - expected).abs().max() < (0.1 if half else 0.002):
-                return "the logits have another scale or bias"
-        return None
+
+def _unit(embeddings: Tensor) -> Tensor:
+    return normalize(torch.as_tensor(embeddings).float())
 
 
-def _picture(side: int, stretch: float) -> Image.Image:
+def _test_image(side: int, aspect_ratio: float) -> Image.Image:
     """Blobs of colour, with odd sides.
 
     The margin that a centre crop leaves is even, because the two libraries split an odd one differently.
     """
     short = (side + side // 3) | 1
-    long = next(n for n in count(int(short * max(stretch, 1 / stretch)) | 1, 2) if (side * n // short - side) % 2 == 0)
+    lengths = count(int(short * max(aspect_ratio, 1 / aspect_ratio)) | 1, 2)
+    long = next(length for length in lengths if (side * length // short - side) % 2 == 0)
     blobs = np.random.default_rng(long).integers(40, 216, (7, 9, 3), dtype=np.uint8)
-    return Image.fromarray(blobs).resize((long, short) if stretch > 1 else (short, long), Image.Resampling.BICUBIC)
+    size = (long, short) if aspect_ratio > 1 else (short, long)
+    return Image.fromarray(blobs).resize(size, Image.Resampling.BICUBIC)

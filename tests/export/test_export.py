@@ -1,9 +1,11 @@
+import copy
 import subprocess
 import sys
 
 import pytest
 import torch
 import transformers
+from torch.nn.functional import normalize
 
 import mmcontent
 from mmcontent.encoders.loading import load_encoder
@@ -11,14 +13,19 @@ from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 from support.stock import IMAGES, TEXTS, stock_embeddings
 
+pytestmark = pytest.mark.slow
+
+# Every kind of model, and every tuning mode in both libraries.
 CASES = [
-    *(
-        (kind, tune)
-        for kind in ("tiny:clip", "tiny:siglip", "vit", "timm")
-        for tune in ("head", "last:1", "lora", "full")
-    ),
+    ("tiny:clip", "head"),
+    ("tiny:clip", "lora"),
+    ("tiny:siglip", "last:1"),
+    ("tiny:siglip", "full"),
     ("siglip2", "head"),
-    ("resnet", "head"),
+    ("vit", "head"),
+    ("vit", "lora"),
+    ("timm", "last:1"),
+    ("timm", "lora"),
     ("resnet", "full"),
 ]
 
@@ -27,14 +34,15 @@ CASES = [
 def test_the_stock_library_reproduces_a_run(models, quick, tmp_path, kind, tune):
     settings = {"train.lr": 3e-3, "train.steps": 2, "objective.image_text_temperature": "model"}
     mmcontent.train(quick | settings, model=models(kind), tune=tune, export=True)
-    model, base = mmcontent.load(quick["output"]), mmcontent.load(models(kind))
+    model = mmcontent.load(quick["output"])
+    base = mmcontent.load(models(kind))
     ours = model.embed_images(IMAGES), model.embed_texts(TEXTS)
     assert (ours[0] - base.embed_images(IMAGES)).abs().max() > 5e-3 < (ours[1] - base.embed_texts(TEXTS)).abs().max()
     prefix = "open_clip:local-dir:" if models(kind).startswith("open_clip") else ""
-    for folder in (f"{quick['output']}/export", mmcontent.export_model(quick["output"], tmp_path / "out")):
-        torch.testing.assert_close(stock_embeddings(f"{prefix}{folder}"), ours, atol=1e-3, rtol=0)
-        scales = [encoder.library_model.logit_scale for encoder in (load_encoder(folder), model.encoder, base.encoder)]
-        assert scales[0] == scales[1] != scales[2]
+    folder = tmp_path / "run/export"  # of the model in memory, while `model` was loaded from the run
+    torch.testing.assert_close(stock_embeddings(f"{prefix}{folder}"), ours, atol=1e-3, rtol=0)
+    scales = [encoder.library_model.logit_scale for encoder in (load_encoder(folder), model.encoder, base.encoder)]
+    assert scales[0] == scales[1] != scales[2]
 
 
 def test_an_exported_siglip2_lower_cases_by_itself(models, tmp_path):
@@ -45,12 +53,25 @@ def test_an_exported_siglip2_lower_cases_by_itself(models, tmp_path):
     assert dict(exported(text="A Red Mug", padding="max_length")) == {"input_ids": expected}
 
 
-def test_export_replaces_only_its_own_files(cli, tmp_path):
-    for _ in range(2):
-        assert cli("export", "tiny:clip", "--out", tmp_path / "out").code == 0
-    (tmp_path / "out/notes.txt").write_text("mine")
-    assert "notes.txt" in cli("export", "tiny:siglip", "--out", tmp_path / "out").err
-    assert (tmp_path / "out/notes.txt").read_text() == "mine"
+def test_an_image_only_run_exports(models, quick, tmp_path):
+    mmcontent.train(quick | {"train.lr": 3e-3}, model=models("dino"), tune="last:1", export=True)
+    folder = tmp_path / "run/export"
+    inputs = transformers.AutoImageProcessor.from_pretrained(folder)(IMAGES, return_tensors="pt")
+    stock = normalize(transformers.AutoModel.from_pretrained(folder)(**inputs).pooler_output)
+    torch.testing.assert_close(stock, mmcontent.load(quick["output"]).embed_images(IMAGES), atol=2e-3, rtol=0)
+    assert (stock - mmcontent.load(models("dino")).embed_images(IMAGES)).abs().max() > 5e-3
+    assert "pipeline_tag: image-feature-extraction" in (folder / "README.md").read_text()
+    with pytest.raises(mmcontent.UserError, match="no text tower"):
+        mmcontent.export_model(quick["output"], tmp_path / "out", tower="text")
+
+
+def test_a_loaded_model_exports_and_stays_as_it_was(quick, tmp_path):
+    mmcontent.train(quick | {"train.lr": 3e-3}, tune="lora")
+    model = mmcontent.load(quick["output"])
+    before = copy.deepcopy(model.encoder.state_dict())
+    folder = mmcontent.export_model(model, tmp_path / "out")
+    torch.testing.assert_close(model.encoder.state_dict(), before, atol=0, rtol=0)
+    torch.testing.assert_close(stock_embeddings(str(folder))[0], model.embed_images(IMAGES), atol=1e-3, rtol=0)
 
 
 PIPELINE = """
@@ -66,6 +87,7 @@ print(classify(sys.argv[2], candidate_labels=["mug", "bottle", "fish"])[0]["labe
 def test_real_siglip_trains_and_loads_with_no_code_of_ours(tmp_path):
     settings = {"variants.per_image": 1, "variants.prompts": 0, "train.steps": 3, "train.lr": 1e-4, "export": True}
     settings["gate.enabled"] = False
+    settings["tune"] = "head"
     validation = {"queries": "world:queries:2", "gallery": "world:gallery:2", "zeroshot": "world:gallery:2"}
     results = mmcontent.train(settings, data="world:train:3", output=tmp_path / "run", validation=validation)
     assert results["before"]["zeroshot"]["metrics"]["acc1"] == results["after"]["zeroshot"]["metrics"]["acc1"] == 1

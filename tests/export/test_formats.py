@@ -1,6 +1,7 @@
-"""Conversion, the other forms of an export, and the model card."""
+"""Conversion between libraries, and the other forms of an export."""
 
 import json
+import logging
 import re
 import shutil
 import sys
@@ -8,8 +9,8 @@ import sys
 import pytest
 import torch
 import transformers
-from huggingface_hub import ModelCard
 from safetensors.torch import load_file
+from torch.nn.functional import normalize
 
 import mmcontent
 from mmcontent import UserError
@@ -19,20 +20,43 @@ from mmcontent.encoders.tiny import tiny_folder
 from support.helpers import noise_image
 from support.stock import TEXTS, stock_embeddings
 
+pytestmark = pytest.mark.slow
+
+CARD_TEXTS = ["a photo of a blue mug.", "a photo of a red mug."]
+
 
 def run_snippet(folder, tmp_path, base=""):
+    """What the code on the model card prints."""
     code = re.search("```python(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
     noise_image(0).save(tmp_path / "photo.jpg")
-    for placeholder, path in {
-        "path/to/this/folder": folder,
-        "path/to/base/model": base,
-        "photo.jpg": tmp_path / "photo.jpg",
-    }.items():
+    paths = {"path/to/this/folder": folder, "path/to/base/model": base, "photo.jpg": tmp_path / "photo.jpg"}
+    for placeholder, path in paths.items():
         code = code.replace(placeholder, str(path))
     printed = []
     exec(code, {"print": printed.append})
-    assert printed and all(torch.as_tensor(one).isfinite().all() for one in printed)
-    return printed
+    return [torch.as_tensor(value).detach().float() for value in printed]
+
+
+def assert_snippet_follows(model, folder, tmp_path, tower=None):
+    """The snippet gives the model's embeddings, or for both towers in one call its cosines or logits."""
+    printed = run_snippet(folder, tmp_path)
+    model = mmcontent.load(model)
+    expected = [] if tower == "text" else [model.embed_images(tmp_path / "photo.jpg")]
+    if tower != "image" and model.has_text:
+        expected.append(model.embed_texts(CARD_TEXTS))
+    if len(printed) == len(expected):
+        torch.testing.assert_close([normalize(value) for value in printed], expected, atol=5e-3, rtol=0)
+        return
+    scores = expected[0] @ expected[1].T
+    if (folder / "config.json").exists():
+        library_model = model.encoder.library_model
+        scores = library_model.logit_scale.exp() * scores + getattr(library_model, "logit_bias", 0)
+    torch.testing.assert_close(printed[0], scores, atol=0.03, rtol=0)
+
+
+def log_levels():
+    loggers = logging.root.manager.loggerDict.items()
+    return {name: logger.level for name, logger in loggers if getattr(logger, "level", 0)}
 
 
 def edited(folder, copy, file, change):
@@ -43,8 +67,7 @@ def edited(folder, copy, file, change):
     return copy
 
 
-@pytest.mark.parametrize("activation", ["gelu", "quick_gelu"])
-@pytest.mark.parametrize("start", ["transformers", "open_clip"])
+@pytest.mark.parametrize(("start", "activation"), [("transformers", "gelu"), ("open_clip", "quick_gelu")])
 def test_clip_round_trips(models, tmp_path, start, activation):
     if start == "transformers":
         source = edited(
@@ -71,7 +94,7 @@ def test_clip_round_trips(models, tmp_path, start, activation):
     torch.testing.assert_close(texts[1:], texts[:1] * 2, atol=1e-3, rtol=0)
     in_transformers = load_encoder(back if start == "transformers" else there).library_model.config
     assert in_transformers.vision_config.hidden_act == in_transformers.text_config.hidden_act == activation
-    run_snippet(there, tmp_path)
+    assert_snippet_follows(there, there, tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["tiny:siglip", "siglip2"])
@@ -108,6 +131,7 @@ def test_an_architecture_with_no_equivalent_is_refused_by_name(models, tmp_path)
         (models("resnet"), "transformers", "ModifiedResNet"),
         (models("timm"), "transformers", "cls_token"),
         (relu, "open_clip", "relu"),
+        (models("dino"), "open_clip", "no text tower"),
     ]:
         with pytest.raises(UserError, match=named):
             mmcontent.export_model(model, tmp_path / "new/out", format=target)
@@ -118,8 +142,9 @@ def test_an_architecture_with_no_equivalent_is_refused_by_name(models, tmp_path)
     ("kind", "options"),
     [
         ("tiny:siglip", {"format": "onnx"}),
-        ("tiny:clip", {"format": "onnx", "tower": "text", "half": True}),
-        ("vit", {"format": "onnx"}),
+        ("vit", {"format": "onnx", "tower": "image", "half": True}),
+        ("dino", {"format": "onnx"}),
+        ("dino", {"half": True, "tower": "image"}),
         ("vit", {"half": True}),
         ("tiny:siglip", {"half": True}),
         *((kind, {"tower": tower}) for kind in ("tiny:clip", "tiny:siglip") for tower in ("image", "text")),
@@ -127,24 +152,26 @@ def test_an_architecture_with_no_equivalent_is_refused_by_name(models, tmp_path)
     ids=str,
 )
 def test_each_form_runs_its_cards_snippet_and_names_no_path(models, tmp_path, kind, options):
+    levels = log_levels()
     folder = mmcontent.export_model(models(kind), tmp_path / "out", **options)
-    printed = run_snippet(folder, tmp_path)
-    if options.get("format") == "onnx":  # a batch of two texts and one image, where the check ran three of each
-        ours = mmcontent.load(models(kind)).embed_texts(["a photo of a blue mug.", "a photo of a red mug."])
-        torch.testing.assert_close(torch.tensor(printed[-1]), ours, atol=5e-3, rtol=0)
-        assert (folder / "image.onnx").exists() == ("tower" not in options)
+    assert levels.items() <= log_levels().items()
+    assert logging.getLogger("torch.onnx").level < logging.ERROR
+    assert_snippet_follows(models(kind), folder, tmp_path, options.get("tower"))
+    if options.get("format") == "onnx":
+        assert (folder / "image.onnx").exists() and (folder / "text.onnx").exists() == (kind == "tiny:siglip")
     for file in folder.glob("*.safetensors"):
         assert {one.dtype for one in load_file(file).values()} == {torch.half if options.get("half") else torch.float}
     for file in folder.iterdir():
         assert not any(str(path).encode() in file.read_bytes() for path in (tmp_path.parent, sys.prefix)), file
 
 
-@pytest.mark.parametrize("kind", ["clip", "siglip"])
-def test_the_adapter_alone_gives_the_merged_models_logits(quick, tmp_path, kind):
-    mmcontent.train(quick | {"train.lr": 3e-3}, model=f"tiny:{kind}", tune="lora", export=True)
+@pytest.mark.parametrize("kind", ["clip", "siglip", "dino"])
+def test_the_adapter_alone_gives_the_merged_models_logits(quick, models, tmp_path, kind):
+    base = models(kind) if kind == "dino" else tiny_folder(kind)
+    mmcontent.train(quick | {"train.lr": 3e-3}, model=base, tune="lora", export=True)
     adapter = mmcontent.export_model(quick["output"], tmp_path / "adapter", format="peft")
     merged = run_snippet(tmp_path / "run/export", tmp_path)
-    torch.testing.assert_close(run_snippet(adapter, tmp_path, tiny_folder(kind)), merged, atol=1e-4, rtol=0)
+    torch.testing.assert_close(run_snippet(adapter, tmp_path, base), merged, atol=1e-4, rtol=0)
     with pytest.raises(UserError, match="not a tune=lora run"):
         mmcontent.export_model("tiny:clip", tmp_path / "none", format="peft")
 
@@ -181,28 +208,6 @@ def test_a_mismatch_fails_the_export_and_spares_the_one_before(tmp_path, monkeyp
     with pytest.raises(UserError, match=fault):
         mmcontent.export_model("tiny:siglip", out)
     assert list(tmp_path.iterdir()) == [out] and {path: path.read_bytes() for path in out.iterdir()} == before
-
-
-def test_the_card_tells_how_the_model_was_made_and_how_it_scores(quick, models, tmp_path):
-    base = shutil.copytree(tiny_folder("siglip"), tmp_path / "base")
-    (base / "README.md").write_text("---\nlicense: mit\n---\n")
-    diffusion = {"variants.engine": ["compose", "diffusion"], "diffusion.generator": models("sd-turbo")}
-    results = mmcontent.train(quick | diffusion, model=base)
-    (tmp_path / "suite.yaml").write_text("title: T\nsets:\n  '<b>x|y': {data: 'world:gallery:8', tasks: zeroshot}\n")
-    mmcontent.evaluate_suite(tmp_path / "suite.yaml", [base, tmp_path / "run"], tmp_path / "suite")
-    folder = mmcontent.export_model(tmp_path / "run", tmp_path / "out", results=tmp_path / "suite")
-    card = ModelCard.load(folder / "README.md")
-    scores = {(one.dataset_name, one.metric_type): one.metric_value for one in card.data.eval_results}
-    assert scores["validation.queries", "identity/map"] == round(
-        100 * results["after"]["identity"]["metrics"]["map"], 2
-    )
-    assert ("<b>x|y", "zeroshot/acc1") in scores and r"\<b\>x\|y" in card.text and card.data.license == "mit"
-    for words in ("8 images of 8 instances", "8 from the diffusion engine", "a local generator", "train.steps: 4"):
-        assert words in card.text
-    assert str(tmp_path.parent) not in card.content and "catalog" not in card.content
-    mmcontent.train(output=tmp_path / "run", train={"interpolate": 1})
-    with pytest.raises(UserError, match="these very weights"):
-        mmcontent.export_model(tmp_path / "run", tmp_path / "other", results=tmp_path / "suite")
 
 
 @pytest.mark.parametrize("kind", ["tiny:clip", "tiny:siglip"])

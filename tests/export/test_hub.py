@@ -12,6 +12,7 @@ from support.stand_in_hub import TOKEN, stand_in_hub
 CLIENT = """
 import json, os, re, sys
 from pathlib import Path
+from huggingface_hub import HfApi
 from PIL import Image
 import mmcontent
 
@@ -29,8 +30,15 @@ def light(model):
     except mmcontent.UserError as error:
         return str(error)
 
+def refusal(*arguments, **options):
+    try:
+        mmcontent.export_model(*arguments, **options)
+    except mmcontent.UserError as error:
+        return str(error)
+
 small = {"variants": {"per_image": 4, "size": 32}, "gate.enabled": False, "train.steps": 1, "style.properties": "light"}
-mmcontent.train(small, model="tiny:siglip", data="world:train:4", output="styled")
+seen = {"queries": "world:train:4", "gallery": "world:train:4"}
+mmcontent.train(small, model="tiny:siglip", data="world:train:4", output="styled", validation=seen)
 os.environ["HF_TOKEN"] = sys.argv[1]
 mmcontent.export_model("styled", "styled-out", push="me/styled")
 expected = mmcontent.load("tiny:siglip").encoder.fingerprint()
@@ -45,10 +53,24 @@ outcomes = {
     "loads back": mmcontent.load("me/model").encoder.fingerprint() == expected,
     "light": {model: light(model) for model in ("styled", "me/styled", "me/model")},
 }
+mmcontent.export_model("styled", "twice", push="me/twice")
+HfApi().upload_file(path_or_fileobj=b"mine", path_in_repo="notes.txt", repo_id="me/twice")
+mmcontent.export_model("tiny:clip", "twice", push="me/twice")
+HfApi().upload_file(path_or_fileobj=b"my card", path_in_repo="README.md", repo_id="me/twice")
+outcomes["edited card"] = refusal("tiny:clip", "twice", push="me/twice")
+Path("twice/private.txt").write_text("not for the hub")
+mmcontent.export_model("tiny:clip", "twice", push="me/twice", overwrite=True)
+mmcontent.train(small, model="me/styled", data="world:train:4", output="child")
+outcomes["own base"] = refusal("child", "child-out", push="me/styled", overwrite=True)
 Path("outcomes.json").write_text(json.dumps(outcomes))
 """
 
 
+def visible_files(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+
+
+@pytest.mark.slow
 def test_pushing_and_its_failures(tmp_path):
     with stand_in_hub() as hub:
         settings = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_HUB_DISABLE_XET": "1"}
@@ -70,16 +92,22 @@ def test_pushing_and_its_failures(tmp_path):
         (True, 1),
         (False, 1),
     ]
-    assert hub.repos["me/model"]["files"] == {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    assert hub.repos["me/model"]["files"] == visible_files(tmp_path / "out")
     assert not any(TOKEN.encode() in content for content in hub.repos["me/model"]["files"].values())
     light = outcomes["light"]
     assert light["me/styled"] == pytest.approx(light["styled"], abs=1e-3) and len(light["styled"]) == 32
     assert "no style heads" in light["me/model"]
+    assert b"(overlaps the training data)" in hub.repos["me/styled"]["files"]["README.md"]
+    second = visible_files(tmp_path / "twice") | {"notes.txt": b"mine"}
+    del second["private.txt"]
+    assert hub.repos["me/twice"]["files"] == second and "style_heads.safetensors" not in second
+    assert "README.md of me/twice has changed" in outcomes["edited card"]
+    assert "is read from" in outcomes["own base"] and hub.repos["me/styled"]["commits"] == 1
 
 
 def test_a_dry_run_lists_the_files_and_sends_nothing(cli, tmp_path, monkeypatch):
     monkeypatch.delattr("mmcontent.export.hub.push")
     result = cli("export", "tiny:clip", "--out", tmp_path / "out", "--push", "me/model", "--dry-run")
     assert result.code == 0 and "private" in result.out
-    assert all(path.name in result.out for path in (tmp_path / "out").iterdir())
+    assert all(name in result.out for name in visible_files(tmp_path / "out"))
     assert "OWNER/NAME" in cli("export", "tiny:clip", "--out", tmp_path / "b", "--push", "no owner").err

@@ -9,22 +9,39 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-TOKEN, COMMIT = "hf_only_for_tests", "1" * 40
+import yaml
+
+TOKEN = "hf_only_for_tests"
+DATASET_TYPE = re.compile(r"(?:[\w-]+/)?[\w.-]+", re.ASCII)  # what the real hub requires of model-index
 
 
 @contextmanager
 def stand_in_hub():
     """Repositories of the owners `forbidden`, `limited` and `dropped` fail in those ways."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.repos, server.blobs, server.url = {}, {}, f"http://127.0.0.1:{server.server_port}"
+        server.repos = {}
+        server.blobs = {}
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
 
 
+def card_errors(card):
+    metadata = yaml.safe_load(card.split("---\n")[1]) if card.startswith("---\n") else {}
+    types = [result["dataset"]["type"] for model in metadata.get("model-index", ()) for result in model["results"]]
+    return [{"message": f'"{name}" is no dataset.type'} for name in types if not DATASET_TYPE.fullmatch(name)]
+
+
+def revision(repo):
+    """A commit's hash, which changes with the files."""
+    return hashlib.sha1(repr(sorted(repo["files"].items())).encode()).hexdigest()
+
+
 class Handler(BaseHTTPRequestHandler):
     def handle_any(self):
-        self.body, path = self.rfile.read(int(self.headers.get("Content-Length", 0))), urlsplit(self.path).path
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path = urlsplit(self.path).path
         if not path.startswith("/blobs") and self.headers.get("Authorization") != f"Bearer {TOKEN}":
             return self.answer({"error": "Invalid credentials"}, 401)
         for pattern, route in ROUTES.items():
@@ -59,7 +76,7 @@ class Handler(BaseHTTPRequestHandler):
         if not (found := self.server.repos.get(repo)):
             return self.answer({"error": "Repository not found"}, 404, {"X-Error-Code": "RepoNotFound"})
         files = [{"rfilename": name} for name in found["files"]]
-        return self.answer({"id": repo, "sha": COMMIT, "private": found["private"], "siblings": files})
+        return self.answer({"id": repo, "sha": revision(found), "private": found["private"], "siblings": files})
 
     def preupload(self, repo):
         paths = [file["path"] for file in json.loads(self.body)["files"]]
@@ -79,26 +96,35 @@ class Handler(BaseHTTPRequestHandler):
 
     def commit(self, repo):
         if repo.startswith("dropped/"):
-            return
+            return None
         stored = self.server.repos[repo]
         for key, value in ((line["key"], line["value"]) for line in map(json.loads, self.body.splitlines())):
-            if key != "header":
+            if key == "deletedFile":
+                if stored["files"].pop(value["path"], None) is None:
+                    return self.answer({"error": "No such file"}, 404, {"X-Error-Code": "EntryNotFound"})
+            elif key != "header":
                 is_large = key == "lfsFile"
                 stored["files"][value["path"]] = (
                     self.server.blobs[value["oid"]] if is_large else base64.b64decode(value["content"])
                 )
         stored["commits"] += 1
-        self.answer({"commitUrl": f"{self.server.url}/{repo}/commit/{COMMIT}", "commitOid": COMMIT})
+        commit = revision(stored)
+        return self.answer({"commitUrl": f"{self.server.url}/{repo}/commit/{commit}", "commitOid": commit})
+
+    def validate_card(self):
+        errors = card_errors(json.loads(self.body)["content"])
+        self.answer({"errors": errors}, 400 if errors else 200)
 
     def download(self, repo, name):
+        commit = revision(self.server.repos[repo])
         if (content := self.server.repos[repo]["files"].get(name)) is None:
-            return self.answer({"error": "Not found"}, 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
-        return self.answer(content, headers={"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(content).hexdigest()})
+            return self.answer({"error": "Not found"}, 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        return self.answer(content, headers={"X-Repo-Commit": commit, "ETag": hashlib.sha256(content).hexdigest()})
 
 
 ROUTES = {
     "/api/repos/create": Handler.create,
-    "/api/validate-yaml": lambda handler: handler.answer({}),
+    "/api/validate-yaml": Handler.validate_card,
     "/api/models/REPO(?:/revision/[^/]+)?": Handler.info,
     "/api/models/REPO/preupload/main": Handler.preupload,
     "/api/models/REPO/commit/main": Handler.commit,
