@@ -1,121 +1,131 @@
-"""Memory at scale: a large loss, a long stream, a large search and a long manifest; and the gain on many instances.
+"""Time and memory at scale. Each benchmark makes its own data, and measures whole fresh processes. It needs Linux.
 
-    python evaluation/scale.py loss|stream|instances|search|check OUT
+    python evaluation/scale.py BENCHMARK OUT [--sizes N ...]
 
-Peak memory is that of a whole fresh process, libraries included. It needs Linux.
+catalogue   a default `train` with a tiny model and the gate, at 2,000 and 20,000 products
+copies      `check` on 5,000 copies of one picture
+rows        `check --no-decode` on 100,000 and 1,000,000 rows
+loss        the loss of 32,768 images and texts
+stream      one pass over a stream of 4,000 and of 40,000 samples
+ranking     identity evaluation of 100,000 queries in a gallery as large
+instances   what training on 5,000 rendered objects gains on unseen ones
 """
 
 import argparse
 import io
 import json
-import os
-import subprocess
-import sys
+import shutil
 import tarfile
-import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
+from scale_tools import measure, measure_cold_run, product_picture, write_catalogue, write_tiny_gate_model
+
+Metrics = dict[str, Any]
 
 LOSS = """
 import sys, torch, mmcontent
-images, texts = (torch.randn(32768, 768, requires_grad=True) for _ in range(2))
-mmcontent.InstanceLoss(form=sys.argv[1])(images, torch.arange(32768) // 2, texts).total.backward()
+size = int(sys.argv[2])
+images, texts = (torch.randn(size, 768, requires_grad=True) for _ in range(2))
+mmcontent.InstanceLoss(form=sys.argv[1])(images, torch.arange(size) // 2, texts).total.backward()
 assert images.grad.isfinite().all() and texts.grad.any()
 """
-SEARCH = """
-import torch
+RANKING = """
+import sys, torch
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.records.record import Record
-gallery = torch.randn(100000, 768)
-queries = torch.randn(100000, 768).mul_(5).add_(gallery)
-task = IdentityTask.of(*([Record(f"{kind}{row}", str(row)) for row in range(100000)] for kind in "qg"))
+size = int(sys.argv[1])
+gallery = torch.randn(size, 768)
+queries = torch.randn(size, 768).mul_(5).add_(gallery)
+task = IdentityTask.of(*([Record(f"{kind}{row}", str(row)) for row in range(size)] for kind in "qg"))
 print("top-1", (task.rank(queries, gallery).first_match == 0).double().mean().item())
 """
-SHARD, BATCH = 2000, 200
+SAMPLES_PER_SHARD = 2000
+STREAM_BATCH_SIZE = 200
+FILES_PER_FOLDER = 1000
 
 
-def measured(*arguments: object) -> dict[str, float]:
-    started = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen([sys.executable, *map(str, arguments)]).pid, 0)
-    if status:
-        sys.exit("The measured process failed.")
-    return {"peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 3), "seconds": round(time.perf_counter() - started)}
+def catalogue(out: Path, products: int) -> Metrics:
+    data = write_catalogue(out, products)
+    gate = write_tiny_gate_model(out / "gate-model")
+    return measure_cold_run(out / f"train-{products}", "model=tiny:siglip", f"data={data}", f"gate.model={gate}")
 
 
-def train(output: Path, *settings: str) -> dict[str, float]:
-    if output.exists():
-        sys.exit(f"{output} exists, and a resumed run would measure nothing. Choose another folder.")
-    return measured("-m", "mmcontent", "train", *settings, f"output={output}")
+def copies(out: Path, count: int) -> Metrics:
+    """One placeholder picture in as many files, each under an id of its own."""
+    folder = out / f"copies-{count}"
+    folder.mkdir(exist_ok=True)
+    product_picture(0).save(folder / "0.jpg")
+    for index in range(1, count):
+        shutil.copyfile(folder / "0.jpg", folder / f"{index}.jpg")
+    rows = [f"{index}.jpg,item {index},item-{index}\n" for index in range(count)]
+    (folder / "manifest.csv").write_text("".join(["image,caption,instance\n", *rows]))
+    return measure("-m", "mmcontent", "check", folder / "manifest.csv", environment={"MMCONTENT_CACHE": folder})
 
 
-def loss(out: Path) -> dict[str, object]:
-    return {form: measured("-c", LOSS, form) for form in ("softmax", "sigmoid")}
+def rows(out: Path, count: int) -> Metrics:
+    """A manifest of distinct files, which are links to a few empty ones."""
+    with (out / "manifest.csv").open("w") as manifest:
+        manifest.write("image,caption,instance,class\n")
+        for row in range(count):
+            image = out / f"images/{row // FILES_PER_FOLDER}/{row}.jpg"
+            if row % FILES_PER_FOLDER == 0:
+                image.parent.mkdir(parents=True, exist_ok=True)
+                image.touch()
+            elif not image.exists():
+                image.hardlink_to(image.with_name(f"{row - row % FILES_PER_FOLDER}.jpg"))
+            manifest.write(f"{image.relative_to(out)},a photo of item {row},item-{row // 2},class-{row // 2000}\n")
+    return measure("-m", "mmcontent", "check", out / "manifest.csv", "--no-decode")
 
 
-def stream(out: Path) -> dict[str, object]:
-    """One pass over 2 shards and one over 20."""
-    for shard in range(20):
+def loss(out: Path, size: int) -> Metrics:
+    return {form: measure("-c", LOSS, form, size) for form in ("softmax", "sigmoid")}
+
+
+def stream(out: Path, samples: int) -> Metrics:
+    shards = max(1, samples // SAMPLES_PER_SHARD)
+    for shard in range(shards):
         _write_shard(out / f"{shard:02}.tar", np.random.default_rng(shard))
-    return {
-        f"{count * SHARD} samples": train(
-            out / f"stream-{count}",
-            *("model=tiny:siglip", f"data={out}/{{00..{count - 1:02}}}.tar", "stream=true", "variants.prompts=0"),
-            *(f"train.steps={count * SHARD // BATCH}", f"train.batch_size={BATCH}", "train.micro_batch=50"),
-        )
-        for count in (2, 20)
-    }
+    data = [f"data={out}/{{00..{shards - 1:02}}}.tar", "stream=true", "variants.prompts=0"]
+    steps = [f"train.steps={samples // STREAM_BATCH_SIZE}", f"train.batch_size={STREAM_BATCH_SIZE}"]
+    return measure_cold_run(out / f"stream-{samples}", "model=tiny:siglip", *data, *steps, "train.micro_batch=50")
 
 
-def instances(out: Path) -> dict[str, object]:
-    """The default training on 5,000 instances. Its base is a tiny model taught as CLIP is, by images and captions."""
-    pairs = ("data=world:train:600", "variants.per_image=0", "train.views=1", "train.augment=true", "train.steps=400")
-    train(out / "base", "recipes/tiny.yaml", *pairs)
-    validation = ("validation.queries=world:queries:240", "validation.gallery=world:gallery:240")
-    variants = ("variants.size=64", "variants.per_image=3", "gate.enabled=false")  # sized for a CPU
-    cost = train(out / "many", f"model={out}/base/export", "data=world:train:5000", *variants, *validation)
-    return {**_unseen(out), **cost}
+def ranking(out: Path, size: int) -> Metrics:
+    return measure("-c", RANKING, size)
 
 
-def _unseen(out: Path) -> dict[str, object]:
-    """mAP on 240 other instances: in composed settings of another seed, and in the world's own busy ones."""
-    flags = ("--per-image", 4, "--size", 64, "--seed", 1, "--no-gate")
-    measured("-m", "mmcontent", "variants", "world:gallery:240", "--out", out / "composed", *flags)
-    places = {"composed": str(out / "composed"), "busy": "world:queries:240"}
-    sets = {
-        name: {"data": place, "gallery": "world:gallery:240", "tasks": "identity"} for name, place in places.items()
-    }
+def instances(out: Path, count: int) -> Metrics:
+    """The base is a tiny model that was taught as CLIP is, by images and captions."""
+    out = out / f"instances-{count}"
+    pairs = ["data=world:train:600", "variants.per_image=0", "train.views=1", "train.augment=true", "train.steps=400"]
+    measure_cold_run(out / "base", "recipes/tiny.yaml", *pairs)
+    base = out / "base/run/export"
+    validation = ["validation.queries=world:queries:240", "validation.gallery=world:gallery:240"]
+    variants = ["variants.size=64", "variants.per_image=3", "gate.enabled=false"]  # sized for a CPU
+    cost = measure_cold_run(out / "many", f"model={base}", f"data=world:train:{count}", *variants, *validation)
+    return _map_on_unseen(base, out / "many/run", out) | cost
+
+
+def _map_on_unseen(base: Path, tuned: Path, out: Path) -> Metrics:
+    """On 240 other instances: in composed settings of another seed, and in the world's own busy ones."""
+    flags = ["--per-image", 4, "--size", 64, "--seed", 1, "--no-gate"]
+    measure("-m", "mmcontent", "variants", "world:gallery:240", "--out", out / "composed", *flags)
+    queries = {"composed": str(out / "composed"), "busy": "world:queries:240"}
+    sets = {name: {"data": data, "gallery": "world:gallery:240", "tasks": "identity"} for name, data in queries.items()}
     (out / "suite.yaml").write_text(json.dumps({"title": "Unseen instances", "sets": sets}))
-    models = ("--model", out / "base/export", "--model", out / "many")
-    measured("-m", "mmcontent", "eval", "suite", out / "suite.yaml", *models, "--out", out / "report")
+    models = ["--model", base, "--model", tuned]
+    measure("-m", "mmcontent", "eval", "suite", out / "suite.yaml", *models, "--out", out / "report")
     report = json.loads((out / "report/report.json").read_text())
     return {name: test["figures"]["identity/map"] for name, test in report["sets"].items()}
 
 
-def check(out: Path) -> dict[str, object]:
-    """Manifests of distinct files, which are empty."""
-    figures: dict[str, object] = {}
-    for count in (10**5, 10**6):
-        with (out / "manifest.csv").open("w") as manifest:
-            manifest.write("image,caption,instance,class\n")
-            for row in range(count):
-                image = out / f"images/{row // 1000}/{row}.jpg"
-                if not image.exists():
-                    image.parent.mkdir(parents=True, exist_ok=True)
-                    image.hardlink_to(image.with_name(f"{row // 1000 * 1000}.jpg")) if row % 1000 else image.touch()
-                manifest.write(f"{image.relative_to(out)},a photo of item {row},item-{row // 2},class-{row // 2000}\n")
-        figures[f"{count} rows"] = measured("-m", "mmcontent", "check", out / "manifest.csv", "--no-decode")
-    return figures
-
-
-def search(out: Path) -> dict[str, object]:
-    return {"100000 queries, 100000 in the gallery": measured("-c", SEARCH)}
-
-
 def _write_shard(path: Path, rng: np.random.Generator) -> None:
     with tarfile.open(path, "w") as archive:
-        for index in range(SHARD):
+        for index in range(SAMPLES_PER_SHARD):
             picture = io.BytesIO()
             Image.fromarray(rng.integers(0, 256, (96, 96, 3), dtype=np.uint8)).save(picture, "JPEG", quality=95)
             for ending, content in (("jpg", picture.getvalue()), ("txt", f"item {rng.integers(10**9)}".encode())):
@@ -124,14 +134,30 @@ def _write_shard(path: Path, rng: np.random.Generator) -> None:
                 archive.addfile(header, io.BytesIO(content))
 
 
+BENCHMARKS: dict[str, tuple[Callable[[Path, int], Metrics], list[int]]] = {
+    "catalogue": (catalogue, [2000, 20_000]),
+    "copies": (copies, [5000]),
+    "rows": (rows, [100_000, 1_000_000]),
+    "loss": (loss, [32_768]),
+    "stream": (stream, [4000, 40_000]),
+    "ranking": (ranking, [100_000]),
+    "instances": (instances, [5000]),
+}
+
+
 def main() -> None:
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (loss, stream, instances, search, check)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("benchmark", choices=BENCHMARKS)
     parser.add_argument("out", type=Path)
-    given = parser.parse_args()
-    given.out.mkdir(parents=True, exist_ok=True)
-    print(json.dumps(benchmarks[given.benchmark](given.out), indent=2))
+    parser.add_argument("--sizes", type=int, nargs="+", help="in place of the benchmark's own")
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    benchmark, sizes = BENCHMARKS[arguments.benchmark]
+    results = [{"size": size} | benchmark(arguments.out.resolve(), size) for size in arguments.sizes or sizes]
+    for result in results[1:]:
+        if "seconds" in result:
+            result["times_the_first"] = round(result["seconds"] / results[0]["seconds"], 2)
+    print(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":
