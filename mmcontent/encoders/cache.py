@@ -139,11 +139,13 @@ class Activations:
 
     def device_room(self) -> int:
         """The bytes of a GPU that rows may still take."""
-        return self._room.get("cuda", 0) if self.folder or self.reader.uses_memory else 0
+        return self._room.get("cuda", 0) if self.folder else 0
 
     def keep_in_memory(self) -> None:
         """Keep rows in memory, within its budget, even with no disk cache. It pays once models share them."""
         self.reader.uses_memory = bool(self.tower.frozen)
+        if not self.folder:
+            self._room.pop("cuda", None)  # training has planned with that room
 
     @contextmanager
     def sharding(self) -> Iterator[None]:

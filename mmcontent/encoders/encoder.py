@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from mmcontent.config.sections.tuning import Lora
 from mmcontent.encoders.features import Features
-from mmcontent.encoders.inputs import ImageLike, Preparer, as_images, as_texts
+from mmcontent.encoders.inputs import Images, Preparer, as_images, as_texts, require_items
 from mmcontent.encoders.lineage import Lineage
 from mmcontent.encoders.tokenization import tokenizer_identity
 from mmcontent.encoders.tower import Tower, fingerprint
@@ -25,8 +25,6 @@ from mmcontent.utils.hashing import digest, stable_hash
 STYLE_HEADS = "style_heads"  # their place in the library's model, and so the start of their weights' names
 CLAP_ADAPTER = "clap"  # likewise
 TOWER_STATE = ("cut", "recompute", "space", "precision")  # what `build_towers` does not decide
-
-Images = ImageLike | Iterable[ImageLike]
 
 
 class Encoder(nn.Module, ABC):
@@ -92,20 +90,15 @@ class Encoder(nn.Module, ABC):
         The inputs are those of `encode_image` and `encode_text`. `Features` enter a tower at its cut instead, and their
         rows hold the content space and any style spaces side by side.
         """
-        outputs: list[Any] = [None, None]
-        if isinstance(images, Features):
-            outputs[0] = torch.cat(self.image.run_spaces(images), dim=1)
-        elif images is not None:
-            outputs[0] = self.encode_image(images)
-        if isinstance(texts, Features):
-            outputs[1] = torch.cat(self.text.run_spaces(texts), dim=1)
-        elif texts is not None:
-            outputs[1] = self.encode_text(texts)
-        if images is None and texts is None:
-            raise UserError("There is nothing to embed. Pass images, texts or both.")
-        if images is None:
-            return outputs[1].detach()[:0], outputs[1]
-        return outputs[0], outputs[0].detach()[:0] if texts is None else outputs[1]
+        rows = {}
+        if images is not None:
+            rows["image"] = (
+                _all_spaces(self.image, images) if isinstance(images, Features) else self.encode_image(images)
+            )
+        if texts is not None:
+            rows["text"] = _all_spaces(self.text, texts) if isinstance(texts, Features) else self.encode_text(texts)
+        no_rows = require_items(list(rows.values()))[0].detach()[:0]
+        return rows.get("image", no_rows), rows.get("text", no_rows)
 
     def encode_image(self, images: Images) -> Tensor:
         """Unit embeddings with gradients, `[batch, width]`.
@@ -116,7 +109,7 @@ class Encoder(nn.Module, ABC):
         """
         prepare = Preparer(self.image.prepare)
         if not (isinstance(images, Tensor) and images.ndim == 4):
-            return self.image.run_whole(self.image.collate(list(map(prepare, _some(as_images(images))))))
+            return self.image.run_whole(self.image.collate(list(map(prepare, require_items(as_images(images))))))
         if images.shape[1:] != (3, *self.image.input_size):
             raise UserError(
                 f"The model takes pixels of shape {['batch', 3, *self.image.input_size]}, not {list(images.shape)}. "
@@ -128,7 +121,9 @@ class Encoder(nn.Module, ABC):
 
     def encode_text(self, texts: str | Iterable[str]) -> Tensor:
         """Unit embeddings with gradients, `[batch, width]`."""
-        return self.text.run_whole(self.text.collate([self.text.prepare(text) for text in _some(as_texts(texts))]))
+        return self.text.run_whole(
+            self.text.collate([self.text.prepare(text) for text in require_items(as_texts(texts))])
+        )
 
     @property
     def preprocess(self) -> Any:
@@ -271,7 +266,5 @@ class Encoder(nn.Module, ABC):
         return copy.deepcopy(self, weights | {id(shared): shared for shared in (self.processor, self.lineage)})
 
 
-def _some(items: list[Any]) -> list[Any]:
-    if not items:
-        raise UserError("There is nothing to embed. Pass at least one image or text.")
-    return items
+def _all_spaces(tower: Tower, features: Features) -> Tensor:
+    return torch.cat(tower.run_spaces(features), dim=1)

@@ -70,9 +70,9 @@ class TransformersEncoder(Encoder):
     def image_preprocessor(self) -> ImagePreprocessor:
         processor = self.processor.image_processor
         scale = 1 / processor.rescale_factor if processor.do_rescale else 1.0
-        mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0.0, 1.0)
-        mean, std = ((torch.tensor(values).expand(3) * scale).tolist() for values in (mean, std))
-        return ImagePreprocessor(partial(_resize, processor), mean, std)
+        mean = scale * torch.tensor(processor.image_mean if processor.do_normalize else 0.0).expand(3)
+        std = scale * torch.tensor(processor.image_std if processor.do_normalize else 1.0).expand(3)
+        return ImagePreprocessor(partial(_resize, processor), mean.tolist(), std.tolist())
 
     def preprocessing_settings(self) -> tuple[int, dict[str, Any]]:
         """All of the preprocessing, for the cache's key."""

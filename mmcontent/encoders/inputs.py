@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import torch
@@ -17,11 +17,15 @@ from mmcontent.records.images import load_image
 from mmcontent.records.lazy import LazyImage
 from mmcontent.utils.errors import UserError
 
+T = TypeVar("T")
+
 Item = Path | Image.Image | LazyImage | bytes | Tensor | str
 """One input of a tower. `bytes` are an image file's, a tensor is uint8 pixels of the input size, a `str` is a text."""
 
 ImageLike = str | os.PathLike[str] | Image.Image | bytes | BinaryIO | np.ndarray | Tensor | LazyImage
 """One image as a user may hold it. Here a `str` is a path."""
+
+Images = ImageLike | Iterable[ImageLike]
 
 DETAIL = 3  # a large JPEG decodes at a reduced size, but at no less than this many times the model's
 CHANNELS = (1, 3, 4)
@@ -88,7 +92,7 @@ class Preparer:
         return load_image(image, at_least)
 
 
-def as_images(images: ImageLike | Iterable[ImageLike]) -> list[Item]:
+def as_images(images: Images) -> list[Item]:
     """One image or many, of any kind that `ImageLike` names, as a list of items. An array may be a batch."""
     given: Any = images
     if isinstance(given, np.ndarray | Tensor):
@@ -107,6 +111,13 @@ def as_texts(texts: str | Iterable[str]) -> list[str]:
         if not isinstance(text, str):
             raise UserError(f"Text {index} is of type {type(text).__name__}. Pass strings.")
     return listed
+
+
+def require_items(items: Sequence[T]) -> Sequence[T]:
+    """The items, unless there are none."""
+    if not items:
+        raise UserError("There is nothing to embed. Pass at least one image or text.")
+    return items
 
 
 def item_id(item: Item) -> Hashable:

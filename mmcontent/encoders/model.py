@@ -12,9 +12,9 @@ from torch import Tensor
 
 from mmcontent.config.sections.objective import CONTENT
 from mmcontent.encoders.cache import Activations
-from mmcontent.encoders.encoder import Encoder, Images
+from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.families import family_of
-from mmcontent.encoders.inputs import Item, as_images, as_texts, item_id
+from mmcontent.encoders.inputs import Images, Item, as_images, as_texts, item_id, require_items
 from mmcontent.encoders.kernels import inference, split_batch
 from mmcontent.encoders.lineage import Lineage, read_lineage
 from mmcontent.encoders.loading import best_device, load_encoder
@@ -240,7 +240,6 @@ def wrap(model: Any, processor: Any = None) -> Model:
 
 
 def _check_request(items: Sequence[Item], batch_size: int | None) -> None:
-    if not items:
-        raise UserError("There is nothing to embed. Pass at least one image or text.")
+    require_items(items)
     if batch_size is not None and batch_size < 1:
         raise UserError(f"batch_size={batch_size} is not valid. Give 1 or more.")

@@ -190,3 +190,18 @@ def test_an_image_only_model_in_memory_trains_resumes_and_loads(models, quick):
     assert mmcontent.train(output=quick["output"])["after"] == results["after"]
     before = mmcontent.wrap(stock).embed_images(IMAGES)
     assert (mmcontent.load(quick["output"]).embed_images(IMAGES) - before).abs().max() > 0.01
+
+
+@pytest.mark.slow
+def test_cheap_tuning_trains_what_it_names_and_its_export_has_the_runs_identity(quick, tmp_path):
+    cheap = {"tune": "lora", "lora.blocks": 1, "tune_text": "frozen", "train.patch_dropout": 0.5, "train.lr": 0.01}
+    mmcontent.train(quick | cheap)
+    run = mmcontent.load(quick["output"])
+    base = mmcontent.load("tiny:siglip")
+    trained = {name for name in load_file(tmp_path / "run/weights.safetensors") if not name.startswith("logit_")}
+    assert all(name.startswith(("vision_model.head.", "vision_model.encoder.layers.1.")) for name in trained)
+    assert sum("lora_" in name for name in trained) == 12
+    assert (run.embed_images(IMAGES) - base.embed_images(IMAGES)).abs().max() > 0.01
+    torch.testing.assert_close(run.embed_texts("a mug"), base.embed_texts("a mug"), atol=1e-3, rtol=0)
+    exported = mmcontent.load(mmcontent.export_model(quick["output"], tmp_path / "export"))
+    assert exported.identity == run.identity != base.identity

@@ -94,7 +94,8 @@ def _siglip(blocks: int, text: str) -> Iterator[Link]:
     yield from _layer("visual.trunk.norm.", "vision_model.post_layernorm")
     yield Link(f"{POOL}latent", ["vision_model.head.probe"])
     yield from (Link(f"pool.{kind}", [f"vision_model.head.attention.in_proj_{kind}"]) for kind in ("weight", "bias"))
-    for theirs, ours in (("proj", "attention.out_proj"), ("norm", "layernorm"), ("mlp.fc1",) * 2, ("mlp.fc2",) * 2):
+    layers = {"proj": "attention.out_proj", "norm": "layernorm", "mlp.fc1": "mlp.fc1", "mlp.fc2": "mlp.fc2"}
+    for theirs, ours in layers.items():
         yield from _layer(f"{POOL}{theirs}.", f"vision_model.head.{ours}")
 
 
