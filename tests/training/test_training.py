@@ -195,6 +195,20 @@ def test_an_output_in_use_or_of_another_kind_is_left_alone(quick, catalog):
         mmcontent.train(quick, output=catalog.parent)
     with Run(Path(quick["output"])).held(), pytest.raises(UserError, match="Another job"):
         mmcontent.train(quick)
+    (other := catalog.parent / "other").mkdir()
+    (other / "run.json").write_text('{"format": 1, "tool": "another"}')
+    with pytest.raises(UserError, match=r"holds run\.json and is not a run"):
+        mmcontent.train(quick, output=other)
+    assert "another" in (other / "run.json").read_text()
+
+
+def test_a_report_that_the_user_edited_is_replaced_only_on_request(cli, quick):
+    mmcontent.train(quick)
+    report = Path(quick["output"]) / "report.md"
+    report.write_text("My notes")
+    result = cli("train", *words(quick))
+    assert result.code == 2 and "report.md has changed" in result.err and report.read_text() == "My notes"
+    assert cli("train", *words(quick), "--overwrite").code == 0 and report.read_text().startswith("# run")
 
 
 def test_non_finite_steps_are_skipped_and_many_stop_the_run(quick, tmp_path, monkeypatch):

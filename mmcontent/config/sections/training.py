@@ -34,7 +34,7 @@ class Train(Section):
     max_grad_norm: Positive | None = 1.0
     """Gradients are clipped to this norm. `null` turns clipping off."""
 
-    batch_size: Annotated[int, Field(ge=2)] | None = None
+    batch_size: Annotated[Annotated[int, Field(ge=2)] | None, WhenAbsent(192)] = None
     """Images in a step, over all processes. Hard negatives come on top. See [defaults](#defaults)."""
 
     views: Count = 2
