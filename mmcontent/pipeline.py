@@ -180,14 +180,14 @@ def make_variants(
 def build_dataset(
     data: Data,
     variants: VariantSet | StreamedVariants,
-    settings: Recipe,
+    settings: TrainingSettings,
     encoder: Encoder,
     is_fresh: bool,
     parts: Parts,
     run: Run,
 ) -> TrainingData:
     """Stage 3. The run keeps what is in the data set, for its model card and for warnings of overlap."""
-    builder = view_builder(settings, encoder, variants, settings.variants.prompts, settings.variants.seed)
+    builder = view_builder(settings, encoder, variants)
     if isinstance(variants, StreamedVariants):
         return build_streamed(data.name, variants, builder, settings, is_fresh)
     assert data.scan is not None

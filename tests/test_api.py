@@ -71,7 +71,9 @@ def test_a_users_loss_trains_with_its_weights_and_is_needed_to_resume(quick, tmp
 def test_the_trainer_gives_the_model_of_a_run_and_obeys_its_callbacks(quick, catalog, tmp_path, monkeypatch):
     settings = {"tune": "last:1", "train": {"steps": 4, "batch_size": 8, "lr": 1e-3}}
     no_variants = {"variants.per_image": 0, "variants.prompts": 0, "captions.split": False, "masks.auto": False}
-    mmcontent.train(mmcontent.Recipe(**settings), data=catalog, output=tmp_path / "run", model="tiny:clip", **no_variants)
+    mmcontent.train(
+        mmcontent.Recipe(**settings), data=catalog, output=tmp_path / "run", model="tiny:clip", **no_variants
+    )
     base = mmcontent.load("tiny:clip")
     images = [one.image for one in read_records(catalog)]
     before = base.embed_images(images)

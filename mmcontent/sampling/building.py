@@ -23,8 +23,6 @@ def view_builder(
     settings: TrainingSettings,
     encoder: Encoder,
     variants: VariantSet | StreamedVariants | None = None,
-    prompts: int = 0,
-    seed: int = 0,
 ) -> ViewBuilder:
     """A builder for these settings. Prompts are augmented only with `variants`, whose vocabulary they use."""
     styles = StyleIds(variants.vocabulary if variants else None, settings.style.properties)
@@ -32,8 +30,8 @@ def view_builder(
     if encoder.has_text:
         builder.content_of = lru_cache(2**12)(partial(_content_as_read, encoder))
     if variants:
-        builder.prompts = prompts
-        builder.seed = seed
+        builder.prompts = variants.settings.variants.prompts
+        builder.seed = variants.settings.variants.seed
         builder.allowed = variants.allowed
     if isinstance(variants, VariantSet):
         builder.image = variants.image

@@ -54,7 +54,10 @@ class StreamedImage(LazyImage):
     def cache_key(self) -> str:
         return hashlib.sha256(self.content).hexdigest()[:32]
 
-    def load(self, at_least: int | None = None) -> Image.Image:
+    def load(self) -> Image.Image:
+        return load_image(io.BytesIO(self.content), name=self.name)
+
+    def load_reduced(self, at_least: int) -> Image.Image:
         return load_image(io.BytesIO(self.content), at_least, name=self.name)
 
 
