@@ -112,7 +112,8 @@ def without_namesakes(records: Iterable[Record]) -> list[Record]:
     numbered = []
     for record in records:
         number = 1
-        if is_file_name(record.instance, record.original):
+        is_answer = record.has_id and "guess" in record.extra  # it names a picture of the catalogue, not its own
+        if is_file_name(record.instance, record.original) and not is_answer:
             namesakes = files[record.instance]
             number = namesakes.setdefault(record.original, len(namesakes) + 1)
         numbered.append(record if number == 1 else replace(record, instance=f"{record.instance} ({number})"))

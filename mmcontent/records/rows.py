@@ -93,7 +93,7 @@ class _RowReader:
         row = self._words(cells, columns, origin)
         fields = self._other_fields(cells, columns, row, origin)
         if "instance" in row:
-            fields["has_id"] = not is_file_name(row["instance"], fields.get("source") or images[0])
+            fields["has_id"] = _is_answer(cells) or not is_file_name(row["instance"], fields.get("source") or images[0])
         else:
             row["instance"] = ", ".join(map(self.locator.name_of, images))
             fields["has_id"] = len(images) > 1

@@ -1,15 +1,25 @@
 import io
 import json
+import threading
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import datasets
+import pandas as pd
 import pytest
 
 from mmcontent import UserError
+from mmcontent.config.sections.data import Columns
 from mmcontent.config.settings import build_recipe
+from mmcontent.records.formats.archives import Archives
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
-from mmcontent.records.shards import open_shards
+from mmcontent.records.samples import Sample
+from mmcontent.records.shards import open_shards, streamed
+from mmcontent.records.unpack import unpacked
 from mmcontent.sampling.streamed import StreamSampler
+from support.data_files import read, write
 from support.helpers import noise_image, write_shards, write_tar
 
 
@@ -88,3 +98,89 @@ def test_ranges_and_joins_and_a_missing_shard(tmp_path):
     )
     with pytest.raises(UserError, match=r"shard-03\.tar does not exist"):
         read_records(f"{tmp_path}/shard-{{00..03}}.tar")
+
+
+def test_names_with_dots_are_grouped_aloud_and_can_be_parted(tmp_path):
+    members = {f"{pet}.{n}.{end}": f"{pet} {n}" for pet in ("cat", "dog") for n in (1, 2) for end in ("jpg", "txt")}
+    path = write_tar(tmp_path / "s.tar", members)
+    records, _, warnings = read(path)
+    assert len({record.instance for record in records}) == 2
+    assert "'cat' is cat.1.jpg, cat.2.jpg" in warnings and "#sample_key=last_dot" in warnings
+    assert read(path)[2] == warnings  # though it is unpacked only once
+    records, _, warnings = read(f"{path}#sample_key=last_dot")
+    assert (len({record.instance for record in records}), warnings) == (4, "")
+    assert [record.caption for record in records] == ["cat 1", "cat 2", "dog 1", "dog 2"]
+
+
+def test_an_unsorted_archive_is_paired_or_in_a_stream_gets_advice(tmp_path, capsys):
+    path = write_tar(tmp_path / "s.tar", {f"{n}.{end}": f"thing {n}" for end in ("jpg", "txt") for n in range(3)})
+    assert [(one.image.read_text(), one.caption) for one in read_records(path)] == [
+        (f"thing {n}",) * 2 for n in range(3)
+    ]
+    streamed([path], True)
+    assert "tar --sort=name" in capsys.readouterr().err
+
+
+def test_a_folder_of_shards_may_hold_more_and_their_fields_can_be_mapped(tmp_path):
+    described = json.dumps({"url": "x", "blip": "a mug", "product": "7", "neg_caption": "a jug"})
+    write_tar(tmp_path / "00000.tar", {"0.jpg": png(0), "0.txt": "alt text", "0.json": described, "0.npy": "x"})
+    write(tmp_path, {"_tmp/.keep": "", "00000_stats.json": "{}", "00000.parquet": "", "extra/notes.csv": ""})
+    (record,), summary, warnings = read(tmp_path)
+    assert (record.caption, record.has_id, record.negative_captions) == ("alt text", False, ("a jug",))
+    assert "Unused: 'url', 'blip', 'product', 'npy'" in summary and "notes.csv" in warnings and "stats" not in warnings
+    (record,) = read_records(f"{tmp_path}#caption=blip#instance=product")
+    assert (record.caption, record.instance) == ("a mug", "7")
+    (source,) = streamed([tmp_path], True, Columns(caption="blip"))
+    assert next(source.read(0)).pictures()[0].rows[0]["caption"] == "a mug"
+    assert source.fingerprint != open_shards(str(tmp_path))[0].fingerprint
+    with pytest.raises(UserError, match="nothing under 'clip'"):
+        read_records(f"{tmp_path}#caption=clip")
+
+
+def test_paths_in_parquet_count_from_the_file(tmp_path):
+    write(tmp_path, ["a.png", "b.png"])
+    pd.DataFrame({"file_name": ["a.png", "b.png"], "text": ["x", "y"]}).to_parquet(tmp_path / "metadata.parquet")
+    for data in (tmp_path, tmp_path / "metadata.parquet", tmp_path / "*.parquet"):
+        assert [(load_image(one.image), one.caption) for one in read_records(data)] == [
+            (noise_image(0, (8, 8)), "x"),
+            (noise_image(1, (8, 8)), "y"),
+        ]
+
+
+def test_a_picture_that_datasets_gives_by_path_is_opened_through_it(tmp_path):
+    with zipfile.ZipFile(tmp_path / "images.zip", "w") as archive:
+        archive.writestr("cats/a.png", png(0))
+    sample = Sample("row 1", {"image": {"path": f"zip://cats/a.png::{tmp_path}/images.zip", "bytes": None}})
+    assert sample.pictures()[0].image == png(0)
+
+
+def test_shards_at_an_address(tmp_path, server):
+    server.pages["/s-0.tar"] = write_tar(tmp_path / "s.tar", {"a.png": png(0), "a.txt": "a mug"}).read_bytes()
+    assert [record.caption for record in read_records(f"{server.url}/s-{{0..0}}.tar?download=true")] == ["a mug"]
+    refusals = {
+        f"{server.url}/s-1.tar": "Cannot read .*s-1.tar",
+        f"{server.url}/m.csv": "only shards are read from an address",
+        "nowhere://bucket/s.tar": "Protocol not known.* download the shards first",
+        "pipe:cat s.tar": "commands are not run",
+    }
+    for name, message in refusals.items():
+        with pytest.raises(UserError, match=message):
+            read_records(name)
+
+
+def test_of_several_readers_at_once_one_unpacks(tmp_path, monkeypatch):
+    sources = open_shards(str(write_tar(tmp_path / "s.tar", {"a.png": png(7), "a.txt": str(tmp_path)})))
+    together = threading.Barrier(2)
+    reads = []
+    original = Archives.read_in_any_order
+
+    def counted(self, shard):
+        reads.append(shard)
+        with suppress(threading.BrokenBarrierError):
+            together.wait(0.3)  # gives a second reader its chance to get here too
+        return original(self, shard)
+
+    monkeypatch.setattr(Archives, "read_in_any_order", counted)
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(unpacked, [sources] * 2, ["s.tar"] * 2)
+    assert first == second and reads == [0]

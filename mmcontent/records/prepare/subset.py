@@ -1,0 +1,89 @@
+"""A selection of pictures and manifests, and writing it to a folder."""
+
+import re
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from PIL import Image
+
+from mmcontent.records.folders import image_files
+from mmcontent.records.images import load_image
+from mmcontent.records.manifest import write_manifest
+from mmcontent.records.record import Record
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import atomic
+from mmcontent.utils.hashing import stable_hash
+from mmcontent.utils.outputs import output_folder
+from mmcontent.utils.progress import bar
+
+JPEG_QUALITY = 92
+
+
+@dataclass
+class Subset:
+    """What to write.
+
+    Attributes:
+        files: The source of each picture, by its path in the output.
+        manifests: The records of each manifest, by its name. A relative path is one in the output.
+        longest: The size to which larger pictures are reduced, if any.
+    """
+
+    files: dict[Path, Path] = field(default_factory=dict)
+    manifests: dict[str, list[Record]] = field(default_factory=dict)
+    longest: int | None = None
+
+    def copy(self, source: Path, name: str) -> Path:
+        """Take a picture into the output under `name`, converted if that has another extension."""
+        self.files[Path(name)] = source
+        return Path(name)
+
+    def add(self, manifest: str, record: Record) -> None:
+        self.manifests.setdefault(manifest, []).append(record)
+
+
+def prepare(name: str, select: Callable[[Path], Subset], source: Path, out: Path, overwrite: bool) -> dict[Path, int]:
+    """Write what `select` picks from `source`. Returns the number of images in each manifest, or else in `out`."""
+    if not source.is_dir():
+        raise UserError(f"{source} is not a folder. Pass your unpacked copy of the data set.")
+    subset = select(source.resolve())
+    if subset.files and out.resolve().is_relative_to(source.resolve()):
+        raise UserError(f"{out} lies inside {source}, where its copies would pass for the data. Choose another --out.")
+    writes = [*subset.manifests, *(["*"] if subset.files else [])]
+    with output_folder(out, f"prepare {name}", inputs=[source], overwrite=overwrite, writes=writes):
+        with bar("Copying pictures", len(subset.files), transient=True) as advance:
+            for target, file in subset.files.items():
+                _write_picture(file, out / target, subset.longest)
+                advance()
+        folder = out.resolve()
+        for manifest, records in subset.manifests.items():
+            placed = (replace(one, image=folder / one.image, mask=one.mask and folder / one.mask) for one in records)
+            write_manifest(out / manifest, placed)
+    return {out / manifest: len(records) for manifest, records in subset.manifests.items()} or {out: len(subset.files)}
+
+
+def find_images(source: Path, pattern: str, expected: str) -> list[tuple[Path, re.Match[str]]]:
+    """The images whose paths end in `pattern`, in any case, sorted. `expected` tells the user what was sought."""
+    ending = re.compile(f"/{pattern}$", re.IGNORECASE)
+    found = [(file, match) for file in sorted(image_files(source)) if (match := ending.search(file.as_posix()))]
+    if not found:
+        raise UserError(f"{source} has no pictures like {expected}. docs/datasets.md says what to download.")
+    return found
+
+
+def shuffled(files: Iterable[Path]) -> list[Path]:
+    """An order that looks random, and depends on the files' names alone."""
+    return sorted(files, key=lambda file: stable_hash(file.name))
+
+
+def _write_picture(source: Path, target: Path, longest: int | None) -> None:
+    with atomic(target) as draft:
+        if longest is None and source.suffix.lower() == target.suffix.lower():
+            shutil.copyfile(source, draft)
+            return
+        image = load_image(source, at_least=longest and 2 * longest)
+        if longest is not None:
+            image.thumbnail((longest, longest), Image.Resampling.LANCZOS)
+        image.save(draft, quality=JPEG_QUALITY)

@@ -1,0 +1,12 @@
+import pytest
+
+from support.data_files import web_server
+
+
+@pytest.fixture
+def server(tmp_path_factory, monkeypatch):
+    """With a cache of its own, since a later server may get the same port."""
+    monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with web_server() as running:
+        yield running

@@ -1,0 +1,122 @@
+"""Decoding pictures."""
+
+import io
+import struct
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps, PngImagePlugin
+
+from mmcontent.records import images
+from mmcontent.records.images import UnreadableImage, load_image, load_with_mask
+from mmcontent.records.record import Record
+from mmcontent.records.scan import DatasetScan
+from support.helpers import noise_image
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def huge_png(width, height):
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+    return (
+        b"\x89PNG\r\n\x1a\n" + struct.pack(">I", 13) + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
+    )
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_applied_once_to_image_and_mask(tmp_path, orientation):
+    pixels = np.zeros((20, 30, 3), np.uint8)
+    pixels[2:8, 3:12] = 255
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(pixels).save(tmp_path / "a.png", exif=exif)
+    Image.fromarray(pixels[..., 0] // 255).save(tmp_path / "mask.png")
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "a.png")))
+    assert np.array_equal(load_image(load_image(tmp_path / "a.png")), expected)
+    assert np.array_equal(load_with_mask(tmp_path / "a.png", tmp_path / "mask.png", 100)[1], expected[..., 0])
+
+
+@pytest.mark.parametrize(
+    ("image", "suffix", "expected"),
+    [
+        (Image.new("RGBA", (4, 4), (0, 0, 0, 0)), "png", (255, 255, 255)),
+        (Image.new("LA", (4, 4), (0, 128)), "png", (127, 127, 127)),
+        (Image.fromarray(np.full((4, 4), 0x4040, np.uint16)), "png", (64, 64, 64)),
+        (Image.new("CMYK", (4, 4), (255, 0, 0, 0)), "tif", (0, 255, 255)),
+        (Image.new("RGB", (4, 4), (255, 0, 0)).convert("P"), "gif", (255, 0, 0)),
+    ],
+)
+def test_pixel_formats(tmp_path, image, suffix, expected):
+    image.save(tmp_path / f"a.{suffix}")
+    assert load_image(tmp_path / f"a.{suffix}").getpixel((1, 1)) == expected
+
+
+def test_broken_metadata_keeps_the_image_and_broken_pixels_do_not():
+    file = io.BytesIO()
+    noise_image(0).save(file, "JPEG", exif=b"Exif\0\0II*\0\xff\xff\xff\x7fjunk")
+    assert load_image(io.BytesIO(file.getvalue())).size == (53, 37)
+    with pytest.raises(UnreadableImage, match="truncated"):
+        load_image(io.BytesIO(file.getvalue()[:-400]))
+
+
+@pytest.mark.parametrize("form", ["webp", "avif", "gif", "heic"])
+def test_phone_and_web_formats_give_their_first_frame_upright(tmp_path, form):
+    pixels = np.zeros((32, 64, 3), np.uint8)
+    pixels[:, :32, 0], pixels[:, 32:, 2] = 255, 255
+    path = FIXTURES / "turned.heic" if form == "heic" else tmp_path / f"a.{form}"  # stored on its side
+    if form != "heic":
+        Image.fromarray(pixels).save(path, save_all=True, append_images=[Image.new("RGB", (64, 32), "green")])
+    assert np.abs(np.asarray(load_image(path)) - pixels.astype(int)).mean() < 8
+
+
+def test_the_pixel_limit_lies_above_phone_cameras():
+    for side in (16_000, 100_000):
+        with pytest.raises(UnreadableImage, match="more than 250,000,000 pixels"):
+            load_image(io.BytesIO(huge_png(side, side)))
+    file = io.BytesIO()
+    Image.new("L", (16320, 12240), 90).save(file, "JPEG")
+    assert load_image(file, at_least=256).getpixel((0, 0)) == (90, 90, 90)
+
+
+def test_a_very_large_png_is_decoded_once_and_looks_the_same_with_or_without_its_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "REDUCE_ABOVE", 1000)
+    monkeypatch.setattr(images, "REDUCED_SIDE", 256)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    noise_image(0, (4, 6)).resize((900, 600)).convert("RGBA").save(tmp_path / "a.png", exif=exif)
+    Image.new("L", (900, 600)).save(tmp_path / "mask.png")
+    uncached = load_image(tmp_path / "a.png", 200)
+    assert uncached.size == (300, 450) and images.image_size(tmp_path / "a.png") == (600, 900)
+    decoded = []
+    original = PngImagePlugin.PngImageFile.load_end
+    monkeypatch.setattr(
+        PngImagePlugin.PngImageFile, "load_end", lambda self: (decoded.append(self.size), original(self))
+    )
+    DatasetScan.of([Record(tmp_path / "a.png", "a", mask=tmp_path / "mask.png")])
+    assert load_image(tmp_path / "a.png", 200) == uncached
+    load_with_mask(tmp_path / "a.png", tmp_path / "mask.png", 200)
+    assert decoded.count((900, 600)) == 2  # the picture and its mask
+    assert load_image(tmp_path / "a.png", 400).size == (600, 900)
+
+
+@pytest.mark.slow
+def test_reading_changes_no_library_and_check_needs_no_torch(tmp_path):
+    (tmp_path / "a.heic").write_bytes((FIXTURES / "turned.heic").read_bytes())
+    script = f"""
+import sys, warnings, numpy
+from PIL import Image
+Image.init()
+state = lambda: (Image.MAX_IMAGE_PIXELS, sorted(Image.OPEN), list(warnings.filters))
+before = state()
+from mmcontent.records import images, reading
+assert images.load_image(reading.read_records({str(tmp_path)!r})[0].image).size == (64, 32)
+assert state() == before
+from mmcontent.cli.commands import app
+app(["check", {str(tmp_path)!r}, "--dump", "--no-decode"], standalone_mode=False)
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=FIXTURES.parents[1], capture_output=True)
