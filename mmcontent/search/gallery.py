@@ -74,7 +74,7 @@ class Gallery(GalleryStore):
         """
         is_batch = isinstance(image, list | tuple) or isinstance(text, list | tuple) or getattr(image, "ndim", 0) == 4
         results: Any = self.search_batch(images=image, texts=text, top=top, threshold=threshold, scoring=scoring)
-        return results if is_batch else results[0]
+        return results if is_batch or len(results) > 1 else results[0]
 
     def search_batch(
         self,

@@ -18,7 +18,7 @@ from mmcontent.records.record import Record
 from mmcontent.utils import distributed
 from mmcontent.utils.progress import bar
 
-IMAGES_AT_ONCE = 128  # whose patch tokens are held in memory
+BATCHES_AT_ONCE = 2  # whose patch tokens are held in memory
 
 
 @dataclass(frozen=True)
@@ -99,9 +99,10 @@ def describe_variants(model: Model, pictures: Sequence[Path], variants: Iterable
 
 
 def _describe_in_chunks(model: Model, images: Sequence[Any]) -> Iterator[Descriptors]:
+    size = BATCHES_AT_ONCE * model.images.batch_size
     with bar("Embedding images", len(images), transient=True) as advance:
-        for start in range(0, len(images), IMAGES_AT_ONCE):
-            embeddings, tokens = model.embed_with_patches(images[start : start + IMAGES_AT_ONCE])
+        for start in range(0, len(images), size):
+            embeddings, tokens = model.embed_with_patches(images[start : start + size])
             yield Descriptors(embeddings, patch_codes(tokens))
             advance(len(embeddings))
 
