@@ -15,14 +15,18 @@ if TYPE_CHECKING:
     from mmcontent.encoders.tower import Stage, Tower
     from mmcontent.encoders.tuning.base import TuningMode
     from mmcontent.encoders.tuning.registry import TUNING_MODES
-    from mmcontent.evaluation.api import evaluate_identity, evaluate_zeroshot
+    from mmcontent.evaluation.api import compare_identity, evaluate_identity, evaluate_zeroshot
     from mmcontent.evaluation.report.suite import evaluate_suite
     from mmcontent.export.api import export_model
+    from mmcontent.export.base import Exporter, ExportOptions, ExportOutput
+    from mmcontent.export.registry import EXPORTERS
     from mmcontent.losses.instance import InstanceLoss
     from mmcontent.losses.terms import LOSS_TERMS, LossInputs, LossTerm
     from mmcontent.sampling.sampler import InstanceSampler
     from mmcontent.search.clusters import cluster
     from mmcontent.search.gallery import Gallery
+    from mmcontent.search.identification import identify
+    from mmcontent.search.matches import Match
     from mmcontent.search.subspaces import Subspace
     from mmcontent.training.callbacks import Callback
     from mmcontent.training.trainer import Trainer
@@ -37,18 +41,23 @@ __version__ = "0.2.0"
 
 __all__ = [
     "ENGINES",
+    "EXPORTERS",
     "FAMILIES",
     "LOSS_TERMS",
     "TUNING_MODES",
     "Callback",
     "Encoder",
     "Engine",
+    "ExportOptions",
+    "ExportOutput",
+    "Exporter",
     "Gallery",
     "GeneratedImage",
     "InstanceLoss",
     "InstanceSampler",
     "LossInputs",
     "LossTerm",
+    "Match",
     "Model",
     "Recipe",
     "Stage",
@@ -61,10 +70,12 @@ __all__ = [
     "VariantSpec",
     "__version__",
     "cluster",
+    "compare_identity",
     "evaluate_identity",
     "evaluate_suite",
     "evaluate_zeroshot",
     "export_model",
+    "identify",
     "load",
     "load_encoder",
     "make_variants",
@@ -100,12 +111,19 @@ _MODULES = {
     "TuningMode": "encoders.tuning.base",
     "TUNING_MODES": "encoders.tuning.registry",
     "evaluate_identity": "evaluation.api",
+    "compare_identity": "evaluation.api",
     "evaluate_zeroshot": "evaluation.api",
     "evaluate_suite": "evaluation.report.suite",
     "Gallery": "search.gallery",
+    "Match": "search.matches",
+    "identify": "search.identification",
     "cluster": "search.clusters",
     "Subspace": "search.subspaces",
     "export_model": "export.api",
+    "Exporter": "export.base",
+    "ExportOptions": "export.base",
+    "ExportOutput": "export.base",
+    "EXPORTERS": "export.registry",
 }
 
 

@@ -13,6 +13,7 @@ from mmcontent.config.settings import check_keys, merge, named_settings
 from mmcontent.encoders.model import Model, wrap
 from mmcontent.encoders.runs import LOADED_MODEL
 from mmcontent.pipeline import Parts, run_recipe
+from mmcontent.records.formats.memory import is_table, store_table
 from mmcontent.records.spec import anchored
 from mmcontent.training.callbacks import Callback
 from mmcontent.training.loader import Augmentation
@@ -20,8 +21,6 @@ from mmcontent.training.preparation import with_own_loss
 from mmcontent.utils import distributed
 from mmcontent.variants.engines.registry import engine_names
 
-is_table: Any = lambda data: False  # noqa: E731
-store_table: Any = None
 DATA_KEYS = ("data", "validation.queries", "validation.gallery", "validation.zeroshot")
 
 

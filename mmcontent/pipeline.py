@@ -19,7 +19,7 @@ from mmcontent.evaluation.overlap import training_contents
 from mmcontent.evaluation.report.run import report_run
 from mmcontent.evaluation.splits import split_records
 from mmcontent.evaluation.validation import Validation
-from mmcontent.export.api import Options, write_export
+from mmcontent.export.api import export_run
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
 from mmcontent.records.shards import Shards, streamed
@@ -30,6 +30,7 @@ from mmcontent.sampling.indexed import data_size, with_unlisted_sources
 from mmcontent.sampling.requirements import require_same_objects, require_two_groups
 from mmcontent.training.callbacks import Callback, Validate
 from mmcontent.training.checkpoints import save_tensors
+from mmcontent.training.estimate.run import estimate_run
 from mmcontent.training.loader import Augmentation
 from mmcontent.training.loop import TrainingLoop
 from mmcontent.training.metrics_logger import require_trackers
@@ -93,14 +94,7 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
                 weights = train_model(base, dataset, validation, recipe, parts, run)
             results = evaluate_model(base, weights, validation, recipe, run, overwrite)
             if recipe.export:
-                distributed.on_main(
-                    lambda: write_export(
-                        base.tuned(weights, results["interpolate"]).encoder.cpu(),
-                        recipe.output,
-                        run.folder / "export",
-                        Options(base.encoder.library),
-                    )
-                )
+                distributed.on_main(lambda: export_run(run, base.tuned(weights, results["interpolate"]).encoder.cpu()))
     return results
 
 
@@ -110,7 +104,7 @@ def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
     settings = VariantSettings.of(recipe)
     settings.check(recipe.data)
     require_same_objects(settings.modes, recipe.objective.positives)
-    if shards := streamed(recipe.data, recipe.stream):
+    if shards := streamed(recipe.data, recipe.stream, recipe.columns, recipe.reading):
         _require_streamable(recipe, name)
         data = Data(name, digest("streamed", [source.fingerprint for source in shards]), None, shards)
         validation = Validation.read(recipe.validation)
@@ -135,7 +129,7 @@ def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
 def start(named: Recipe, data: Data, validation: Validation, parts: Parts) -> tuple[Recipe, Model]:
     """Load the base model, choose what was left to us, store the recipe, and say what the run will need."""
     run = Run.of(named)
-    vocabulary = digest(VariantSettings.of(named).vocabulary.model_dump())
+    vocabulary = VariantSettings.of(named).vocabulary.fingerprint()
     run.require_same("data", data.fingerprint, data.name)
     run.require_same("vocabulary", vocabulary, named.variants.vocabulary or "the built-in one")
     run.require_same_parts(parts.names())
@@ -150,6 +144,9 @@ def start(named: Recipe, data: Data, validation: Validation, parts: Parts) -> tu
     base = cut_for_tuning(encoder, recipe)
     facts = {"data": data.fingerprint, "vocabulary": vocabulary, "model": fingerprint, "parts": parts.names()}
     distributed.on_main(partial(run.record, named, recipe, facts))
+    if not run.weights_file.exists():
+        is_fresh = parts.augment is not None
+        info(str(estimate_run(recipe, base, data.scan, validation.images(), run.steps_done(), is_fresh)))
     return recipe, base
 
 

@@ -32,6 +32,7 @@ def check(
     from mmcontent.records.reading import read_for_training
     from mmcontent.records.scan import DatasetScan
     from mmcontent.records.spec import DataSpec
+    from mmcontent.training.estimate.run import estimate_default_run
 
     spec = DataSpec.of(data, folders)
     inputs = [spec.place, validation and DataSpec.of(validation).place]
@@ -48,6 +49,7 @@ def check(
 
             is_truncated = load_encoder(model).is_truncated
         report = report_on(scan, account, validation, model, is_truncated)
+        report["estimate"] = estimate_default_run(scan.records)
         print_check(report, to_stderr=dump)
         if json_file:
             write_json(json_file, report)

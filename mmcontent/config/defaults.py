@@ -8,7 +8,7 @@ from mmcontent.config.sections.training import Train
 
 S = TypeVar("S", bound=TrainingSettings)
 
-AUTO_BLOCKS = 3  # of the image tower, which `tune=auto` trains
+IMAGE_ONLY_BLOCKS = 2  # that `tune=auto` trains in a model with no text tower, whose head is only a norm
 DEFAULT_LR = {"head": 5e-4, "clap": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
 OTHER_LR = 1e-4  # for a user's own tuning mode
 DEFAULT_BATCH_SIZE = 192
@@ -36,7 +36,8 @@ class ModelSize(NamedTuple):
 def complete(settings: S, data: DataSize | None, model: ModelSize) -> S:
     """`settings` with a value for each key that was left to us. `data` is None for a stream."""
     if settings.tune == "auto":
-        settings = settings.model_copy(update={"tune": "head"})
+        tune = "head" if model.has_text else f"last:{min(IMAGE_ONLY_BLOCKS, model.image_blocks)}"
+        settings = settings.model_copy(update={"tune": tune})
     train: dict[str, Any] = {
         "lr": DEFAULT_LR.get(settings.tune.partition(":")[0], OTHER_LR),
         "batch_size": DEFAULT_BATCH_SIZE,

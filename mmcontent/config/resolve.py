@@ -7,6 +7,7 @@ from typing import Any
 from mmcontent.config.fields import MAY_CHANGE, PATH
 from mmcontent.config.run import Run
 from mmcontent.config.schema import Recipe, keys_marked, recipe_fields
+from mmcontent.config.sections.variants import VOCABULARIES
 from mmcontent.config.settings import build_recipe, check_keys, merge
 from mmcontent.utils.errors import UserError
 
@@ -55,6 +56,8 @@ def _anchored(recipe: Recipe, anchor: Callable[[str], str]) -> Recipe:
 
     settings = recipe.flat()
     for key in keys_marked(PATH):
+        if key == "variants.vocabulary" and settings[key] in VOCABULARIES:  # even beside a folder of that name
+            continue
         if isinstance(settings[key], list):
             settings[key] = [anchored(name) for name in settings[key]]
         elif settings[key]:

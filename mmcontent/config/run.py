@@ -197,9 +197,3 @@ class Run:
 def _in_reading_order(recipe: Recipe) -> dict[str, Any]:
     """The single keys, then the sections."""
     return dict(sorted(recipe.model_dump().items(), key=lambda item: item[0] in SECTIONS))
-
-
-def resolve_recipe(named: Mapping[str, Any]) -> Recipe:
-    from mmcontent.config.resolve import resolve_recipe as resolve
-
-    return resolve(named, lambda name: str(Path(name).resolve()) if Path(name).exists() else name)

@@ -14,6 +14,7 @@ from mmcontent.config.sections.training import Log, Train
 from mmcontent.config.sections.tuning import Lora, TuneMode
 from mmcontent.config.sections.validation import Validation
 from mmcontent.config.sections.variants import Captions, Diffusion, Gate, Masks, Variants
+from mmcontent.config.sections.whitening import Whitening
 
 MAX_UNREADABLE = 0.05
 
@@ -27,7 +28,7 @@ class TrainingSettings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides batches, crops, dropout and adapters. Variants and prompts follow `variants.seed`."""
 
-    tune: Annotated[TuneMode, WhenAbsent("head")] = "head"
+    tune: Annotated[TuneMode, WhenAbsent("head")] = "auto"
     """What trains: `head`, `last:N`, `lora`, `full`, `clap` or [your own mode](extending.md#a-tuning-mode). For `auto`,
     see [defaults](#defaults)."""
 
@@ -41,6 +42,7 @@ class TrainingSettings(Section):
     style: Style = Style()
     lora: Lora = Lora()
     train: Train = Train()
+    whitening: Whitening = Whitening()
     log: Log = Log()
 
     @property

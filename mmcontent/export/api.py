@@ -214,10 +214,3 @@ def _describe_checks(exporter: Exporter, checks: list[str]) -> str | None:
         return None
     listed = f"{', '.join(checks[:-1])} and {checks[-1]}" if len(checks) > 1 else checks[0]
     return f"Verified: loaded with {exporter.library or type(exporter).__name__}, the export reproduces {listed}."
-
-
-Options = str
-
-
-def write_export(encoder: Encoder, source: str, folder: Path, options: str) -> None:
-    export_run(Run(Path(source)), encoder)

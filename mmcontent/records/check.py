@@ -1,13 +1,9 @@
-"""What `mmcontent check` reports: counts, what would be skipped, labels that would hurt, and the cost of a run."""
+"""What `mmcontent check` reports: counts, what would be skipped, and labels that would hurt."""
 
-import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from mmcontent.config.sections.variants import Variants
 from mmcontent.records.account import Account, listing
 from mmcontent.records.cells import HTML_TAG
 from mmcontent.records.duplicates import find_near_copies
@@ -18,9 +14,6 @@ from mmcontent.records.scan import DatasetScan
 
 FORMAT = 1
 LONG_CAPTION = 50  # words, about the 64 tokens that SigLIP reads
-# For SigLIP B/16 with tune=head. The work is in matrix-product FLOPs that take as long, gate and painting included.
-IMAGE_BYTES, VARIANT_BYTES, TEXT_BYTES = 303_000, 80_000, 4096
-IMAGE_WORK, TEXT_WORK, TRAINING_WORK = 55e9, 16e9, 0.25e9
 
 
 def check(
@@ -57,7 +50,6 @@ def check(
             *_of_captions(records, model, is_truncated),
             *_of_validation(scan, validation),
         ],
-        "estimate": _estimate(records),
     }
 
 
@@ -119,25 +111,3 @@ def _of_validation(scan: DatasetScan, validation: str | None) -> Iterator[str]:
         )
     if copies:
         yield f"{len(copies)} images of {validation} are trained on, such as {min(copies)}. Take them out of one."
-
-
-def _estimate(records: Sequence[Record]) -> dict[str, float]:
-    """Of a first run with the default settings on this machine's CPU."""
-    usual = Variants()
-    views = Counter(instance for _, instance in {(str(record.image), record.instance) for record in records})
-    variants = sum(max(0, (usual.enough_views or 17) - count) for count in views.values())
-    images = views.total() + variants
-    captions = len({record.caption for record in records if record.caption})
-    texts = (captions * (1 + usual.prompts) + variants) if captions else 0
-    work = images * IMAGE_WORK + texts * TEXT_WORK + max(10 * images, 100 * min(192, 2 * len(views))) * TRAINING_WORK
-    disk = images * IMAGE_BYTES + variants * VARIANT_BYTES + texts * TEXT_BYTES
-    return {"variants": variants, "disk_gb": round(disk / 1e9, 2), "cpu_minutes": round(work / _flops() / 60, 1)}
-
-
-def _flops() -> float:
-    matrix, times = np.ones((1024, 1024), np.float32), []
-    for _ in range(4):
-        started = time.perf_counter()
-        matrix @ matrix
-        times.append(time.perf_counter() - started)
-    return 2 * 1024**3 / min(times)

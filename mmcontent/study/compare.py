@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmcontent.config.run import resolve_recipe
+from mmcontent.config.resolve import resolve_recipe
 from mmcontent.config.schema import Recipe
 from mmcontent.config.settings import merge, read_settings
 from mmcontent.encoders.model import load
@@ -13,6 +13,7 @@ from mmcontent.evaluation.suites import load_suite
 from mmcontent.evaluation.sweep import identity_score
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.pipeline import run_recipe
+from mmcontent.records.spec import anchored
 from mmcontent.study import compare_plots
 from mmcontent.study.summary import FORMAT, StudyFolder, over_seeds
 from mmcontent.utils.errors import UserError
@@ -80,7 +81,7 @@ def _plan(
     def resolve(path: Path, choice: Settings, seed: int) -> Recipe:
         prefix = f"{digest(choice)[:6]}-" if choice else ""
         own = {"seed": seed, "output": out / "runs" / path.stem / f"{prefix}seed-{seed}"}
-        recipe = resolve_recipe(merge(read_settings(path), shared, choice, own))
+        recipe = resolve_recipe(merge(read_settings(path), shared, choice, own), anchored)
         if len(choices) > 1 and not (recipe.validation.queries or recipe.validation.zeroshot):
             raise UserError("--tune has no real data to choose on. Set validation.queries or validation.zeroshot.")
         return recipe

@@ -26,6 +26,7 @@ from mmcontent.training.optimizers import encoder_optimizer, loss_optimizer, par
 from mmcontent.training.preparation import build_loss
 from mmcontent.training.runtime import Runtime
 from mmcontent.training.signals import stop_requests
+from mmcontent.training.whitening import fit_whitening
 from mmcontent.utils import distributed
 from mmcontent.utils.devices import tf32
 from mmcontent.utils.errors import Stopped
@@ -98,7 +99,7 @@ class TrainingLoop:
             self.data.restore(states)
             next_batch = self.data.batch(self.data.plan(self.steps))
             weights |= calibrated_logits(self.base, self.base.tuned(weights, 1), next_batch)
-        return weights
+        return weights | fit_whitening(self.base, weights, self.data.views, self.settings.whitening)
 
     def take_step(self, loader: BatchLoader) -> StepMetrics:
         """One step of the optimizers. Nothing in here reads a value back from the device."""

@@ -9,11 +9,13 @@ from torch import nn
 from mmcontent.config.defaults import complete
 from mmcontent.config.schema import MAX_UNREADABLE, Recipe, TrainingSettings
 from mmcontent.config.settings import build_settings, merge, named_settings
+from mmcontent.encoders.lineage import TrainedRun
 from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.model import Model, wrap
+from mmcontent.evaluation.overlap import training_contents
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
-from mmcontent.sampling.building import build_indexed, view_builder
+from mmcontent.sampling.building import build_indexed, counts_of, view_builder
 from mmcontent.sampling.indexed import data_size, with_unlisted_sources
 from mmcontent.sampling.requirements import require_two_groups
 from mmcontent.training.callbacks import Callback
@@ -32,7 +34,7 @@ class Trainer(TrainingLoop):
         data: Anything that a recipe's `data` may name, a DataFrame or a `datasets.Dataset`. For variants, give the
             manifest that `make_variants` wrote.
         settings: A `Recipe` or a mapping, with any of `tune`, `tune_text`, `seed`, `cache` and the sections `train`,
-            `objective`, `style`, `lora` and `log`.
+            `objective`, `style`, `lora`, `whitening` and `log`.
         loss: A module in place of the built-in loss: an `InstanceLoss`, a `LossTerm`, or any module that takes
             embeddings [batch, width] and integer labels [batch].
         augment: A function from a PIL image to another, applied afresh at every step.
@@ -68,12 +70,16 @@ class Trainer(TrainingLoop):
             near_duplicates = scan.near_duplicates()
             dataset = build_indexed(name, scan.records, near_duplicates, builder, recipe, is_fresh, loss is not None)
             fill_cache(base, dataset, recipe)
+            contents = training_contents(scan)
+            self._as_ancestor = TrainedRun(name="a Trainer", trained_on=contents, counts=counts_of(scan.records))
             super().__init__(base, dataset, recipe, loss=loss, augment=augment, callbacks=callbacks)
 
     def train(self) -> Model:
         """Take all steps, and return the model, interpolated by `train.interpolate`. `export_model` saves it."""
         with distributed.init_distributed():
-            return self.base.tuned(self.fit(), self.alpha)
+            model = self.base.tuned(self.fit(), self.alpha)
+        model.encoder.lineage = model.lineage.model_copy(update={"runs": (*model.lineage.runs, self._as_ancestor)})
+        return model
 
 
 def _trainer_settings(named: Mapping[str, Any]) -> Recipe:

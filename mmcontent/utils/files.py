@@ -2,7 +2,6 @@
 
 import glob
 import json
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -24,14 +23,6 @@ def own_or_shipped(path: Path) -> Path:
     """A path such as `recipes/tiny.yaml` means the shipped file wherever the user has none of that name."""
     is_shipped = path.parts[:1] in (("recipes",), ("data",), ("evaluation",)) and asset(str(path)).is_file()
     return asset(str(path)) if is_shipped and not path.exists() else path
-
-
-def split_columns(data: str) -> tuple[str, dict[str, str]]:
-    """`shop.csv#image=Photo#caption=Name` as the file, and its column for each of ours."""
-    columns: dict[str, str] = {}
-    while match := re.fullmatch(r"(.+)#([a-z]+(?:\.[^=#]+)?)=([^#]+)", data):
-        data, columns[match[2]] = match[1], match[3]
-    return data, columns
 
 
 @contextmanager

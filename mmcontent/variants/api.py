@@ -12,7 +12,6 @@ from mmcontent.records.shards import streamed
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
-from mmcontent.variants.edits import DEFAULT_VOCABULARY
 from mmcontent.variants.engines.registry import Engines, engine_names
 from mmcontent.variants.generation import VariantSet, generate_variants
 from mmcontent.variants.objects import generate_objects
@@ -83,8 +82,6 @@ def make_variants(
 def _make_variants(data: Sequence[Any], recipe: Recipe, out: Path, overwrite: bool) -> VariantSet:
     """`recipe.data` holds the names of `data`."""
     settings = VariantSettings.of(recipe)
-    if recipe.variants.vocabulary is None and recipe.format > 1:
-        settings = settings.with_variants(vocabulary=DEFAULT_VOCABULARY)
     settings.check(recipe.data)
     if settings.variants.storage == "none":
         raise UserError("variants.storage=none would write no pictures. Use files or shards.")

@@ -10,20 +10,13 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from mmcontent.config.documents import read_yaml, validate
 from mmcontent.config.fields import Section, Texts
+from mmcontent.config.sections.variants import VOCABULARIES
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import asset, own_or_shipped
 from mmcontent.utils.hashing import digest, stable_hash
 
 Trait = Literal["colour", "texture", "orientation"]
 
-# A stored run checks its vocabulary's fingerprint, so a file that runs have used never changes.
-VOCABULARIES = {
-    "general": "data/general_edits.yaml",
-    "camera": "data/general_edits.yaml",
-    "store": "data/edits.yaml",
-    "shape": "data/shape_edits.yaml",
-}
-DEFAULT_VOCABULARY = "general"
 SCENE = "scene"  # the property whose choices are the named styles of `general`
 PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
 

@@ -31,7 +31,7 @@ def test_values_keep_their_meaning(tmp_path):
     [
         ({"train.stpes": 1}, "Did you mean train.steps"),
         ({"lr": 1}, "Did you mean train.lr"),
-        ({"tune": "last:0"}, "tune=last:0 is not valid: use head"),
+        ({"tune": "last:0"}, "tune=last:0 is not valid: use auto"),
         ({"train.lr": "nan"}, "train.lr=nan"),
         ({"train.interpolate": 2}, "train.interpolate=2 .* 1"),
         ({"cache": "maybe"}, "cache=maybe .*boolean.*auto"),

@@ -321,7 +321,7 @@ def test_a_split_can_be_named(tmp_path):
     path = write(tmp_path, {"m.csv": "image,split,encounter\na.jpg,train,1\nb.jpg,Validation,2\n"})
     assert [(record.split, record.group) for record in read_records(path)] == [("train", "1"), ("Validation", "2")]
     assert [(record.image.name, record.split) for record in read_records(f"{path}@val")] == [("b.jpg", None)]
-    with pytest.raises(UserError, match="no split 'test'. Use one of train, Validation"):
+    with pytest.raises(UserError, match=r"no split 'test'\. Use one of train, Validation"):
         read_records(f"{path}@test")
 
 
@@ -399,7 +399,7 @@ def test_a_data_name_is_anchored_with_its_options(tmp_path, monkeypatch):
 
 def test_runs_of_format_1_read_their_data_as_they_did(tmp_path):
     old = Reading(rules=1)
-    table = "image,prompt,sku,label,split,group,negative,caption\na.jpg,x,4E+12,y,test,g,z,чай с лимоном\n"
+    table = "image,prompt,sku,label,split,group,negative,caption\na.jpg,x,4E+12,y,test,g,z,чай с лимоном\n"  # noqa: RUF001
     records = read(write(tmp_path, {"m.csv": table.encode("cp1251")}), reading=old)[0]
     assert records == [Record(tmp_path / "a.jpg", "a.jpg", "÷àé ñ ëèìîíîì")]
     write(tmp_path / "set", {"train/x/a.jpg": "", "train/x/a.txt": "0 1 2 3 4", "test/x/b.jpg": ""})

@@ -59,7 +59,8 @@ def test_woocommerce(tmp_path):
     [
         (
             "m.tsv",
-            "id\ttitle\tproduct type\timage link\tadditional image link\nA1\tGreen apple\tFood > Fruit\ta.jpg\tb.jpg,c.jpg",
+            "id\ttitle\tproduct type\timage link\tadditional image link\n"
+            "A1\tGreen apple\tFood > Fruit\ta.jpg\tb.jpg,c.jpg",
         ),
         (
             "m.csv",

@@ -19,6 +19,14 @@ from mmcontent.config.fields import (
 Mode = Literal["scene", "restyle", "lookalike", "caption"]
 Storage = Literal["files", "shards", "none"]
 
+# A stored run checks its vocabulary's fingerprint, so a file that runs have used never changes.
+VOCABULARIES = {
+    "general": "data/general_edits.yaml",
+    "camera": "data/general_edits.yaml",
+    "store": "data/edits.yaml",
+    "shape": "data/shape_edits.yaml",
+}
+
 
 class Variants(Section):
     engine: Annotated[list[str], AsList, Field(min_length=1)] = Field(default=["compose"])
@@ -41,8 +49,9 @@ class Variants(Section):
     size: Annotated[int, Field(ge=32, le=2048)] = 256
     """A variant's longer side in pixels. Raise it for a model with larger input."""
 
-    vocabulary: Annotated[Text | None, PATH, MAY_CHANGE] = None
-    """The [edits](edits.md) to draw from: `general` by default, `camera`, `store`, `shape`, or your own file."""
+    vocabulary: Annotated[Text | None, PATH, MAY_CHANGE, WhenAbsent(None)] = "general"
+    """The [edits](edits.md) to draw from: `general`, `camera`, `store`, `shape`, or your own file. `null` means
+    `store`."""
 
     prompts: Annotated[int, Field(ge=0)] = 4
     """Augmented prompts for each caption of an instance."""
