@@ -15,6 +15,7 @@ from mmcontent.records.directory import read_directory, report_unused
 from mmcontent.records.downloads import download_all
 from mmcontent.records.folders import BY_CLASS, glob_records, visible_files
 from mmcontent.records.formats.memory import read_memory
+from mmcontent.records.labels import label_warnings
 from mmcontent.records.manifest import read_manifest, records_of
 from mmcontent.records.record import Record, split_kind, without_namesakes
 from mmcontent.records.shards import open_shards, shard_pattern
@@ -100,6 +101,7 @@ def read_data(spec: DataSpec, usual: Sequence[str] = BY_CLASS) -> ReadData:
         records = _of_split(records, spec)
     elif splits := Counter(record.split for record in records if record.split):
         account.notes.append(f"Splits: {listing(f'{name} ({count:,})' for name, count in splits.items())}.")
+    account.warnings += label_warnings(records, account.name)
     if account.addresses:
         records = _downloaded(records, spec, account)
     return ReadData(records, account)
