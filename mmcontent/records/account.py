@@ -17,7 +17,7 @@ HINTS = {
     "instance": re.compile(r"(\b|_)(id|key|code|product|item|object|animal|handle)$"),
     "caption": re.compile(r"(\b|_)(text|desc|description|body|name|title|comment|notes?)\b"),
     "class": re.compile(r"type|kind|categor|label"),
-    "more_images": re.compile(r"(image|photo|picture|img)[ _]?\d*$"),
+    "more_images": re.compile(r"^(?!.*neg).*(image|photo|picture|img)[ _]?\d*$"),
 }
 
 

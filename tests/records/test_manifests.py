@@ -409,3 +409,25 @@ def test_runs_of_format_1_read_their_data_as_they_did(tmp_path):
         ("test", None, None),
         ("train", None, "0 1 2 3 4"),
     ]
+
+
+def test_the_nan_of_a_dataframe_is_an_empty_cell_in_json(tmp_path):
+    rows = [{"image": name, "caption": float("nan"), "instance": float("nan")} for name in ("a.jpg", "b.jpg")]
+    path = write(tmp_path, {"m.json": json.dumps(rows)})
+    assert [(record.instance, record.caption) for record in read_records(path)] == [("a.jpg", None), ("b.jpg", None)]
+    assert pairs(f"{path}#rules=1") == [("a.jpg", "nan"), ("b.jpg", "nan")]
+
+
+def test_a_list_with_no_header_may_end_its_lines_in_a_separator(tmp_path):
+    path = write(tmp_path, {"m.tsv": "a.jpg\ta mug\t\nb.jpg\ta cup\t\n"})
+    assert pairs(path) == [("a.jpg", "a mug"), ("b.jpg", "a cup")]
+
+
+def test_a_nul_is_refused_at_its_line(tmp_path):
+    with pytest.raises(UserError, match="line 3 holds a NUL"):
+        pairs(write(tmp_path, {"m.csv": "image,caption\na.jpg,a blue mug\nb.jpg,a red cup\0\n"}))
+
+
+def test_negatives_are_never_suggested_as_more_pictures(tmp_path):
+    path = write(tmp_path, {"m.csv": "image,neg_image,back photo\na.jpg,b.jpg,c.jpg\n"})
+    assert "'#more_images=back photo'" in read(f"{path}#negative_image=-")[1]

@@ -131,3 +131,8 @@ def test_check_lists_a_dead_link(cli, tmp_path, server):
     assert cli("check", path, "--no-decode", "--json", tmp_path / "r.json").code == 0
     (skip,) = json.loads((tmp_path / "r.json").read_text())["skipped"]
     assert skip["where"] == f"{path}, line 3" and "b.jpg cannot be downloaded" in skip["reason"]
+
+
+def test_a_handle_is_one_however_its_accents_are_stored(tmp_path):
+    path = write(tmp_path, {"m.csv": "Handle,Title,Image Src\ncaf\u00e9,Coffee,a.jpg\ncafe\u0301,,b.jpg\n"})
+    assert [record.caption for record in read_records(path)] == ["Coffee", "Coffee"]

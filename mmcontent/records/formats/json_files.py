@@ -18,7 +18,7 @@ DOCUMENT_START = re.compile(r'\{$|\{\s*"(info|images|annotations|licenses|datase
 
 
 def read_json(file: TextFile, spec: DataSpec, account: Account) -> Table:
-    parser = _Parser(account)
+    parser = _Parser(spec, account)
     if not _is_one_document(file):
         return Table("JSON Lines", _lines(file, parser))
     try:
@@ -33,12 +33,20 @@ def read_json(file: TextFile, spec: DataSpec, account: Account) -> Table:
 
 
 class _Parser:
-    """Numbers stay as they were typed, and a key that is given twice does not go unnoticed."""
+    """Numbers stay as they were typed, and a key that is given twice does not go unnoticed.
 
-    def __init__(self, account: Account) -> None:
+    `NaN`, which Python writes for an empty cell of a DataFrame, is no value.
+    """
+
+    def __init__(self, spec: DataSpec, account: Account) -> None:
         self.account = account
         self.place = ""
-        self.decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=self._as_dict)
+        self.decoder = json.JSONDecoder(
+            parse_int=str,
+            parse_float=str,
+            parse_constant=float if spec.is_format_1 else lambda name: None if name == "NaN" else name,
+            object_pairs_hook=self._as_dict,
+        )
 
     def parse(self, text: str, place: str) -> Any:
         self.place = place

@@ -10,6 +10,7 @@ from mmcontent.records.cells import as_text
 from mmcontent.records.columns import ColumnMap, Names, map_columns, simplified
 from mmcontent.records.formats.table import Cells, Rows, Table
 from mmcontent.records.spec import DataSpec
+from mmcontent.records.words import clean
 
 Spelling = Mapping[str, str]  # a table's column names, by their simplified form
 
@@ -43,9 +44,9 @@ def _shopify(rows: Rows, spelling: Spelling, columns: ColumnMap) -> Rows:
     products: dict[str, dict[str, str]] = {}
     for place, cells in rows:
         described = {name: cells[name] for name in shared if cells.get(name)}
-        if cells.get(handle):
-            products.setdefault(cells[handle], described)
-        yield place, {**cells, **products.get(cells.get(handle, ""), {}), **described}
+        if product := clean(as_text(cells.get(handle))):
+            products.setdefault(product, described)
+        yield place, {**cells, **products.get(product, {}), **described}
 
 
 def _woocommerce(rows: Rows, spelling: Spelling, columns: ColumnMap) -> Rows:

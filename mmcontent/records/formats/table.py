@@ -87,7 +87,7 @@ def _of_headerless(rows: Sequence[list[str]], reading: int) -> Header | None:
     width = len(rows[0])
     image = list(map(is_picture, rows[0])).index(True)
     preferred = {"image": [f"column_{image + 1}"]}
-    if width == 2:
+    if width == 2 or (width > 2 and not any(any(cells[2:]) for cells in rows)):  # lines may end in a separator
         is_numbered = all(cells[1 - image].isdecimal() for cells in rows if cells[1:])
         preferred["class" if is_numbered else "caption"] = [f"column_{2 - image}"]
     return Header(reading, None, unique_names([""] * width), preferred)

@@ -21,7 +21,11 @@ class TextFile:
         with path.open(encoding=self.encoding) as text:
             self.head = text.read(HEAD)
         if "\0" in self.head:
-            raise UserError(f"{path} is not a text file. Save it as UTF-8 CSV, or pass a folder of images.")
+            line = self.head.partition("\0")[0].count("\n") + 1
+            raise UserError(
+                f"{path} is not a text file: line {line} holds a NUL character. "
+                "Save it as UTF-8 CSV without any, or pass a folder of images."
+            )
         account.read_as(self.encoding, path)
 
     def lines(self) -> Iterator[str]:
