@@ -84,3 +84,10 @@ def test_check_overwrites_no_file_of_the_users(cli, tmp_path):
     assert cli("check", path, "--json", tmp_path / "mine.json").code == 2
     assert (path.read_text(), (tmp_path / "mine.json").read_text()) == ('[{"image": "a.png"}]', "{}")
     assert cli("check", path, "--json", tmp_path / "mine.json", "--overwrite").code == 0
+
+
+def test_check_never_overwrites_the_manifest_of_a_folder(cli, tmp_path):
+    write(tmp_path, ["set/a.png"])
+    path = write(tmp_path, {"set/metadata.jsonl": '{"image": "a.png"}'})
+    refused = cli("check", path.parent, "--json", path, "--overwrite")
+    assert refused.code == 2 and "is read from" in refused.err and path.read_text() == '{"image": "a.png"}'
