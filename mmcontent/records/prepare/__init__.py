@@ -1,1 +1,1 @@
-"""Small benchmarks, each cut by a fixed rule from a copy of a public data set. docs/datasets.md has the rules."""
+"""Small benchmarks, each cut by a fixed rule from a copy of a public data set. data/README.md has the rules."""

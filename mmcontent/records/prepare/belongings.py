@@ -32,7 +32,7 @@ def select_belongings(source: Path) -> Subset:
             photos[name] = max(photos.get(name, {}), _captioned_photos(file), key=len)
     if not any(photos.values()):
         raise UserError(
-            f"{source} has no photos with an asian_doll/captions.json. docs/datasets.md says what to download."
+            f"{source} has no photos with an asian_doll/captions.json. data/README.md says what to download."
         )
     subset = Subset(longest=LONGEST)
     for name, captions in sorted(photos.items()):

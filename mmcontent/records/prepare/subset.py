@@ -69,7 +69,7 @@ def find_images(source: Path, pattern: str, expected: str) -> list[tuple[Path, r
     ending = re.compile(f"/{pattern}$", re.IGNORECASE)
     found = [(file, match) for file in sorted(image_files(source)) if (match := ending.search(file.as_posix()))]
     if not found:
-        raise UserError(f"{source} has no pictures like {expected}. docs/datasets.md says what to download.")
+        raise UserError(f"{source} has no pictures like {expected}. data/README.md says what to download.")
     return found
 
 
