@@ -27,7 +27,7 @@ VERSION = 1  # names the cached activations: raise it when the pictures change
 GLYPHS = "🐱🐭🐮🐵♞☘❀☕☺☹✌☞☠✈♿☸✂✎✒⚒⚔⚓⚙⚖☎⌨✉☂♕♜☃☁"
 SIZE = 224
 GLYPH_SIZE = 170
-LOW_AGREEMENT = 0.9  # docs/evaluation.md has the losses that were seen below it
+LOW_AGREEMENT = 0.9  # a run warns below it
 
 
 @dataclass(frozen=True)

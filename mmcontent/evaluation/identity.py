@@ -122,16 +122,19 @@ class IdentityTask:
         counts = {"n": len(self.queries), "gallery": len(self.gallery), "unknown": len(self.unknowns)}
         return {"format": FORMAT, "task": "identity", **counts, **as_result(scores.metrics, len(self.queries))}
 
-    def score(self, model: Model, scoring: str = COSINE, *, brief: bool = False) -> IdentityScores:
+    def score(
+        self, model: Model, scoring: str = COSINE, *, brief: bool = False, variants: Sequence[Record] = ()
+    ) -> IdentityScores:
         """Every metric that the data and the model allow.
 
         Args:
             model: The model. One without a text tower gets no metric that needs text.
             scoring: How pictures are scored against the gallery: one of `SCORINGS`.
             brief: Give only recall, mAP and caption accuracy, with no intervals.
+            variants: Of the gallery's pictures. Any scoring but the cosine uses their means.
         """
         model = model.remembering()
-        search = self._search(model, scoring)
+        search = self._search(model, scoring, variants)
         ranking = rank(search, self._equal("instance"), self._hidden())
         outcomes = self._outcomes(ranking)
         if model.has_text:
@@ -160,9 +163,9 @@ class IdentityTask:
         """The queries, and then the unknown ones."""
         return [*self.queries, *self.unknowns]
 
-    def _search(self, model: Model, scoring: str) -> Search:
+    def _search(self, model: Model, scoring: str, variants: Sequence[Record]) -> Search:
         template = TEMPLATE if NAME_SLOT in self.template else self.template
-        scorer = Scorer.from_records(model, self.gallery_records, scoring, template=template)
+        scorer = Scorer.from_records(model, self.gallery_records, scoring, template, variants)
         described = scorer.describe([query.image for query in self.all_queries])
         return Search(lambda rows, hidden: scorer.scores(described[rows], hidden), len(described), len(self.gallery))
 

@@ -186,7 +186,7 @@ def test_a_scoring_ranks_as_search_does_and_changes_are_paired(tiny):
     queries = read_records("world:queries:12")
     systems = {scoring: (tiny, scoring) for scoring in ("cosine", "full")} | {"again": (tiny, "cosine")}
     found = compare_identity("world:queries:12", "world:gallery:12", systems)
-    gallery = mmcontent.Gallery.build("world:gallery:12", tiny)
+    gallery = mmcontent.Gallery.of("world:gallery:12", tiny)
     for scoring in ("cosine", "full"):
         answers = [gallery.search(image=one.image, top=12, scoring=scoring) for one in queries]
         ranks = [
@@ -200,3 +200,12 @@ def test_a_scoring_ranks_as_search_does_and_changes_are_paired(tiny):
         mmcontent.evaluate_identity("world:queries:12", tiny, gallery="world:gallery:12")["metrics"]["map"]
         == cosine["value"]
     )
+
+
+def test_the_means_of_variants_count_in_a_fused_scoring(planted, tmp_path):
+    vectors = {"a": [1, 0, 0], "b": [0, 1, 0], "query": [0.5, 0.6, 1], "variant": [0.6, 0.4, 1]}
+    model = planted({tmp_path / name: vector for name, vector in vectors.items()})
+    task = IdentityTask.of([Record(tmp_path / "query", "a")], [Record(tmp_path / name, name) for name in "ab"])
+    variants = [Record(tmp_path / "variant", "a", source=tmp_path / "a")]
+    for scoring, given, recall in (("fused", [], 0), ("fused", variants, 1), ("cosine", variants, 0)):
+        assert task.score(model, scoring, brief=True, variants=given).metrics["recall@1"].value == recall
