@@ -1,6 +1,7 @@
 """What all families of the transformers library share: safe loading, preprocessing and saving."""
 
 import copy
+import os
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from mmcontent.utils.errors import UserError, first_line
 
 # What the libraries raise for missing, damaged and mismatched files.
 LOADING_ERRORS = (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError)
+FIRST_RANK_ONLY = "FSDP_CPU_RAM_EFFICIENT_LOADING"
 
 
 class TransformersEncoder(Encoder):
@@ -108,14 +110,15 @@ def load_weights(kind: Any, name: str, **options: Any) -> Any:
     Where a repository's main branch has only pickles, transformers takes the hub's converted copy.
     """
     require_safe_for_transformers(name)
-    model, report = kind.from_pretrained(
-        name,
-        dtype=torch.float32,
-        use_safetensors=None if allows_pickles() else True,
-        trust_remote_code=False,
-        output_loading_info=True,
-        **options,
-    )
+    with whole_on_every_rank():
+        model, report = kind.from_pretrained(
+            name,
+            dtype=torch.float32,
+            use_safetensors=None if allows_pickles() else True,
+            trust_remote_code=False,
+            output_loading_info=True,
+            **options,
+        )
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
     return model.eval().requires_grad_(False)
@@ -124,6 +127,20 @@ def load_weights(kind: Any, name: str, **options: Any) -> Any:
 def read_model_type(name: str) -> str:
     with _explained(name):
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
+
+
+@contextmanager
+def whole_on_every_rank() -> Iterator[None]:
+    """Within this block, transformers loads all weights in every process.
+
+    By default, an FSDP launch tells it to leave placeholders in all but the first, for a broadcast that we never make.
+    """
+    launched_with = os.environ.pop(FIRST_RANK_ONLY, None)
+    try:
+        yield
+    finally:
+        if launched_with is not None:
+            os.environ[FIRST_RANK_ONLY] = launched_with
 
 
 @contextmanager

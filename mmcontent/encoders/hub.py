@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mmcontent.encoders.hf_loading import LOADING_ERRORS, load_weights, quiet
+from mmcontent.encoders.hf_loading import LOADING_ERRORS, load_weights, quiet, whole_on_every_rank
 from mmcontent.encoders.loading import best_device
 from mmcontent.utils.errors import UserError, first_line
 
@@ -13,7 +13,7 @@ from mmcontent.utils.errors import UserError, first_line
 def loading(key: str, name: str, otherwise: str) -> Iterator[None]:
     """Turn a failure to load the model that a recipe key names into a message that says how to do without."""
     try:
-        with quiet():
+        with quiet(), whole_on_every_rank():
             yield
     except LOADING_ERRORS as error:
         raise UserError(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 
 import pytest
@@ -12,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 import mmcontent
 from mmcontent import UserError, load_encoder
+from mmcontent.encoders.hub import loading
 from mmcontent.encoders.tiny import tiny_folder
 from support.stock import TEXTS, stock_embeddings
 
@@ -208,3 +210,21 @@ def test_loading_leaves_other_libraries_as_they_were(models, monkeypatch):
     before = settings()
     load_encoder(name)
     assert settings() == before
+
+
+def test_every_rank_loads_the_whole_model_whatever_the_fsdp_launch_says(monkeypatch):
+    variable = "FSDP_CPU_RAM_EFFICIENT_LOADING"
+    folder = tiny_folder("clip")
+    seen = []
+    from_pretrained = transformers.PreTrainedModel.from_pretrained.__func__
+
+    def noting(*arguments, **options):
+        seen.append(os.environ.get(variable))
+        return from_pretrained(*arguments, **options)
+
+    monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", classmethod(noting))
+    monkeypatch.setenv(variable, "true")
+    load_encoder(folder)
+    with loading("diffusion.generator", "any", ""):  # diffusers loads its text encoders by itself
+        transformers.CLIPModel.from_pretrained(folder)
+    assert seen == [None, None] and os.environ[variable] == "true"
