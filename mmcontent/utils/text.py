@@ -11,7 +11,7 @@ UTF_8 = "utf-8-sig"
 CHUNK = 2**20  # bytes
 SAMPLE = 200_000  # bytes that chardet looks at
 # A few accents fit several code pages almost equally. Windows-1252 is by far the commonest, so it wins a close call.
-CLOSE_CALL = 0.54
+CLOSE_CALL = 0.5
 
 
 def decode_text(data: bytes, name: object = "A file", encoding: str | None = None) -> str:
@@ -37,7 +37,7 @@ def encoding_of(file: BinaryIO, name: object, named: str | None = None) -> str:
     if bad_line is None:
         return UTF_8
     lines = [] if is_wide else _non_ascii_lines(file)
-    encoding = named or _detect(head if is_wide or len(head) < SAMPLE else b"".join(lines))
+    encoding = named or _detect(head if is_wide else b"".join(lines))  # lines of plain ASCII only blur the evidence
     if encoding is None:
         raise UserError(f"{name} is not a text file. Save it as UTF-8.")
     if not named and _is_partly_utf_8(lines, encoding):

@@ -218,6 +218,7 @@ def test_a_quote_that_swallows_rows_of_csv_is_refused_and_a_true_line_break_is_n
         ("shift_jis", "青いりんご、一個"),
         ("gbk", "一个青苹果和成熟的香蕉"),
         ("cp1250", "žlutý banán, čerstvý"),
+        ("cp1250", "żółty kubek"),
         ("cp1252", "a naïve mug"),
         ("cp1252", "crêpe pan for pâté"),
     ],
