@@ -54,7 +54,7 @@ def test_check_says_what_will_hurt(cli, catalog, tmp_path, decode):
     ]
     for part, warning in zip(expected, report["warnings"], strict=True):
         assert part in warning
-    assert report["estimate"]["variants"] == 7 * 17 - 8 and report["estimate"]["cpu_minutes"] > 0
+    assert report["estimate"]["variants"] == 7 * 16 and report["estimate"]["cpu_minutes"] > 0
     assert "1 captions are too long for tiny:siglip" in cli("check", catalog, "--model", "tiny:siglip").out
 
 
