@@ -118,6 +118,8 @@ def measure(name: str, seed: int, options: argparse.Namespace) -> dict[str, Any]
         task.score(tuned),
         task.score(tuned, "full"),
     ]
+    if options.baseline:
+        scores.append(task.score(mmcontent.load(options.baseline, cache=True)))
     zeroshot = {}
     for other in options.zeroshot:
         classes = ZeroShotTask.read(options.datasets / other)
@@ -127,7 +129,7 @@ def measure(name: str, seed: int, options: argparse.Namespace) -> dict[str, Any]
         "seed": seed,
         "metric": dataset.metric,
         "queries": len(task.queries),
-        "systems": SYSTEMS,
+        "systems": [*SYSTEMS, *filter(None, [options.baseline])],
         "identity": compare_metrics([one.metrics for one in scores]),
         "lead": compare_metrics([scores[1].metrics, scores[3].metrics])[dataset.metric]["changes"][0],
         "zeroshot": zeroshot,
@@ -144,7 +146,8 @@ def table(results: Sequence[dict[str, Any]]) -> str:
         return "" if value is None else f"{100 * value:+.1f}{interval}"
 
     others = list(results[0]["zeroshot"])
-    header = ["Set", "Seed", "Metric", *SYSTEMS, "Gain, cosine", "Gain, full scoring", *others, "CPU min", "Peak GB"]
+    header = ["Set", "Seed", "Metric", *results[0]["systems"], "Gain, cosine", "Gain, full scoring"]
+    header += [*others, "CPU min", "Peak GB"]
     rows = [header, ["---"] * len(header)]
     for result in results:
         identity = result["identity"][result["metric"]]
@@ -167,6 +170,7 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--sets", nargs="+", choices=list(SETS), default=list(SETS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--zeroshot", nargs="*", help="folders of classes; by default art, and for test all three")
+    parser.add_argument("--baseline", default="facebook/dinov2-small", help="another untrained model; '' for none")
     options = parser.parse_intermixed_args(words)
     if options.zeroshot is None:
         options.zeroshot = ZERO_SHOT[options.split]

@@ -34,8 +34,9 @@ if TYPE_CHECKING:
     from mmcontent.variants.engines.base import Engine
     from mmcontent.variants.engines.registry import ENGINES
     from mmcontent.variants.generation import VariantSet
+    from mmcontent.variants.masks.cutouts import Source
     from mmcontent.variants.specs import VariantSpec
-    from mmcontent.variants.store import GeneratedImage
+    from mmcontent.variants.store import GeneratedImage, GenerationFailure
 
 __version__ = "0.2.0"
 
@@ -53,6 +54,7 @@ __all__ = [
     "Exporter",
     "Gallery",
     "GeneratedImage",
+    "GenerationFailure",
     "InstanceLoss",
     "InstanceSampler",
     "LossInputs",
@@ -60,6 +62,7 @@ __all__ = [
     "Match",
     "Model",
     "Recipe",
+    "Source",
     "Stage",
     "Subspace",
     "Tower",
@@ -100,6 +103,8 @@ _MODULES = {
     "ENGINES": "variants.engines.registry",
     "VariantSpec": "variants.specs",
     "GeneratedImage": "variants.store",
+    "GenerationFailure": "variants.store",
+    "Source": "variants.masks.cutouts",
     "load": "encoders.model",
     "wrap": "encoders.model",
     "Model": "encoders.model",

@@ -19,7 +19,6 @@ from mmcontent.evaluation.overlap import training_contents
 from mmcontent.evaluation.report.run import report_run
 from mmcontent.evaluation.splits import split_records
 from mmcontent.evaluation.validation import Validation
-from mmcontent.export.api import export_run
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
 from mmcontent.records.shards import Shards, streamed
@@ -94,6 +93,8 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
                 weights = train_model(base, dataset, validation, recipe, parts, run)
             results = evaluate_model(base, weights, validation, recipe, run, overwrite)
             if recipe.export:
+                from mmcontent.export.api import export_run  # loads transformers, which a mistake should not wait for
+
                 distributed.on_main(lambda: export_run(run, base.tuned(weights, results["interpolate"]).encoder.cpu()))
     return results
 
@@ -169,7 +170,7 @@ def make_variants(
         settings,
         folder,
         held_out_folder=run.folder / "held_out" if validation.needs_variants else None,
-        on_the_fly=is_fresh or not will_cache(base, images),
+        on_the_fly=is_fresh or not will_cache(base, data.scan.records[0].image, images),
         overwrite=overwrite,
     )
 

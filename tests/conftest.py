@@ -24,6 +24,13 @@ def messages_on_stderr():
     show_messages()
 
 
+@pytest.fixture(autouse=True)
+def report_page_only_in_its_own_tests(request, monkeypatch):
+    """Its plots take a third of a tiny run's time."""
+    if request.path.parent.name != "evaluation":
+        monkeypatch.setattr("mmcontent.evaluation.report.page.write_report_page", lambda *_: None)
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Run the command line in this process."""

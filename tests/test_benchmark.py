@@ -35,11 +35,11 @@ def test_the_table_holds_what_eval_identity_gives_for_the_base_and_the_export(tm
     write_manifest(tmp_path / "art/manifest.csv", read_records(queries))
     keys = "model=tiny:siglip train.steps=3 variants.per_image=2 variants.size=48 gate.enabled=false masks.auto=false"
     keys += " validation.drift=false"
-    BENCHMARK["main"]([str(tmp_path), str(tmp_path / "out"), *keys.split(), "--sets", "signs"])
+    BENCHMARK["main"]([str(tmp_path), str(tmp_path / "out"), *keys.split(), "--sets", "signs", "--baseline=tiny:clip"])
 
     (result,) = json.loads((tmp_path / "out/val.json").read_text())["results"]
     values = [entry["value"] for entry in result["identity"]["map"]["values"]]
-    for value, model in zip(values[::2], ("tiny:siglip", tmp_path / "out/signs-0/export"), strict=True):
+    for value, model in zip(values[::2], ("tiny:siglip", tmp_path / "out/signs-0/export", "tiny:clip"), strict=True):
         assert value == pytest.approx(mmcontent.evaluate_identity(queries, model, gallery=gallery)["metrics"]["map"])
     assert result["cost"]["processor_minutes"] > 0 and set(result["zeroshot"]) == {"art"}
     assert (tmp_path / "out/val.md").read_text().splitlines()[2].startswith("| signs | 0 | Top-1 |")

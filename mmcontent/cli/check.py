@@ -29,15 +29,14 @@ def check(
     """Read a data set and say what it holds, what is wrong with it, and what a run on it will need."""
     from mmcontent.cli.tables.check import print_account, print_check
     from mmcontent.records.check import check as report_on
-    from mmcontent.records.directory import own_manifest
+    from mmcontent.records.directory import input_paths
     from mmcontent.records.reading import read_for_training
     from mmcontent.records.scan import DatasetScan
     from mmcontent.records.spec import DataSpec
     from mmcontent.training.estimate.run import estimate_default_run
 
     spec = DataSpec.of(data, folders)
-    specs = [spec, DataSpec.of(validation)] if validation else [spec]
-    inputs = [path for one in specs for path in (one.place, own_manifest(one.path, one))]
+    inputs = input_paths(data, validation)
     with output_file(json_file, "check", inputs=inputs, overwrite=overwrite) if json_file else nullcontext():
         records, account = read_for_training(spec)
         print_account(account, to_stderr=dump)

@@ -37,7 +37,7 @@ def cluster(
         raise UserError("A threshold decides which groups are known instances. Add --gallery, or leave it out.")
     from mmcontent.cli.tables.search import print_line
     from mmcontent.encoders.model import load
-    from mmcontent.evaluation.inputs import input_paths
+    from mmcontent.records.directory import input_paths
     from mmcontent.records.manifest import write_rows
     from mmcontent.search import clusters
     from mmcontent.search.calibration import Rejection

@@ -115,7 +115,7 @@ def _run(
 ) -> None:
     """Print the result of `evaluate`, and write it to `json_file` if there is one."""
     from mmcontent.cli.tables.evaluate import print_result
-    from mmcontent.evaluation.inputs import input_paths
+    from mmcontent.records.directory import input_paths
 
     paths = input_paths(*inputs)
     guard = output_file(json_file, command, inputs=paths, overwrite=overwrite) if json_file else nullcontext()

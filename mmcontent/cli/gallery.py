@@ -63,7 +63,7 @@ def embed(
     """Write embeddings to Parquet. An existing file is extended, and only new images are embedded."""
     from mmcontent.cli.tables.search import print_line
     from mmcontent.encoders.model import load
-    from mmcontent.evaluation.inputs import input_paths
+    from mmcontent.records.directory import input_paths
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.storage import is_gallery, locked
     from mmcontent.utils.outputs import require_no_input

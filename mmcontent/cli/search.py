@@ -52,7 +52,7 @@ def search(
     _check_queries(image or [], text or [], where, false_accept)
     from mmcontent.cli.tables.search import print_matches
     from mmcontent.encoders.model import load
-    from mmcontent.evaluation.inputs import input_paths
+    from mmcontent.records.directory import input_paths
     from mmcontent.search.calibration import Rejection
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.identification import describe_scoring, resolve_threshold
@@ -114,7 +114,7 @@ def project(
         raise UserError("Name the property with either --words or --labels.")
     from mmcontent.cli.tables.search import print_line
     from mmcontent.encoders.model import load
-    from mmcontent.evaluation.inputs import input_paths
+    from mmcontent.records.directory import input_paths
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.subspaces import Subspace
 

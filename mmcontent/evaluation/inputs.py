@@ -1,7 +1,6 @@
 """What all evaluations share: reading their data and filling their templates."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from mmcontent.config.schema import MAX_UNREADABLE
@@ -20,11 +19,6 @@ Data: TypeAlias = Any  # whatever `read_records` accepts: a name, a path, a `Dat
 def name_of(data: Data) -> str:
     """What messages call some data."""
     return str(DataSpec.of(data))
-
-
-def input_paths(*inputs: Data | None) -> list[Path]:
-    """Where some data lie, without the options in their names. No output may replace them."""
-    return [DataSpec.of(one).path for one in inputs if one is not None]
 
 
 def read_usable(data: Data, folders: str | None, usual: Sequence[str]) -> list[Record]:

@@ -8,8 +8,9 @@ from pydantic import Field
 
 from mmcontent.config.documents import read_yaml, validate
 from mmcontent.config.fields import AsList, Section, Texts
-from mmcontent.evaluation.inputs import Data, input_paths
+from mmcontent.evaluation.inputs import Data
 from mmcontent.evaluation.labels import Scheme
+from mmcontent.records.directory import input_paths
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import asset, own_or_shipped

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from mmcontent.records.account import Account, listing
 from mmcontent.records.cells import SUFFIXES
@@ -22,6 +23,12 @@ HARMLESS = ("readme", "license", "licence", "thumbs", "desktop")
 def own_manifest(folder: Path, spec: DataSpec) -> Path | None:
     names = MANIFEST_NAMES[:-1] if spec.is_format_1 else MANIFEST_NAMES
     return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def input_paths(*data: Any) -> list[Path]:
+    """Where some data lie, without the options in their names, and a folder's manifest. No output may replace them."""
+    specs = [DataSpec.of(one) for one in data if one is not None]
+    return [path for spec in specs for path in (spec.path, own_manifest(spec.path, spec)) if path]
 
 
 def read_directory(root: Path, spec: DataSpec, usual: Sequence[str], account: Account) -> list[Record]:

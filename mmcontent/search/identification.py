@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.encoders.model import Model, load
-from mmcontent.evaluation.inputs import input_paths, scan_images
+from mmcontent.evaluation.inputs import scan_images
 from mmcontent.evaluation.scoring import require_scoring
+from mmcontent.records.directory import input_paths
 from mmcontent.records.manifest import write_rows
 from mmcontent.records.record import Record
 from mmcontent.search.calibration import Rejection

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import nn
 from torch.nn.functional import normalize
 
@@ -45,12 +44,11 @@ def cut_for_tuning(encoder: Encoder, settings: TrainingSettings) -> Model:
     return Model.of(encoder.to(best_device()), settings.cache is not False, settings.train.precision)
 
 
-def will_cache(base: Model, images: int) -> bool:
-    """Whether the activations of so many images have room on the disk. All processes get the same answer."""
+def will_cache(base: Model, example: Any, images: int) -> bool:
+    """Whether the activations of so many images like `example` have room on the disk, for all processes."""
 
     def fits() -> bool:
-        blank = Image.new("RGB", (32, 32))
-        return base.images.folder is not None and images * base.images.row_bytes(blank) < cache.room()
+        return base.images.folder is not None and images * base.images.row_bytes(example) < cache.room()
 
     return all(distributed.all_gather_object(fits))
 

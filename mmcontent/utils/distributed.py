@@ -7,11 +7,12 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
-from mmcontent.utils.errors import UserError
+from mmcontent.utils.errors import UserError, first_line
 
 T = TypeVar("T")
 
 HOST_PATIENCE = timedelta(hours=2)  # processes may finish their shares of variants far apart
+NETWORK_ADVICE = "Between machines, name the interface that joins them in GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME."
 
 _distributed: Any = None  # `torch.distributed`, while inside `init_distributed`
 
@@ -28,7 +29,8 @@ def init_distributed() -> Iterator[None]:
         import torch
         from accelerate import PartialState
 
-        PartialState(cpu=on_cpu())
+        with _connecting():
+            PartialState(cpu=on_cpu())
         _distributed = torch.distributed
     try:
         yield
@@ -64,7 +66,16 @@ def host_group() -> Any:
 def _gloo_beside(world: object) -> Any:
     import torch.distributed as dist
 
-    return dist.new_group(backend="gloo", timeout=HOST_PATIENCE)
+    with _connecting():
+        return dist.new_group(backend="gloo", timeout=HOST_PATIENCE)
+
+
+@contextmanager
+def _connecting() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise UserError(f"The processes cannot connect: {first_line(error)}. {NETWORK_ADVICE}") from None
 
 
 def rank() -> int:

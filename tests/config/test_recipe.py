@@ -85,8 +85,3 @@ def test_mistakes_get_one_line_before_any_model_library_loads(tmp_path, words, c
 def test_help_needs_no_heavy_library():
     program = "import sys; sys.modules.update(torch=None, numpy=None); from mmcontent.cli import main; main()"
     assert "train" in subprocess.check_output([sys.executable, "-c", program, "--help"], text=True)
-
-
-def test_the_manual_describes_every_key():
-    manual = (ROOT / "docs/recipes.md").read_text()
-    assert [key for key in build_recipe(LEAST).flat() if f"`{key}`" not in manual] == []

@@ -53,7 +53,8 @@ def test_noisy_embeddings_score_as_a_naive_loop_does(scene, leave_one_out):
         words = photo.caption.replace(photo.instance.replace("_", " "), "it")
         for reference in photos if leave_one_out else gallery:
             if reference.instance == photo.instance and reference is not photo:
-                query = compose_query(model, model.embed_images([reference.image]), [words])
+                searched = model.embed_images([one.image for one in photos])
+                query = compose_query(model, model.embed_images([reference.image]), [words], searched)
                 composed.append(nearest(query, [one for one in photos if one is not reference]) is photo)
     found = IdentityTask.of(photos, None if leave_one_out else gallery).evaluate(model)["metrics"]
     assert 0 < found["sentence_acc1"] == pytest.approx(np.mean(by_sentence)) != 1

@@ -11,14 +11,15 @@ import pytest
 
 from mmcontent import UserError
 from mmcontent.config.sections.data import Columns
-from mmcontent.config.settings import build_recipe
+from mmcontent.config.sections.training import Train
 from mmcontent.records.formats.archives import Archives
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 from mmcontent.records.samples import Sample
 from mmcontent.records.shards import open_shards, streamed
 from mmcontent.records.unpack import unpacked
-from mmcontent.sampling.streamed import StreamSampler
+from mmcontent.sampling.streamed import StreamedData
+from mmcontent.sampling.views import ViewBuilder
 from support.data_files import read, write
 from support.helpers import noise_image, write_shards, write_tar
 
@@ -62,8 +63,8 @@ def test_data_sets_read_like_manifests_and_stream(stored, quick):
     assert [(r.caption, r.label) for r in records] == list(zip(["null", *"bcdef"], ["cat", "dog"] * 3, strict=True))
     assert [load_image(record.image) for record in records] == [noise_image(index) for index in range(6)]
     assert len({record.instance for record in records}) == 6
-    batch = StreamSampler(open_shards(stored), build_recipe(quick | {"variants.prompts": 0})).batch(0)
-    assert sorted(batch.texts) == [*"bcdef", "null"]
+    stream = StreamedData("shards", open_shards(stored), ViewBuilder(), Train(batch_size=6, views=1), 0, 0)
+    assert sorted(text.item for text in stream.batch(stream.plan(0)).texts) == [*"bcdef", "null"]
 
 
 def test_a_sample_holds_all_views_of_one_instance(tmp_path):

@@ -1,6 +1,7 @@
 """Starting jobs of several processes."""
 
 import json
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -15,6 +16,16 @@ from support import worker
 LAUNCHERS = Path(__file__).parents[2] / "recipes/accelerate"
 LIMIT = 300
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo"}
+PRELOADED = [
+    "mmcontent.api",
+    "mmcontent.cli",
+    "mmcontent.encoders.hf",
+    "mmcontent.encoders.tiny",
+    "mmcontent.evaluation.report.page",
+    "torch.distributed.fsdp",
+    "transformers.models.auto.processing_auto",
+    "transformers.models.siglip.modeling_siglip",
+]
 
 
 def free_port():
@@ -43,10 +54,27 @@ def finish(process):
 
 
 def launch(processes, jobs, folder):
-    path = folder / f"{uuid.uuid4()}.json"
-    path.write_text(json.dumps(jobs, default=str))
-    torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", f"--master-port={free_port()}"]
-    return finish(start(*(torchrun if processes > 1 else []), worker.__file__, path))
+    """Do the worker's jobs on each rank. Returns the first exit status that is not 0, and all that was printed.
+
+    Ranks are forks of a server that has done the imports, which take longer than most jobs.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    log = folder / f"{uuid.uuid4()}.log"
+    shared = os.environ | ENVIRONMENT | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    shared |= dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(processes))
+    ranks = []
+    for rank in range(processes):
+        environment = shared | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank))
+        ranks.append(context.Process(target=worker.do_jobs, args=(json.dumps(jobs, default=str), environment, log)))
+        ranks[-1].start()
+    for rank in ranks:
+        rank.join(LIMIT)
+        if rank.is_alive():
+            for other in ranks:
+                other.kill()
+            pytest.fail(f"The job hung:\n{log.read_text()}")
+    return next((rank.exitcode for rank in ranks if rank.exitcode), 0), log.read_text()
 
 
 def accelerate(config, *options):

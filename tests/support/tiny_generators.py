@@ -115,7 +115,9 @@ def make_adapter(family, folder):
 def make_dino(folder):
     torch.manual_seed(0)
     transformers.Dinov2Model(transformers.Dinov2Config(**TOWER, image_size=32, patch_size=4)).save_pretrained(folder)
-    transformers.BitImageProcessor().save_pretrained(folder)
+    transformers.BitImageProcessor(size={"shortest_edge": 36}, crop_size={"height": 32, "width": 32}).save_pretrained(
+        folder
+    )
 
 
 def make_blip(folder):

@@ -1,4 +1,4 @@
-"""What the tests of several processes launch: `worker.py JOBS.json`. One launch does many jobs, since it is slow."""
+"""What the tests of several processes launch. One launch may do many jobs."""
 
 import json
 import os
@@ -12,6 +12,7 @@ import torch
 import mmcontent
 from mmcontent.cli import main
 from mmcontent.cli.console import show_messages
+from mmcontent.evaluation.report import page
 from mmcontent.training import checkpoints, fsdp
 from mmcontent.training.loop import TrainingLoop
 from mmcontent.utils import distributed
@@ -82,8 +83,15 @@ def command(settings, signal_name, moment, step, rank=0):
     main()
 
 
-if __name__ == "__main__":
+def do_jobs(jobs, environment, log):
+    os.environ.clear()
+    os.environ.update(environment)
+    torch.set_num_threads(1)
+    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
     show_messages()
-    for job in json.loads(Path(sys.argv[1]).read_text()):
+    page.write_report_page = lambda *_: None  # as in conftest.py
+    for job in json.loads(jobs):
         os.environ["ACCELERATE_USE_FSDP"] = str(job.pop("fsdp", False)).lower()
         globals()[job.pop("do")](**job)

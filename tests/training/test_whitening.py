@@ -84,7 +84,7 @@ def test_it_gathers_each_instance_where_no_text_looks(run):
     basis = load_file(run / "weights.safetensors")["whitening.basis"]
     assert separation(after, instances) > 1.05 * separation(before, instances)
     assert (texts @ basis).abs().max() < 1e-4
-    assert (after @ basis).norm(dim=1).mean() == pytest.approx(2 * before.norm(dim=1).mean(), rel=0.15)
+    assert float((after @ basis).norm(dim=1).mean() / before.norm(dim=1).mean()) == pytest.approx(2, rel=0.15)
     assert ((after - before) @ texts.T).norm() < 0.1 * (before @ texts.T).norm()
 
 

@@ -20,7 +20,7 @@ from mmcontent.config.sections.variants import Diffusion
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.variants.engines.diffusion.generator import Generator
-from support.helpers import noise_image, words, write_shards
+from support.helpers import log_of, noise_image, words, write_shards
 from support.launchers import launch
 from support.tiny_generators import FAMILIES
 
@@ -112,7 +112,8 @@ def test_scene_leaves_the_objects_pixels_intact(vary, tmp_path, calls):
     assert len({tuple(np.argwhere(np.asarray(mask) == 0).mean(axis=0).round()) for mask in masks}) > 3
 
 
-def test_the_generator_is_asked_for_what_the_caption_says(vary, calls):
+def test_the_generator_is_asked_for_what_the_caption_says(vary, calls, monkeypatch):
+    monkeypatch.setattr(Generator, "fits", lambda *_: True)  # a tiny tokenizer spends a token on each letter
     variants = vary(per_image=5)
     assert [prompt for _, arguments in calls for prompt in arguments["prompt"]] == [one.caption for one in variants]
     assert all(
@@ -183,7 +184,7 @@ def test_captioned_shards_go_through_variants_and_two_ranks_to_an_export(quick, 
     assert mmcontent.load(tmp_path / "run/export").embed_texts("a mug").isfinite().all()
 
 
-def test_objects_from_words_become_real_instances(quick, models, tmp_path):
+def test_objects_from_words_become_real_instances(quick, models, tmp_path, monkeypatch):
     settings = quick | FAST | {"diffusion.generator": models("sd-turbo"), "diffusion.per_class": 2}
     mmcontent.train(settings, data="words:mug, apple")
     objects, variants = read_records(tmp_path / "run/objects"), read_records(tmp_path / "run/variants")
@@ -193,7 +194,10 @@ def test_objects_from_words_become_real_instances(quick, models, tmp_path):
     ]
     assert len({one.image.read_bytes() for one in objects}) == 4
     assert {one.source for one in variants} == {one.image for one in objects}
-    assert mmcontent.train(output=tmp_path / "run")["after"]
+    pictures = [one.image.read_bytes() for one in objects]
+    monkeypatch.delattr(Generator, "pipeline")  # a resumed run generates nothing
+    mmcontent.train(output=tmp_path / "run")
+    assert [one.image.read_bytes() for one in read_records(tmp_path / "run/objects")] == pictures
 
 
 def test_images_from_captions_train_only_as_the_stablerep_baseline(vary, quick, models, tmp_path):
@@ -201,7 +205,8 @@ def test_images_from_captions_train_only_as_the_stablerep_baseline(vary, quick, 
     premade = quick | {"data": tmp_path / "out", "variants.per_image": 0}
     with pytest.raises(mmcontent.UserError, match=r"objective\.positives=caption"):
         mmcontent.train(premade)
-    assert mmcontent.train(premade, objective={"positives": "caption"})["after"]
+    mmcontent.train(premade, objective={"positives": "caption"})
+    assert log_of(quick["output"])[1]["image_image"] > 0
 
 
 @pytest.mark.parametrize("fault", ["flagged", "not finite", "blank"])

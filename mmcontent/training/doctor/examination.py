@@ -16,8 +16,8 @@ from mmcontent.training.doctor.checks import Check, Outcome, run_check, watchdog
 from mmcontent.training.doctor.environment import EXTRAS, without_home
 from mmcontent.training.doctor.gradients import GradientChecker
 from mmcontent.utils import distributed
+from mmcontent.utils.distributed import NETWORK_ADVICE
 
-NETWORK_ADVICE = "Between machines, name the interface that joins them in GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME."
 WORKER_ADVICE = "In a container, give it more shared memory (--shm-size). Or set train.workers=0."
 OUTPUT_LINES = 40  # that are kept of a launch that failed
 COMPILE_PATIENCE = 5  # times the usual timeout
