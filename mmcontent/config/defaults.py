@@ -11,7 +11,9 @@ S = TypeVar("S", bound=TrainingSettings)
 IMAGE_ONLY_BLOCKS = 2  # that `tune=auto` trains in a model with no text tower, whose head is only a norm
 DEFAULT_LR = {"head": 5e-4, "clap": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
 OTHER_LR = 1e-4  # for a user's own tuning mode
-DEFAULT_BATCH_SIZE = 192
+DEFAULT_BATCH_SIZE = 96
+HEAD_PATCH_DROPOUT = 0.5
+SETTING_WEIGHT = 0.2
 DEFAULT_EPOCHS = 10
 MIN_EPOCHS = 2
 MIN_STEPS = 100
@@ -31,6 +33,7 @@ class ModelSize(NamedTuple):
 
     image_blocks: int = 12
     has_text: bool = True
+    head_pools_patches: bool = True  # CLIP's reads one token
 
 
 def complete(settings: S, data: DataSize | None, model: ModelSize) -> S:
@@ -41,11 +44,12 @@ def complete(settings: S, data: DataSize | None, model: ModelSize) -> S:
     train: dict[str, Any] = {
         "lr": DEFAULT_LR.get(settings.tune.partition(":")[0], OTHER_LR),
         "batch_size": DEFAULT_BATCH_SIZE,
-        "patch_dropout": 0.0,
+        "patch_dropout": HEAD_PATCH_DROPOUT if settings.tune == "head" and model.head_pools_patches else 0.0,
         "interpolate": _alpha(data),
     }
     settings = _filled(settings, "train", train)
-    settings = _filled(settings, "objective", {"bank": 0.0, "setting": 0.0})
+    has_text_term = model.has_text and settings.objective.image_text > 0 and settings.objective.positives == "instance"
+    settings = _filled(settings, "objective", {"bank": 0.0, "setting": SETTING_WEIGHT if has_text_term else 0.0})
     # Format 1 counts its epochs in the variants that pass the gate, which only the trainer knows.
     if data and settings.train.epochs is None and settings.format > 1:
         settings = _filled(settings, "train", {"steps": _steps(settings.train, data)})
@@ -74,7 +78,7 @@ def _steps(train: Train, data: DataSize) -> int:
 
 def _alpha(data: DataSize | None) -> float:
     """Several real images of an instance teach more than variants of one, and earn a longer step from the base."""
-    return 0.5 if data is None else round(0.4 + 0.2 * data.several_photos, 2)
+    return 0.5 if data is None else round(0.4 + 0.3 * data.several_photos, 2)
 
 
 def _filled(settings: S, section: str, defaults: dict[str, Any]) -> S:

@@ -31,7 +31,9 @@ from mmcontent.utils.logging import warn
 
 
 def model_size(encoder: Encoder) -> ModelSize:
-    return ModelSize(len(encoder.image.blocks), encoder.has_text)
+    layout = encoder.image.layout
+    head_pools_patches = layout is not None and layout.can_drop and layout.last_stage == -1
+    return ModelSize(len(encoder.image.blocks), encoder.has_text, head_pools_patches)
 
 
 def cut_for_tuning(encoder: Encoder, settings: TrainingSettings) -> Model:

@@ -8,7 +8,7 @@ from mmcontent.config.fields import Count, NonNegative, Section, WhenAbsent
 class Whitening(Section):
     """A closed-form step after training. See [whitening](whitening.md)."""
 
-    strength: Annotated[NonNegative, WhenAbsent(0)] = 0.7
+    strength: Annotated[NonNegative, WhenAbsent(0)] = 1.0
     """The length of the whitened code, relative to the embedding that it joins; 0 for none. More suits search by
     picture, and less suits search by words."""
 
