@@ -45,8 +45,10 @@ def complete(settings: S, data: DataSize | None, model: ModelSize) -> S:
         "lr": DEFAULT_LR.get(settings.tune.partition(":")[0], OTHER_LR),
         "batch_size": DEFAULT_BATCH_SIZE,
         "patch_dropout": HEAD_PATCH_DROPOUT if settings.tune == "head" and model.head_pools_patches else 0.0,
-        "interpolate": _alpha(data),
+        "interpolate": _alpha(data, settings.format),
     }
+    if model.has_text and _keeps_text_tower(settings):
+        train["text_lr"] = 0.0
     settings = _filled(settings, "train", train)
     has_text_term = model.has_text and settings.objective.image_text > 0 and settings.objective.positives == "instance"
     settings = _filled(settings, "objective", {"bank": 0.0, "setting": SETTING_WEIGHT if has_text_term else 0.0})
@@ -76,9 +78,18 @@ def _steps(train: Train, data: DataSize) -> int:
     return max(MIN_STEPS, math.ceil(epochs * steps_per_epoch(train, data) - 1e-9))
 
 
-def _alpha(data: DataSize | None) -> float:
+def _alpha(data: DataSize | None, recipe_format: int) -> float:
     """Several real images of an instance teach more than variants of one, and earn a longer step from the base."""
-    return 0.5 if data is None else round(0.4 + 0.3 * data.several_photos, 2)
+    if data is None:
+        return 0.5
+    longest = 0.6 if recipe_format == 1 else 0.7
+    return round(0.4 + (longest - 0.4) * data.several_photos, 2)
+
+
+def _keeps_text_tower(settings: TrainingSettings) -> bool:
+    """A text head fitted to a few captions reads other sentences worse. It trains only if some setting asks for it."""
+    asks_for_text = settings.tune_text is not None or settings.train.image_lr == 0 or settings.objective.text_text > 0
+    return settings.format > 1 and settings.tune == "head" and not asks_for_text
 
 
 def _filled(settings: S, section: str, defaults: dict[str, Any]) -> S:

@@ -23,7 +23,7 @@ class Train(Section):
     """The image tower's learning rate, if not `train.lr`. 0 leaves the tower as it is."""
 
     text_lr: NonNegative | None = None
-    """The same for the text tower."""
+    """The same for the text tower. See [defaults](#defaults)."""
 
     warmup: Fraction = 0.1
     """The share of steps over which the rate rises. Half a cosine follows."""
@@ -75,9 +75,8 @@ class Train(Section):
     """The longest time between checkpoints."""
 
     interpolate: Annotated[Fraction | Literal["auto"] | None, MAY_CHANGE] = None
-    """α: the model is (1 − α) base + α tuned. From 0.4 if each instance has one real image to 0.6 if each has several;
-    0.5 for streams. `auto` [chooses it](evaluation.md#choosing-α) on validation data. Changing it needs no
-    retraining."""
+    """α: the model is (1 − α) base + α tuned. See [defaults](#defaults). `auto` [chooses it](evaluation.md#choosing-α)
+    on validation data. Changing it needs no retraining."""
 
 
 class Log(Section):
