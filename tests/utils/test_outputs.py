@@ -73,3 +73,12 @@ def test_what_a_killed_job_left_is_cleared_or_taken_up(tmp_path):
     draft.mkdir()
     fill(tmp_path / "v", scratch=["images"])
     assert (tmp_path / "v/images/1.jpg").exists() and not draft.exists()
+
+
+def test_the_manifest_inside_a_folder_of_data_is_an_input_too(cli, catalog):
+    manifest = catalog.rename(catalog.with_name("manifest.csv"))
+    before = manifest.read_bytes()
+    result = cli("check", manifest.parent, "--json", manifest, "--overwrite")
+    assert result.code == 2
+    assert "is read from" in result.err
+    assert manifest.read_bytes() == before

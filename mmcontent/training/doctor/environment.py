@@ -10,7 +10,6 @@ from typing import NamedTuple
 import psutil
 import torch
 
-import mmcontent
 from mmcontent.utils.cache import cache_home
 
 LIBRARIES = (
@@ -69,7 +68,7 @@ def describe_machine() -> dict[str, str]:
     capability = torch.backends.cpu.get_cpu_capability()
     variables = [f"{name}={value}" for name, value in sorted(os.environ.items()) if VARIABLES.fullmatch(name)]
     return {
-        "mmcontent": mmcontent.__version__,
+        "mmcontent": version("mmcontent") or "not installed",
         "Python": f"{platform.python_version()} on {platform.platform()}",
         "Processor": f"{_processor_name()}, {capability}, {os.cpu_count()} cores, {torch.get_num_threads()} threads",
         "Memory": f"{psutil.virtual_memory().total / 1e9:.1f} GB",

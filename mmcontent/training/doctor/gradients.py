@@ -20,7 +20,7 @@ from mmcontent.utils.logging import logger
 
 DATA = "world:train:7"
 # Mild temperatures, since the default ones would magnify the rounding of a model with random weights.
-SETTINGS = {
+SETTINGS: dict[str, Any] = {
     "tune": "full",
     "cache": False,
     "objective.temperature": 0.5,

@@ -126,7 +126,7 @@ def estimate_default_run(records: Sequence[Record]) -> dict[str, float]:
         held_out=held_out * held_out_each(held_out),
         masks=0,
         texts=captions * (1 + defaults.variants.prompts) + (variants if captions else 0),
-        storage="auto",
+        storage="files",
     )
     several = sum(count > 1 for count in views.values()) / len(views)
     recipe = complete(defaults, DataSize(len(views), plan.images + variants, several), ModelSize())

@@ -1,0 +1,46 @@
+import pytest
+
+from mmcontent.config.defaults import DataSize, ModelSize, complete
+from mmcontent.config.settings import build_settings
+
+CATALOGUE = DataSize(instances=81, images=1377, several_photos=0)
+ALBUM = DataSize(instances=29, images=493, several_photos=1)
+
+
+def chosen(named, data=CATALOGUE, model=None):
+    return complete(build_settings(named), data, model or ModelSize()).flat()
+
+
+@pytest.mark.parametrize(
+    ("named", "text_lr"),
+    [
+        ({}, 0),
+        ({"tune": "head"}, 0),
+        ({"train.text_lr": 1e-4}, 1e-4),
+        ({"tune_text": "head"}, None),
+        ({"train.image_lr": 0}, None),
+        ({"objective.text_text": 1}, None),
+        ({"tune": "full"}, None),
+        ({"format": 1}, None),
+    ],
+)
+def test_the_text_head_trains_only_when_a_setting_asks_for_it(named, text_lr):
+    assert chosen(named)["train.text_lr"] == text_lr
+
+
+@pytest.mark.parametrize(
+    ("recipe_format", "data", "alpha"),
+    [(2, CATALOGUE, 0.4), (2, ALBUM, 0.7), (2, None, 0.5), (1, CATALOGUE, 0.4), (1, ALBUM, 0.6)],
+)
+def test_several_photos_earn_a_longer_step(recipe_format, data, alpha):
+    assert chosen({"format": recipe_format}, data)["train.interpolate"] == alpha
+
+
+def test_an_image_only_model_trains_blocks_on_all_patches():
+    settings = chosen({}, model=ModelSize(has_text=False))
+    assert (settings["tune"], settings["train.patch_dropout"], settings["objective.setting"]) == ("last:2", 0, 0)
+
+
+def test_a_large_catalogue_gets_fewer_epochs():
+    large = DataSize(instances=20_000, images=80_000, several_photos=0)
+    assert chosen({}, large)["train.steps"] == pytest.approx(5 * 80_000 / 96, abs=1)
