@@ -11,6 +11,7 @@ S = TypeVar("S", bound=TrainingSettings)
 IMAGE_ONLY_BLOCKS = 2  # that `tune=auto` trains in a model with no text tower, whose head is only a norm
 DEFAULT_LR = {"head": 5e-4, "clap": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
 OTHER_LR = 1e-4  # for a user's own tuning mode
+STREAM_ALPHA = 0.5
 DEFAULT_BATCH_SIZE = 96
 HEAD_PATCH_DROPOUT = 0.5
 SETTING_WEIGHT = 0.2
@@ -36,16 +37,34 @@ class ModelSize(NamedTuple):
     head_pools_patches: bool = True  # CLIP's reads one token
 
 
+class Schedule(NamedTuple):
+    """A learning rate, and the length of training and the interpolation that suit it."""
+
+    lr: float
+    min_steps: int = MIN_STEPS
+    alphas: tuple[float, float] = (0.4, 0.6)  # if each instance has one real image, and if each has several
+
+    def alpha(self, data: DataSize) -> float:
+        """Several real images of an instance teach more than variants of one, and earn a longer step from the base."""
+        low, high = self.alphas
+        return round(low + (high - low) * data.several_photos, 2)
+
+
+# Many small steps gain as much as a few large ones and forget less. They are cheap for a head on cached activations.
+CACHED_HEAD = Schedule(lr=1e-4, min_steps=500, alphas=(0.6, 1.0))
+
+
 def complete(settings: S, data: DataSize | None, model: ModelSize) -> S:
     """`settings` with a value for each key that was left to us. `data` is None for a stream."""
     if settings.tune == "auto":
         tune = "head" if model.has_text else f"last:{min(IMAGE_ONLY_BLOCKS, model.image_blocks)}"
         settings = settings.model_copy(update={"tune": tune})
+    schedule = _schedule(settings, data)
     train: dict[str, Any] = {
-        "lr": DEFAULT_LR.get(settings.tune.partition(":")[0], OTHER_LR),
+        "lr": schedule.lr,
         "batch_size": DEFAULT_BATCH_SIZE,
         "patch_dropout": HEAD_PATCH_DROPOUT if settings.tune == "head" and model.head_pools_patches else 0.0,
-        "interpolate": _alpha(data, settings.format),
+        "interpolate": schedule.alpha(data) if data else STREAM_ALPHA,
     }
     if model.has_text and _keeps_text_tower(settings):
         train["text_lr"] = 0.0
@@ -54,7 +73,7 @@ def complete(settings: S, data: DataSize | None, model: ModelSize) -> S:
     settings = _filled(settings, "objective", {"bank": 0.0, "setting": SETTING_WEIGHT if has_text_term else 0.0})
     # Format 1 counts its epochs in the variants that pass the gate, which only the trainer knows.
     if data and settings.train.epochs is None and settings.format > 1:
-        settings = _filled(settings, "train", {"steps": _steps(settings.train, data)})
+        settings = _filled(settings, "train", {"steps": max(schedule.min_steps, _steps(settings.train, data))})
     return settings
 
 
@@ -75,15 +94,16 @@ def steps_per_epoch(train: Train, data: DataSize) -> float:
 
 def _steps(train: Train, data: DataSize) -> int:
     epochs = max(MIN_EPOCHS, DEFAULT_EPOCHS * min(1, math.sqrt(FULL_EPOCHS_UP_TO / data.images)))
-    return max(MIN_STEPS, math.ceil(epochs * steps_per_epoch(train, data) - 1e-9))
+    return math.ceil(epochs * steps_per_epoch(train, data) - 1e-9)
 
 
-def _alpha(data: DataSize | None, recipe_format: int) -> float:
-    """Several real images of an instance teach more than variants of one, and earn a longer step from the base."""
-    if data is None:
-        return 0.5
-    longest = 0.6 if recipe_format == 1 else 0.7
-    return round(0.4 + (longest - 0.4) * data.several_photos, 2)
+def _schedule(settings: TrainingSettings, data: DataSize | None) -> Schedule:
+    train = settings.train
+    has_fixed_views = data is not None and not train.augment
+    has_own_lr = train.lr is not None or train.image_lr is not None
+    if settings.format > 1 and settings.tune == "head" and has_fixed_views and not has_own_lr:
+        return CACHED_HEAD
+    return Schedule(DEFAULT_LR.get(settings.tune.partition(":")[0], OTHER_LR))
 
 
 def _keeps_text_tower(settings: TrainingSettings) -> bool:

@@ -29,11 +29,22 @@ def test_the_text_head_trains_only_when_a_setting_asks_for_it(named, text_lr):
 
 
 @pytest.mark.parametrize(
-    ("recipe_format", "data", "alpha"),
-    [(2, CATALOGUE, 0.4), (2, ALBUM, 0.7), (2, None, 0.5), (1, CATALOGUE, 0.4), (1, ALBUM, 0.6)],
+    ("named", "data", "expected"),
+    [
+        ({}, CATALOGUE, (1e-4, 500, 0.6)),
+        ({}, ALBUM, (1e-4, 500, 1)),
+        ({"cache": False}, ALBUM, (1e-4, 500, 1)),
+        ({"train.lr": 1e-3}, ALBUM, (1e-3, 100, 0.6)),
+        ({"train.augment": True}, CATALOGUE, (5e-4, 144, 0.4)),
+        ({"tune": "full"}, ALBUM, (1e-5, 100, 0.6)),
+        ({"train.steps": 9}, None, (5e-4, 9, 0.5)),
+        ({"format": 1}, CATALOGUE, (5e-4, None, 0.4)),
+        ({"format": 1}, ALBUM, (5e-4, None, 0.6)),
+    ],
 )
-def test_several_photos_earn_a_longer_step(recipe_format, data, alpha):
-    assert chosen({"format": recipe_format}, data)["train.interpolate"] == alpha
+def test_the_rate_the_steps_and_alpha_are_chosen_together(named, data, expected):
+    settings = chosen(named, data)
+    assert (settings["train.lr"], settings["train.steps"], settings["train.interpolate"]) == expected
 
 
 def test_an_image_only_model_trains_blocks_on_all_patches():

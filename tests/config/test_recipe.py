@@ -15,7 +15,8 @@ LEAST = {"data": "d.csv", "output": "o"}
 @pytest.mark.parametrize("path", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.name)
 def test_every_shipped_recipe_is_valid_from_any_folder(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert build_recipe(read_settings(Path("recipes") / path.name)).output == f"runs/{path.stem}"
+    settings = {"data": "d.csv"} | dict(read_settings(Path("recipes") / path.name))
+    assert build_recipe(settings).output == f"runs/{path.stem}"
 
 
 def test_values_keep_their_meaning(tmp_path):

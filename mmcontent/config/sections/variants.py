@@ -53,8 +53,8 @@ class Variants(Section):
     """The [edits](edits.md) to draw from: `general`, `camera`, `store`, `shape`, or your own file. `null` means
     `store`."""
 
-    prompts: Annotated[int, Field(ge=0)] = 4
-    """Augmented prompts for each caption of an instance."""
+    prompts: Annotated[int, Field(ge=0), WhenAbsent(4)] = 0
+    """Augmented [prompts](captions.md#prompts) for each caption of an instance."""
 
     describe: bool = True
     """A variant's caption names its edit. If not, it is its source's."""
