@@ -51,6 +51,7 @@ def test_tables_and_a_loaded_model_train_as_their_files_do(quick, catalog, tmp_p
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.slow
 def test_a_users_loss_trains_with_its_weights_and_is_needed_to_resume(quick, tmp_path):
     quick = {key: value for key, value in quick.items() if not key.startswith("objective")}
     quick |= {"train.steps": 12, "train.lr": 3e-3, "train.save_every": 5}
@@ -68,6 +69,7 @@ def test_a_users_loss_trains_with_its_weights_and_is_needed_to_resume(quick, tmp
         mmcontent.train(quick, loss=Proxies(), objective={"keep": 1})
 
 
+@pytest.mark.slow
 def test_the_trainer_gives_the_model_of_a_run_and_obeys_its_callbacks(quick, catalog, tmp_path, monkeypatch):
     settings = {"tune": "last:1", "train": {"steps": 4, "batch_size": 8, "lr": 1e-3}}
     no_variants = {"variants.per_image": 0, "variants.prompts": 0, "captions.split": False, "masks.auto": False}
@@ -117,6 +119,7 @@ def test_the_sampler_the_encoder_and_the_loss_work_in_a_plain_loop():
     assert losses[-1] < 0.8 * losses[0]
 
 
+@pytest.mark.slow
 def test_a_run_stores_what_was_chosen_and_resumes_with_the_same_words(catalog, tmp_path, caplog):
     named = {"model": "tiny:siglip", "data": catalog, "output": tmp_path / "run", "train.steps": 2, "train.lr": None}
     named |= {"tune": "auto", "variants.per_image": 1, "variants.size": 48, "gate.enabled": False}

@@ -15,6 +15,7 @@ from support.helpers import log_of, weights, words
 EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 
 
+@pytest.mark.slow
 def test_an_engine_a_loss_term_a_tuning_mode_and_an_exporter_by_import_path(cli, quick, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     parts = {"variants.engine": "my_parts:Fog", "objective.terms": "my_parts:Centred*3", "tune": "my_parts:Norms"}
@@ -26,7 +27,8 @@ def test_an_engine_a_loss_term_a_tuning_mode_and_an_exporter_by_import_path(cli,
     assert len(variants) == 16 and all(one.caption.endswith(("in fog", "on a misty day")) for one in variants)
     step = log_of(quick["output"])[1]
     assert step["Centred"] > 0
-    assert step["loss"] == pytest.approx(step["image_image"] + step["image_text"] + 3 * step["Centred"], rel=1e-5)
+    built_in = step["image_image"] + step["image_text"] + 0.2 * step["setting"]
+    assert step["loss"] == pytest.approx(built_in + 3 * step["Centred"], rel=1e-5)
     trained = {name: value for name, value in weights(quick["output"]).items() if "logit" not in name}
     assert trained and all("norm" in name for name in trained)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mmcontent.losses.relations import Identities
-from mmcontent.utils.distributed import host_group
+from mmcontent.utils.distributed import host_group, is_alone
 
 
 class Views(NamedTuple):
@@ -20,7 +20,7 @@ class Views(NamedTuple):
 
 def world_size() -> int:
     """The size of torch's default process group. Losses follow it in any loop, ours or the user's."""
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() and not is_alone() else 1
 
 
 def rank() -> int:

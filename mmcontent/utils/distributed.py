@@ -15,6 +15,7 @@ HOST_PATIENCE = timedelta(hours=2)  # processes may finish their shares of varia
 NETWORK_ADVICE = "Between machines, name the interface that joins them in GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME."
 
 _distributed: Any = None  # `torch.distributed`, while inside `init_distributed`
+_is_alone = False
 
 
 @contextmanager
@@ -40,13 +41,19 @@ def init_distributed() -> Iterator[None]:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Within this block, this process does all its work by itself."""
-    global _distributed
-    outer, _distributed = _distributed, None
+    """Within this block, this process does all its work by itself, losses included."""
+    global _distributed, _is_alone
+    outer = (_distributed, _is_alone)
+    _distributed = None
+    _is_alone = True
     try:
         yield
     finally:
-        _distributed = outer
+        _distributed, _is_alone = outer
+
+
+def is_alone() -> bool:
+    return _is_alone
 
 
 def on_cpu() -> bool:

@@ -32,6 +32,7 @@ def test_a_run_and_its_gallery_give_the_embeddings_that_they_gave():
     assert "4 images of 4 instances" in (mmcontent.export_model("run", "out") / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes():
     Path("run/weights.safetensors").unlink()
     mmcontent.train(output="run")
@@ -48,6 +49,7 @@ def test_a_recipe_and_a_variants_manifest_keep_their_meaning():
     assert losses_of("again") == pytest.approx(losses_of("run"), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_with_the_built_in_vocabulary_paints_the_same_variants_resumes_and_exports():
     run = Path("run_with_variants")
     captions = [row["caption"] for row in csv.DictReader((run / "variants/manifest.csv").open())]

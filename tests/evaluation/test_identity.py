@@ -162,6 +162,7 @@ def test_identity_on_the_command_line(cli, tiny, tmp_path):
     assert result["n"] == 48
 
 
+@pytest.mark.slow
 def test_a_dataframe_and_the_splits_query_and_gallery_score_as_two_files_do(tiny, tmp_path):
     queries, gallery = read_records("world:queries:6"), read_records("world:gallery:6")
     expected = mmcontent.evaluate_identity("world:queries:6", tiny, gallery="world:gallery:6")
@@ -182,6 +183,7 @@ def test_scoring_several_splits_at_once_is_pointed_out(tiny, tmp_path, capsys):
     assert mmcontent.evaluate_identity(f"{tmp_path}/m.csv@val", tiny)["n"] == 8
 
 
+@pytest.mark.slow
 def test_a_scoring_ranks_as_search_does_and_changes_are_paired(tiny):
     queries = read_records("world:queries:12")
     systems = {scoring: (tiny, scoring) for scoring in ("cosine", "full")} | {"again": (tiny, "cosine")}

@@ -53,6 +53,7 @@ def test_files_past_the_limits_are_refused_in_little_memory(tmp_path, read, cont
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_mangled_manifest_is_read_or_refused_but_never_crashes(tmp_path, seed):
     rng = random.Random(seed)

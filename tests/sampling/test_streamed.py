@@ -35,6 +35,7 @@ def test_a_stream_is_shuffled_covers_everything_and_resumes(tmp_path):
         assert texts(resumed, step) == batches[step]
 
 
+@pytest.mark.slow
 def test_the_cc3m_recipe_trains_on_shards_without_touching_the_cache(tmp_path, monkeypatch, capsys):
     data = write_shards(tmp_path, [10, 10], corrupt=[4])
     shard = tmp_path / "shard-01.tar"
@@ -51,6 +52,7 @@ def test_the_cc3m_recipe_trains_on_shards_without_touching_the_cache(tmp_path, m
     assert not (tmp_path / "cache/mmcontent/activations").exists()
 
 
+@pytest.mark.slow
 def test_small_shards_get_variants_and_streams_need_a_length(quick, tmp_path):
     quick |= {"data": write_shards(tmp_path, [4])}
     mmcontent.train(quick)

@@ -58,6 +58,7 @@ def save(page, path):
     return path
 
 
+@pytest.mark.slow
 def test_answers_by_mouse_and_keyboard_survive_a_reload_and_train(page, job, quick, tmp_path):
     path, gallery, answers = job
     requests = []
@@ -95,6 +96,7 @@ def test_answers_by_mouse_and_keyboard_survive_a_reload_and_train(page, job, qui
     assert "a newcomer" in (tmp_path / "run/trained_on.json").read_text()
 
 
+@pytest.mark.slow
 def test_five_thousand_photos_keep_the_document_small(page, job, tmp_path, monkeypatch):
     _, gallery, answers = job
     many = []

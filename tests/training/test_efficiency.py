@@ -31,6 +31,7 @@ class Reads(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"tune": "full", "train.micro_batch": 4}, {"tune": "last:1", "cache": False}])
 def test_a_step_reads_no_value_back(quick, monkeypatch, settings):
     reads, take_step = Reads(), TrainingLoop.take_step
@@ -47,6 +48,7 @@ def test_a_step_reads_no_value_back(quick, monkeypatch, settings):
     assert reads.seen == ["__bool__"]
 
 
+@pytest.mark.slow
 def test_a_compiled_run_follows_the_eager_one(quick, tmp_path):
     quick |= {"tune": "last:1", "train.steps": 1}
     graphs = []
@@ -72,6 +74,7 @@ def test_the_micro_batch_that_is_said_to_fit_does():
     assert memory.micro_batch(recipe({"train.micro_batch": 5}), encoder, base) == 5
 
 
+@pytest.mark.slow
 def test_reading_ahead_does_not_move_a_streams_checkpoint(quick, tmp_path):
     quick |= {"data": write_shards(tmp_path, [9, 9]), "stream": True, "variants.per_image": 0, "train.save_every": 2}
     mmcontent.train(quick, output=tmp_path / "whole")

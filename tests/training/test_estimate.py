@@ -20,6 +20,7 @@ def workloads(monkeypatch, tmp_path):
     return counted
 
 
+@pytest.mark.slow
 def test_it_counts_the_images_that_a_run_encodes_and_only_what_remains_of_a_resumed_one(quick, workloads, monkeypatch):
     encoded = []
     run_frozen = Tower.run_frozen
@@ -37,6 +38,7 @@ def test_it_counts_the_images_that_a_run_encodes_and_only_what_remains_of_a_resu
     assert [(work.steps, work.variants) for work in workloads] == [(12, 16), (4, 0)] and workloads[1].images == 0
 
 
+@pytest.mark.slow
 def test_measuring_changes_no_weight(quick, tmp_path, monkeypatch):
     quick |= {"tune": "lora", "lora.dropout": 0.3, "train.steps": 2}
     mmcontent.train(quick)

@@ -19,6 +19,7 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "shared"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["full disk", "out of memory"])
 def test_a_run_says_what_ran_out_and_resumes(cli, quick, tmp_path, monkeypatch, fault):
     quick |= {"train.save_every": 1}

@@ -49,6 +49,7 @@ def test_each_view_keeps_its_own_patches(catalog, batches):
     assert all(len(set(row)) == 16 for row in patches.tolist())
 
 
+@pytest.mark.slow
 def test_hard_negatives_join_the_batch_and_raise_the_loss(catalog, tmp_path, batches):
     records = read_records(catalog)
     rows = [{"image": one.image, "caption": one.caption} for one in records[:2]]

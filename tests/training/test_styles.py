@@ -69,6 +69,7 @@ def test_all_words_for_one_choice_are_one_value():
     assert beach[1] == 0 != value({"viewpoint": "from above"})[1]
 
 
+@pytest.mark.slow
 def test_words_find_their_pictures_in_a_style_space(quick, tmp_path):
     (tmp_path / "edits.yaml").write_text(
         "properties:\n  background:\n"
@@ -92,6 +93,7 @@ def test_words_find_their_pictures_in_a_style_space(quick, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_looc_heads_on_a_frozen_trunk_leave_the_content_space_as_it_was(quick, tmp_path):
     plain = quick | {"train.max_grad_norm": None, "output": tmp_path / "plain"}
     mmcontent.train(plain)
@@ -100,6 +102,7 @@ def test_looc_heads_on_a_frozen_trunk_leave_the_content_space_as_it_was(quick, t
     torch.testing.assert_close(*found, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "tune", "format"), [("tiny:siglip", "head", "open_clip"), ("tiny:clip", "lora", "transformers")]
 )
@@ -120,6 +123,7 @@ def test_an_export_is_a_plain_model_with_the_heads_beside_it(quick, catalog, tmp
         mmcontent.load(folder, space="light")
 
 
+@pytest.mark.slow
 def test_commands_choose_a_space_and_never_mix_two(cli, quick, catalog, tmp_path):
     mmcontent.train(quick | HEADS)
     model, gallery = ["--model", quick["output"]], tmp_path / "light.parquet"
@@ -143,6 +147,7 @@ def test_commands_choose_a_space_and_never_mix_two(cli, quick, catalog, tmp_path
     assert report["fingerprints"] == [light.encoder.fingerprint()]
 
 
+@pytest.mark.slow
 def test_a_run_with_heads_resumes_exactly(quick, tmp_path):
     settings = quick | HEADS | {"style.form": "eastwood", "train.save_every": 2}
     mmcontent.train(settings)

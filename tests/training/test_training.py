@@ -20,6 +20,7 @@ from mmcontent.training.optimizers import parameter_groups
 from support.helpers import assert_same_weights, interrupt, log_of, weights, words
 
 
+@pytest.mark.slow
 def test_the_tiny_recipe_learns_unseen_instances_offline(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = cli("train", "recipes/tiny.yaml")
@@ -32,6 +33,7 @@ def test_the_tiny_recipe_learns_unseen_instances_offline(cli, tmp_path, monkeypa
     assert Image.open("runs/tiny/searches.png").width > 1000
 
 
+@pytest.mark.slow
 def test_without_validation_data_the_table_says_what_it_is(cli, quick):
     result = cli("train", *words({key: value for key, value in quick.items() if "validation" not in key}))
     assert "synthetic" in result.out and "Zero-shot skill went unmeasured" in result.out
@@ -39,6 +41,7 @@ def test_without_validation_data_the_table_says_what_it_is(cli, quick):
     assert not {r.image.read_bytes() for r in trained} & {r.image.read_bytes() for r in held_out}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -65,6 +68,7 @@ def test_a_bare_folder_trains_the_image_tower(quick, catalog):
         mmcontent.train(quick, data=catalog.parent / "pictures", output=catalog.parent / "b", variants={"per_image": 0})
 
 
+@pytest.mark.slow
 def test_a_manifest_of_variants_trains_like_its_source(cli, quick, tmp_path):
     cli("variants", quick["data"], "--out", tmp_path / "v", "--per-image", 2, "--size", 48, "--no-gate")
     mmcontent.train(quick)
@@ -74,6 +78,7 @@ def test_a_manifest_of_variants_trains_like_its_source(cli, quick, tmp_path):
     assert first["image_image"] == second["image_image"]
 
 
+@pytest.mark.slow
 def test_logits_keep_their_range_when_the_spread_of_cosines_changes(quick, monkeypatch):
     batches, calibrate = [], loop.calibrated_logits
     monkeypatch.setattr(loop, "calibrated_logits", lambda *given: batches.append(given[-1]) or calibrate(*given))
@@ -89,6 +94,7 @@ def test_logits_keep_their_range_when_the_spread_of_cosines_changes(quick, monke
     torch.testing.assert_close(torch.std_mean(logits[1]), torch.std_mean(logits[0]), atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("temperature", ["model", 0.05])
 def test_a_rate_of_zero_changes_nothing_even_above_the_usual_scale(quick, tmp_path, temperature):
     encoder = load_encoder("tiny:siglip")
@@ -113,6 +119,7 @@ def test_each_tower_has_its_rate_and_only_matrices_decay(quick):
             assert (group["weight_decay"] == 0) == any(word in name for word in ("bias", "norm", "probe"))
 
 
+@pytest.mark.slow
 def test_interpolation_applies_on_load_and_can_change_afterwards(quick):
     mmcontent.train(quick)
     base, tuned = load_encoder("tiny:siglip").library_model.state_dict(), weights(quick["output"])
@@ -122,6 +129,7 @@ def test_interpolation_applies_on_load_and_can_change_afterwards(quick):
         torch.testing.assert_close(load_encoder(quick["output"]).library_model.state_dict(), expected)
 
 
+@pytest.mark.slow
 def test_the_cache_changes_nothing_and_serves_later_runs_and_evaluation(quick, tmp_path, monkeypatch):
     mmcontent.train(quick, cache=False, output=tmp_path / "off")
     mmcontent.train(quick)
@@ -137,6 +145,7 @@ def test_the_cache_changes_nothing_and_serves_later_runs_and_evaluation(quick, t
     assert rows == []
 
 
+@pytest.mark.slow
 def test_a_cache_that_would_not_fit_is_left_off(quick, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1, 1, 1000))
@@ -146,6 +155,7 @@ def test_a_cache_that_would_not_fit_is_left_off(quick, tmp_path, monkeypatch, ca
     assert len(rows) <= 3  # those that were measured
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damaged", [False, True])
 def test_resuming_gives_the_weights_and_log_of_an_unbroken_run(quick, tmp_path, capsys, damaged):
     settings = {"tune": "lora", "lora.dropout": 0.2, "objective.form": "sigmoid", "objective.bank": 1}
@@ -172,6 +182,7 @@ def test_checkpoints_also_come_by_time(quick):
     ]
 
 
+@pytest.mark.slow
 def test_a_resume_refuses_what_would_change_the_weights(quick, catalog, tmp_path):
     shutil.copytree(mmcontent.export_model("tiny:siglip", tmp_path / "a"), tmp_path / "b")
     quick["model"] = tmp_path / "a"
@@ -204,6 +215,7 @@ def test_an_output_in_use_or_of_another_kind_is_left_alone(quick, catalog):
     assert "another" in (other / "run.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_report_that_the_user_edited_is_replaced_only_on_request(cli, quick):
     mmcontent.train(quick)
     report = Path(quick["output"]) / "report.md"
@@ -213,6 +225,7 @@ def test_a_report_that_the_user_edited_is_replaced_only_on_request(cli, quick):
     assert cli("train", *words(quick), "--overwrite").code == 0 and report.read_text().startswith("# run")
 
 
+@pytest.mark.slow
 def test_non_finite_steps_are_skipped_and_many_stop_the_run(quick, tmp_path, monkeypatch):
     accumulate, calls, poisoned = GradCache.accumulate, [], {2}
 
@@ -232,6 +245,7 @@ def test_non_finite_steps_are_skipped_and_many_stop_the_run(quick, tmp_path, mon
         mmcontent.train(quick | {"train.steps": 50, "output": tmp_path / "b"})
 
 
+@pytest.mark.slow
 def test_collapse_is_reported(quick, tmp_path, capsys):
     encoder = load_encoder("tiny:siglip")
     encoder.library_model.vision_model.head.mlp.fc2.bias.data.fill_(1000)
@@ -240,6 +254,7 @@ def test_collapse_is_reported(quick, tmp_path, capsys):
     assert capsys.readouterr().err.count("nearly the same embedding") == 1
 
 
+@pytest.mark.slow
 def test_the_log_and_the_trackers(quick, tmp_path, monkeypatch):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

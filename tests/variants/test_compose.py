@@ -141,6 +141,7 @@ def test_shape_media_are_left_out_where_they_cannot_be_painted(tmp_path):
     assert media(shirt, scene, pencil) == {"a silhouette of", "a line drawing of", "a patterned picture of"}
 
 
+@pytest.mark.slow
 def test_two_colourways_keep_their_colours_in_pixels_and_words(tmp_path):
     hues = {"red": 0, "blue": 120}
     records = [Record(draw(tmp_path / f"{name}.png", name), name, "a shirt") for name in hues]

@@ -47,6 +47,7 @@ def test_the_gate_tells_an_object_from_a_stranger_of_its_class():
     assert reasons(gate, list(impostor.paint_all(specs))).count("the object drifted") >= 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_exact", [1024, 2])
 def test_each_fault_has_its_reason(tmp_path, models, monkeypatch, max_exact):
     monkeypatch.setattr(identity, "MAX_EXACT", max_exact)
@@ -65,6 +66,7 @@ def test_each_fault_has_its_reason(tmp_path, models, monkeypatch, max_exact):
     assert reasons(gate, [(lookalike, true), (lookalike, recoloured)]) == ["the object did not change", None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("instances", [1, 2])
 def test_an_instance_with_no_negative_but_its_copy_passes(catalog, tmp_path, models, instances):
     near_duplicates = [replace(read_records(catalog)[0], instance=str(index)) for index in range(instances)]

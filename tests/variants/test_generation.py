@@ -83,6 +83,7 @@ def test_format_1_gives_the_stored_variants_again(tmp_path):
         assert (dict(ours.style), dict(ours.content)) == (dict(stored.style), {})
 
 
+@pytest.mark.slow
 def test_variants_are_seeded_and_resume(catalog, tmp_path):
     def files(out, **keywords):
         return [record.image for record in read_records(make(catalog, tmp_path / out, **keywords).data)]
@@ -144,6 +145,7 @@ def test_a_fraction_is_varied_and_shards_hold_one_sample_for_each_instance(catal
     assert contents(read_records(tmp_path / "more/shards")) == contents(read_records(catalog) + more)
 
 
+@pytest.mark.slow
 def test_a_large_set_goes_in_shards_that_resume_and_that_its_manifest_names(catalog, tmp_path, monkeypatch):
     files = make(catalog, tmp_path / "files", per_image=2)
     monkeypatch.setattr(planning, "MAX_FILES", 15)
@@ -166,6 +168,7 @@ def test_a_large_set_goes_in_shards_that_resume_and_that_its_manifest_names(cata
     assert pixels(make(catalog, out, per_image=2)) == pixels(files)
 
 
+@pytest.mark.slow
 def test_a_large_set_that_would_not_be_cached_is_painted_on_the_fly(catalog, tmp_path, monkeypatch):
     scan = DatasetScan.of(read_records(catalog))
     files = generate_variants(scan, settings(per_image=2), tmp_path / "files", on_the_fly=True)

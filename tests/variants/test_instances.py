@@ -141,6 +141,7 @@ WORDS = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @hypothesis_settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(st.lists(st.lists(WORDS, min_size=1, max_size=7).map(" ".join), min_size=1, max_size=3))
 def test_any_caption_keeps_its_text_and_gets_a_subject_from_it(captions):

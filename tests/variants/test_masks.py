@@ -129,6 +129,7 @@ def test_two_things_on_a_plain_backdrop_are_parted_by_a_box_or_a_sentence(calls,
     assert cut_out([replace(whole, caption="a red ball next to a blue ball")]) == [{"red"}]
 
 
+@pytest.mark.slow
 def test_tight_crops_cost_no_masks(calls, cut_out, tmp_path, capsys):
     def photos(name, box, size):
         paths = [scene(tmp_path / f"{name}{seed}.png", {"red": box}, seed, size) for seed in range(26)]

@@ -27,6 +27,7 @@ def test_a_query_costs_a_bounded_number_of_comparisons(spread):
     assert 0 < faiss.cvar.indexIVF_stats.ndis <= 100 * MAX_COMPARISONS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("class_size", [1, 3, COUNT])
 def test_an_index_protects_what_comparing_every_pair_does(class_size):
     rng = np.random.default_rng(1)

@@ -22,6 +22,7 @@ def drop_last_row(manifest):
     return edited
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_ours", [False, True])
 @pytest.mark.parametrize("name", ["verdicts.csv", "shards/shard-000007.tar"])
 def test_a_users_file_is_refused_by_name(run, tmp_path, name, is_ours):
@@ -34,6 +35,7 @@ def test_a_users_file_is_refused_by_name(run, tmp_path, name, is_ours):
     assert result.code == 2 and str(file) in result.err and file.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_an_edited_manifest_stays_until_overwrite(run, tmp_path):
     run()
     manifest = tmp_path / "out/manifest.csv"
