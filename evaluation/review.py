@@ -1,7 +1,8 @@
 """What a review buys: accuracy after correcting the least certain photos, beside as many chosen at random.
 
 True labels stand in for the reviewer. A first run trains on the catalogue and identifies the pool. Each further run
-starts from it, and trains on the catalogue and the reviewed manifest. Finished runs are reused.
+starts from it, and trains on the catalogue, the first run's variants and the reviewed manifest. Running it again
+resumes.
 
     python evaluation/review.py --catalog grocery/catalog.csv --pool grocery/store_train.csv \\
         --queries grocery/store_val.csv --out runs/review --orders margin score diverse [KEY=VALUE ...]
@@ -80,8 +81,9 @@ def main(words=None):
             manifest = options.out / f"{name}.csv"
             write_rows(manifest, reviewed_rows(answers, chosen, keeps_guesses=not options.only_reviewed))
             run = options.out / name
-            data = [options.catalog, str(manifest)]
-            mmcontent.train(settings | {"model": str(first), "data": data, "output": str(run)})
+            data = [options.catalog, str(first / "variants/manifest.csv"), str(manifest)]
+            child = {"model": str(first), "data": data, "output": str(run), "variants.per_image": 0}
+            mmcontent.train(settings | child)
             corrected = sum(answers[index]["guess"] != answers[index]["given_instance"] for index in chosen)
             row = {"order": order, "reviewed": budget, "corrected": corrected}
             results.append(row | accuracies(run, options.queries, options.catalog, manifest))

@@ -1,9 +1,9 @@
-"""The data of recipes/shapes.yaml: emoji to train on, and restyled photos and other emoji to choose settings on.
+"""Emoji for recipes/shapes.yaml and recipes/robust.yaml, and restyled photos and other emoji to choose settings on.
 
     apt-get install fonts-noto-color-emoji unicode-data
     python evaluation/shape_data.py datasets/eth80/train.csv datasets/shapes
 
-Training gets nothing that is, or resembles, a class of shape16 or of ETH-80.
+Training gets nothing that is, or resembles, a class of shape16 or of ETH-80. objects.csv also has no class of PACS.
 """
 
 import argparse
@@ -31,6 +31,7 @@ BARRED = re.compile(
     r"|keyboard|laptop|desktop|chair|couch|toilet|cart|horse|donkey|unicorn|zebra|cow|ox|buffalo|bison|apple|pear"
     r"|tomato|cup|teacup|beverage|face|suit|volume|with|and)\b"
 )
+OF_PACS = re.compile(r"\b(giraffe|guitar|banjo|violin|house|person|church|mosque|temple|synagogue|shrine)\b")
 HELD_OUT = 6  # one emoji in so many
 SIDE = 256
 
@@ -83,6 +84,7 @@ def main() -> None:
     unseen = drawn[::HELD_OUT]
     manifests = {
         "train": [record for record in drawn if record not in unseen],
+        "objects": [record for record in drawn if not OF_PACS.search(record.instance)],
         "val_emoji": list(restyled(unseen, out / "val_emoji")),
         "val_photos": list(restyled(read_records(given.photos)[::7], out / "val_photos")),
     }
