@@ -1,5 +1,5 @@
 # Learn 81 products from one catalogue picture each, with the default settings.
-# data/README.md says how to get the data; docs/results.md has the figures.
+# data/README.md says how to get the data; docs/benchmark.md has the figures.
 data: datasets/grocery/catalog.csv
 output: runs/grocery
 validation:
