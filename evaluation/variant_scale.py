@@ -1,23 +1,19 @@
-"""How the searches behind variants grow with the catalogue, and what a fresh augmented view costs.
+"""How the searches behind variants grow with the catalogue.
 
-    python evaluation/variant_scale.py [--sizes 2000 20000] [--jpegs FOLDER]
+    python evaluation/variant_scale.py [--sizes 2000 20000]
 
 Times are processor seconds, the least of two runs; set OMP_NUM_THREADS=1. The searches run on synthetic descriptions of
 the real sizes, so that decoding and DINOv2, which take the same time for each image, do not hide their growth.
 """
 
 import argparse
-import io
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from mmcontent.records.images import load_image
 from mmcontent.records.record import Record
-from mmcontent.variants.augmentation import augmented_view
 from mmcontent.variants.gate.negatives import HardNegatives
 from mmcontent.variants.lookalikes import GRID, Look, LookAlikes
 
@@ -65,23 +61,10 @@ def seconds(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def view_milliseconds(folder: Path) -> float:
-    """For a 224 x 224 view of the folder's photos, each stored as a 683 x 512 JPEG."""
-    files = []
-    for path in sorted(folder.rglob("*.jpg"))[:50]:
-        files.append(io.BytesIO())
-        load_image(path).resize((683, 512)).save(files[-1], "JPEG", quality=90)
-    view = partial(augmented_view, size=(224, 224), rng=np.random.default_rng(0))
-    return 1000 * seconds(lambda: [view(file) for file in 4 * files]) / (4 * len(files))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sizes", type=int, nargs=2, default=[2000, 20_000])
-    parser.add_argument("--jpegs", type=Path)
     given = parser.parse_args()
-    if given.jpegs:
-        print(f"augmented view: {view_milliseconds(given.jpegs):.1f} ms")
     for search in (lookalike_search, negative_search):
         for name, catalogue in CATALOGUES.items():
             small, large = (seconds(search(count, *catalogue)) for count in given.sizes)
