@@ -1,4 +1,4 @@
-"""Faster ways to run a model's own modules where no gradient is needed. Results differ only by rounding."""
+"""Faster ways to run a model's own modules. Results differ only by rounding."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +46,39 @@ class CpuKernels(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+class OneDnnLinear(torch.autograd.Function):
+    """`inputs @ weight.T + bias` for a matrix of inputs, where oneDNN also computes the products of the gradients."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        needs_inputs, needs_weight, _ = context.needs_input_grad
+        context.save_for_backward(inputs if needs_weight else None, weight if needs_inputs else None)
+        return onednn_linear(inputs, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = context.saved_tensors
+        needs_inputs, needs_weight, needs_bias = context.needs_input_grad
+        return (
+            OneDnnLinear.apply(gradient, weight.T, None) if needs_inputs else None,
+            OneDnnLinear.apply(gradient.T, inputs.T, None) if needs_weight else None,
+            gradient.sum(dim=0) if needs_bias else None,
+        )
+
+
+class CpuTrainingKernels(TorchFunctionMode):
+    """Within this block, and on this thread alone, linear layers run and record their gradients by oneDNN."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if function is functional.linear and len(args) == 3 and args[0].dtype == torch.float32:
+            inputs, weight, bias = args
+            rows = inputs.reshape(-1, inputs.shape[-1]).contiguous()
+            return OneDnnLinear.apply(rows, weight, bias).view(*inputs.shape[:-1], len(weight))
+        return function(*args, **(kwargs or {}))
+
+
 def tanh_gelu(values: Tensor) -> Tensor:
     """GELU's tanh form, by the identity (1 + tanh(u)) / 2 = sigmoid(2u). torch's sigmoid is thrice as fast."""
     gate = torch.addcmul(values.new_full((), GELU_LINEAR), values, values, value=GELU_CUBIC)
@@ -73,6 +106,20 @@ def inference(tower: "Tower", precision: str = "fp32") -> Iterator[None]:
         CpuKernels(prefers_onednn()) if is_fp32 and is_wide_on_cpu else nullcontext(),
     ):
         yield
+
+
+def trains_by_onednn(tower: "Tower") -> bool:
+    """Whether the pass under way trains wide blocks in fp32, on a processor where oneDNN is the faster."""
+    if torch.compiler.is_compiling() or not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+        return False
+    trains_blocks = bool(tower.stages[tower.cut : -2])
+    return trains_blocks and tower.device.type == "cpu" and prefers_onednn() and _widest_layer(tower) >= MIN_WIDTH
+
+
+def run_by_onednn(run: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """`run(*inputs)` under `CpuTrainingKernels`. As a function, activation checkpointing can repeat it."""
+    with CpuTrainingKernels():
+        return run(*inputs)
 
 
 def split_batch(tower: "Tower", rows: Sequence[Tensor]) -> list[Sequence[Tensor]]:

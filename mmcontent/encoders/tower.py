@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mmcontent.encoders.features import Features, keep_patches
 from mmcontent.encoders.inputs import ImagePreprocessor, Preparer
-from mmcontent.encoders.kernels import inference, split_batch
+from mmcontent.encoders.kernels import inference, run_by_onednn, split_batch, trains_by_onednn
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
 
@@ -169,12 +169,14 @@ class Tower:
         values, lengths, keep = features
         if values.dtype == torch.uint8 and isinstance(self.prepare, ImagePreprocessor):
             values = self.prepare.normalize(values)
+        by_onednn = trains_by_onednn(self)
         for stage in stages:
+            run = partial(run_by_onednn, stage.run) if by_onednn else stage.run
             if self.recompute and torch.is_grad_enabled():
                 # The re-entrant form would drop the gradients, since the frozen input needs none.
-                values = checkpoint(stage.run, values, lengths, use_reentrant=False)
+                values = checkpoint(run, values, lengths, use_reentrant=False)
             else:
-                values = stage.run(values, lengths)
+                values = run(values, lengths)
             if keep is not None:  # the batch was of pixels, and this stage was the stem
                 values = keep_patches(values, keep, self.prefix_tokens)
                 keep = None

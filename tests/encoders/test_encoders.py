@@ -204,6 +204,25 @@ def test_the_fast_routes_on_a_cpu_change_only_the_rounding(encoder_of, monkeypat
     assert calls["aten::conv2d"] == len(IMAGES)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("kind", ["tiny:clip", "tiny:siglip", "vit"])
+@pytest.mark.parametrize("mode, recompute", [("full", False), ("full", True), ("last:1", False)])
+def test_training_by_onednn_gives_torchs_own_gradient(encoder_of, monkeypatch, kind, mode, recompute):
+    monkeypatch.setattr(kernels, "MIN_WIDTH", 1)
+    encoder = encoder_of(kind).tune(mode).trainable_copy(recompute)
+    pixels = pixels_of(encoder, map(noise_image, range(3)))
+    gradients = []
+    for onednn in (False, True):
+        monkeypatch.setattr(kernels, "prefers_onednn", lambda onednn=onednn: onednn)
+        images, texts = encoder(pixels, ["a red mug with blue dots", "fish", "a car"])
+        loss = cross_entropy(10 * images @ texts.T, torch.arange(3))
+        with torch.profiler.profile() as profile:
+            each = torch.autograd.grad(loss, list(encoder.trained_parameters().values()))
+        assert ("mkldnn::_linear_pointwise" in {event.key for event in profile.key_averages()}) == onednn
+        gradients.append(torch.cat([one.flatten() for one in each]))
+    assert (gradients[1] - gradients[0]).norm() < 1e-5 * gradients[0].norm()
+
+
 def test_the_fast_gelu_holds_far_from_zero():
     values = torch.cat([torch.linspace(-12, 12, 1001), torch.tensor([-1e20, -1e4, 1e4, 1e20])])
     torch.testing.assert_close(kernels.tanh_gelu(values), torch.nn.functional.gelu(values, approximate="tanh"))
