@@ -86,8 +86,8 @@ def main() -> None:
             points = exact if name == "torch" else torch.cat([run(some) for some in pixels.split(BATCH)])
             queries, gallery = points.split([len(task.queries), len(task.gallery)])
             pictures = (task.rank(queries, gallery).first_match == 0).double().mean()
-            captions, cosine = task._text_hits(model, queries).mean(), (points * exact).sum(dim=1).mean()
-            print(f"  top-1 {pictures:.1%} by picture and {captions:.1%} by caption; mean cosine {cosine:.4f}")
+            cosine = (points * exact).sum(dim=1).mean()
+            print(f"  top-1 {pictures:.1%}; mean cosine {cosine:.4f}")
 
 
 if __name__ == "__main__":

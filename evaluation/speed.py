@@ -124,12 +124,16 @@ def _peak_tflops(device: str) -> float:
     import torch
     from torch.utils.benchmark import Timer
 
+    from mmcontent.encoders.kernels import onednn_linear, prefers_onednn
+
     name = torch.cuda.get_device_name() if device == "cuda" else ""
     if known := [rate for card, rate in DENSE_BF16_TFLOPS.items() if card in name]:
         return known[0]
     side, kind = (8192, torch.bfloat16) if device == "cuda" else (2048, torch.float32)
     square = torch.randn(side, side, dtype=kind, device=device)
-    timer = Timer("square @ square", globals={"square": square}, num_threads=torch.get_num_threads())
+    multiply = onednn_linear if device == "cpu" and prefers_onednn() else torch.matmul
+    names = {"multiply": multiply, "square": square}
+    timer = Timer("multiply(square, square)", globals=names, num_threads=torch.get_num_threads())
     return 2 * side**3 / min(timer.blocked_autorange(min_run_time=2).times) / 1e12
 
 

@@ -1,6 +1,7 @@
 """One timed job for speed.py, in a process of its own: `speed_sides.py SIDE JOB_AS_JSON RESULT_FILE`.
 
-Each side runs its own entry point. The clock leaves out imports, loading the model, validation and saving.
+Each side runs its own entry point. The clock leaves out imports, loading the model, the estimate of the run's cost,
+validation and saving.
 """
 
 import json
@@ -43,19 +44,20 @@ def train_mmcontent(job: Job, clock: Clock) -> Job:
     import scipy.spatial  # noqa: F401 - would be imported on the clock
 
     from mmcontent import pipeline
-    from mmcontent.training import trainer
+    from mmcontent.encoders import kernels
+    from mmcontent.training.loop import TrainingLoop
 
-    trainers = []
+    loops = []
 
-    def finish(trainer: trainer.Trainer, *_: object) -> None:
-        trainers.append(trainer)
+    def finish(loop: TrainingLoop, *_: object) -> None:
+        loops.append(loop)
         raise Finished
 
-    trainer.Trainer._save, pipeline.IndexedData.held_out = finish, lambda *_: None
+    TrainingLoop._save = finish
+    pipeline.Validation.needs_variants = False
     clock.watch(pipeline, "run_recipe")
-    clock.watch(pipeline, "load_base", -1)
-    clock.watch(pipeline.Model, "of", -1)
-    clock.watch(torch.nn.Module, "to", -1)
+    clock.watch(pipeline, "start", -1)
+    clock.watch(pipeline.Validate, "on_step_end", -1)
     settings = {
         "model": f"open_clip:{job['model']}", "data": job["data"], "output": job["output"], "tune": job["tune"],
         "variants.per_image": 0, "variants.prompts": 0, "masks.auto": False, "captions.split": False,
@@ -63,16 +65,18 @@ def train_mmcontent(job: Job, clock: Clock) -> Job:
         "objective.image_text_temperature": "model", "train.views": 1, "train.augment": job["tune"] == "full",
         "train.epochs": job["epochs"], "train.batch_size": job["batch"], "train.lr": 1e-5, "train.save_every": 10**9,
         "train.save_minutes": 10**9, "train.precision": job["precision"], "train.compile": job["compile"],
+        "train.patch_dropout": 0, "objective.setting": 0, "objective.bank": 0, "validation.drift": False,
     }  # fmt: skip
     with suppress(Finished):
         _command("train", *(f"{key}={value}" for key, value in settings.items()))
-    trainer, stopped = trainers[0], _stop(clock)
-    base, encoder = trainer.gradients.base, trainer.encoder
-    inputs = zip((encoder.image, encoder.text), (base.images, base.texts), _example(job), strict=True)
-    pair = [(tower, _features(activations, item)) for tower, activations, item in inputs]
-    trained = [*encoder.trained_parameters().values(), trainer.objective.image_text.logit_scale]
+    loop, stopped = loops[0], _stop(clock)
+    encoder = loop.encoder
+    inputs = zip((encoder.image, encoder.text), (loop.base.images, loop.base.texts), _example(job), strict=True)
+    pair = [(tower, tower.collate(activations.rows([item]))) for tower, activations, item in inputs]
+    trained = sum(one.numel() for one in (*encoder.trained_parameters().values(), loop.loss.image_text.logit_scale))
+    kernels.prefers_onednn = lambda: False  # the counter knows only torch's own products
     flops = _flops(lambda: sum(tower.run_trained(features).sum() for tower, features in pair))
-    return stopped | {"steps": trainer.step, "trained": sum(one.numel() for one in trained), "flops": flops}
+    return stopped | {"steps": loop.step, "trained": trained, "flops": flops}
 
 
 def train_open_clip(job: Job, clock: Clock) -> Job:
@@ -130,12 +134,6 @@ def classify_clip_benchmark(job: Job, clock: Clock) -> Job:
     amp = job["precision"] != "fp32"
     metrics = peer.evaluate(model, loader, tokenizer, images.classes, ["a photo of a {c}."], job["device"], amp=amp)
     return _stop(clock) | {"acc1": metrics["acc1"]}
-
-
-def _features(activations: Any, item: object) -> Any:
-    from mmcontent.encoders.tower import Features
-
-    return Features.collate(activations.rows([item]), activations.tower.device)
 
 
 def _command(*words: str) -> None:

@@ -1,5 +1,7 @@
 import json
 import runpy
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +11,8 @@ import mmcontent
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 
-BENCHMARK = runpy.run_path(str(Path(__file__).parents[1] / "evaluation/benchmark.py"))
+SCRIPTS = Path(__file__).parents[1] / "evaluation"
+BENCHMARK = runpy.run_path(str(SCRIPTS / "benchmark.py"))
 
 
 def test_held_out_objects_are_in_one_manifest_only(tmp_path):
@@ -43,3 +46,12 @@ def test_the_table_holds_what_eval_identity_gives_for_the_base_and_the_export(tm
         assert value == pytest.approx(mmcontent.evaluate_identity(queries, model, gallery=gallery)["metrics"]["map"])
     assert result["cost"]["processor_minutes"] > 0 and set(result["zeroshot"]) == {"art"}
     assert (tmp_path / "out/val.md").read_text().splitlines()[2].startswith("| signs | 0 | Top-1 |")
+
+
+@pytest.mark.slow
+def test_the_speed_benchmark_gives_both_trainers_the_same_work(models, tmp_path):
+    model = models("vit").removeprefix("open_clip:")
+    flags = f"--model={model} --only=full --images=4 --batch=2 --repeats=1 --peak-tflops=1"
+    subprocess.run([sys.executable, SCRIPTS / "speed.py", tmp_path, *flags.split()], check=True)
+    ((ours, peer),) = json.loads((tmp_path / "speed.json").read_text())["Full fine-tune"]["rounds"]
+    assert ours["steps"] == peer["steps"] == 6 and ours["trained"] == peer["trained"]
