@@ -70,7 +70,8 @@ def backdrop_mask(pixels: np.ndarray) -> np.ndarray | None:
         return None
     smooth = cv2.GaussianBlur(pixels.astype(np.float32), (0, 0), 0.7)
     backdrop = np.median(_border(smooth), axis=0)
-    distance = np.abs(smooth - backdrop).max(axis=2)
+    channels = np.stack(cv2.split(smooth))  # numpy is slow along a last axis of three
+    distance = np.abs(channels - backdrop[:, None, None]).max(axis=0)
     noise = float(np.quantile(_border(distance), PLAIN_BORDER))
     if noise > 10:
         return None

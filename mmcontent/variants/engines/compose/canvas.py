@@ -75,5 +75,5 @@ def paste(canvas: np.ndarray, sprite: np.ndarray, matrix: np.ndarray, gain: floa
     cover = np.ascontiguousarray(layer[..., 3])
     shade = cv2.blur(cv2.warpAffine(cover, motion(0, reach)[:2], size), (int(4 * reach) | 1,) * 2)
     window = canvas[top:bottom, left:right]
-    window *= ((1 - shadow * shade) * (1 - cover))[..., None]
-    window += layer[..., :3] * np.float32(gain)
+    window *= cv2.merge([(1 - shadow * shade) * (1 - cover)] * 3)  # numpy is slow along a last axis of three
+    window += cv2.cvtColor(layer, cv2.COLOR_RGBA2RGB) * np.float32(gain)
