@@ -58,9 +58,10 @@ def load_image(source: ImageSource, at_least: int | None = None, name: str | Non
 
 
 def on_white(image: Image.Image) -> Image.Image:
-    if image.mode == "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    return image.convert("RGB")
+    """RGB, from a decoded picture in RGB or RGBA."""
+    if image.mode == "RGB":
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
 
 
 def upright(image: Image.Image) -> Image.Image:
