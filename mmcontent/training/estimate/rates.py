@@ -23,10 +23,11 @@ from mmcontent.training.loader import worker_count
 from mmcontent.utils import distributed
 from mmcontent.utils.devices import DTYPES, tf32
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.threads import threaded
 from mmcontent.variants.engines.registry import ENGINES
 from mmcontent.variants.maker import VariantMaker
 from mmcontent.variants.settings import VariantSettings
-from mmcontent.variants.sources import source_rows
+from mmcontent.variants.sources import look_of, source_rows
 from mmcontent.variants.store import GeneratedImage, encode
 
 SAMPLED_SOURCES = 8
@@ -63,10 +64,10 @@ def measure_painting(scan: DatasetScan, settings: VariantSettings, variants: int
         settings.with_variants(engine=cheap, per_image=0), masks=settings.masks.model_copy(update={"auto": False})
     )
     with distributed.alone(), closing(VariantMaker(replace(scan, records=sources), sampled)) as maker:
-        look = seconds_of(lambda: maker.sources.looks) / len(sources)
         engine = ENGINES.get(cheap[0])(maker.sources, sampled)
         specs = [engine.plan(index % len(sources), index, index, engine.modes(sampled)[0]) for index in range(count)]
-        engine.paint_one(specs[0])
+        engine.paint_one(specs[0])  # first calls are slow, so nothing is timed before this
+        look = seconds_of(lambda: list(threaded(look_of, sources))) / len(sources)
         images: list[bytes] = []
         outcomes = (outcome for _, outcome in engine.paint_all(specs) if isinstance(outcome, GeneratedImage))
         paint = seconds_of(lambda: images.extend(encode("variant.jpg", image.pixels) for image in outcomes)) / count

@@ -7,6 +7,7 @@ import numpy as np
 
 ENOUGH_SECONDS = 0.3  # a sample that took this long is not made larger
 GROWTH = 4
+HOST_ROUNDS = 16  # the first few can take four times as long as the rest
 REFERENCE_HOST_SECONDS = 0.0022  # what `host_speed`'s loop takes on the machine where the constants were taken
 
 clock = time.perf_counter
@@ -31,7 +32,7 @@ def seconds_per_item(work: Callable[[int], object], most: int) -> float:
 
 def host_speed() -> float:
     """How fast plain Python runs here, relative to the reference machine."""
-    timings = [seconds_of(lambda: sorted({str(number): number for number in range(10_000)})) for _ in range(3)]
+    timings = [seconds_of(lambda: sorted({str(one): one for one in range(10_000)})) for _ in range(HOST_ROUNDS)]
     return REFERENCE_HOST_SECONDS / max(min(timings), 1e-6)
 
 
