@@ -20,6 +20,7 @@ from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.inputs import ImagePreprocessor
 from mmcontent.encoders.model_files import PICKLE_VARIABLE, allows_pickles, require_safe_for_transformers
 from mmcontent.records.images import DECODING
+from mmcontent.utils.compat import save_on_any_rank
 from mmcontent.utils.errors import UserError, first_line
 
 # What the libraries raise for missing, damaged and mismatched files.
@@ -65,7 +66,7 @@ class TransformersEncoder(Encoder):
 
     def save_stock(self, folder: Path) -> None:
         with quiet():
-            self.library_model.save_pretrained(folder)
+            save_on_any_rank(self.library_model, folder)
             self.processor.save_pretrained(folder)
             self.processor.image_processor.save_pretrained(folder)  # the file that older readers look for
 

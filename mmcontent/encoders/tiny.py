@@ -14,6 +14,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from mmcontent.encoders.hf_loading import quiet
 from mmcontent.records import world
 from mmcontent.utils.cache import cache_home
+from mmcontent.utils.compat import save_on_any_rank
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import shared_folder
 from mmcontent.utils.hashing import stable_hash
@@ -44,7 +45,7 @@ def tiny_folder(family: str) -> Path:
         with shared_folder(folder) as draft, quiet(), torch.random.fork_rng(devices=[]):
             model, processor = _clip() if family == "clip" else _siglip(draft)
             _randomise(model)
-            model.save_pretrained(draft)
+            save_on_any_rank(model, draft)
             processor.save_pretrained(draft)
     return folder
 

@@ -1,5 +1,9 @@
 """All that reaches past another library's public interface. Each function says why, and has a test of its own."""
 
+import copy
+from pathlib import Path
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -11,3 +15,13 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     this calls the operator that torch's compiler uses.
     """
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def save_on_any_rank(model: Any, folder: str | Path) -> None:
+    """A transformers model's `save_pretrained`, in whichever process calls it.
+
+    Under a launcher, transformers silently writes nothing outside the first process, and no argument changes that.
+    """
+    writer = copy.copy(model)  # shares the weights, and leaves the caller's model as it is
+    writer.should_save_on_this_rank = lambda is_main_process: True
+    writer.save_pretrained(folder)

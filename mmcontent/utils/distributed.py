@@ -1,6 +1,8 @@
 """Working as one of several processes. With a single process, each of these does the obvious thing."""
 
+import atexit
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -12,6 +14,7 @@ from mmcontent.utils.errors import UserError, first_line
 T = TypeVar("T")
 
 HOST_PATIENCE = timedelta(hours=2)  # processes may finish their shares of variants far apart
+EXIT_PAUSE_SECONDS = 0.5
 NETWORK_ADVICE = "Between machines, name the interface that joins them in GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME."
 
 _distributed: Any = None  # `torch.distributed`, while inside `init_distributed`
@@ -33,10 +36,22 @@ def init_distributed() -> Iterator[None]:
         with _connecting():
             PartialState(cpu=on_cpu())
         _distributed = torch.distributed
+        _pause_at_exit()
     try:
         yield
     finally:
         _distributed = outer
+
+
+@cache
+def _pause_at_exit() -> None:
+    """Give Gloo's threads time to free the tensors of the last collective.
+
+    They need the GIL for that, and asking for it while Python shuts down aborts a job that has succeeded
+    (pytorch/pytorch#190489). `destroy_process_group` does not wait for them: torch's default arguments and FSDP's
+    device mesh keep the group alive.
+    """
+    atexit.register(time.sleep, EXIT_PAUSE_SECONDS)
 
 
 @contextmanager

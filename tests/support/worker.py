@@ -13,6 +13,7 @@ import mmcontent
 from mmcontent.cli import main
 from mmcontent.cli.console import show_messages
 from mmcontent.evaluation.report import page
+from mmcontent.export.api import export_model
 from mmcontent.training import checkpoints, fsdp
 from mmcontent.training.loop import TrainingLoop
 from mmcontent.utils import distributed
@@ -55,6 +56,11 @@ def train(settings, out=None):
         results = {"error": str(error)}
     if out:
         Path(f"{out}.{os.environ.get('RANK', 0)}").write_text(json.dumps(results))
+
+
+def export(model, out, tower, rank):
+    with distributed.init_distributed():
+        distributed.all_gather_object(lambda: distributed.rank() == rank and export_model(model, out, tower=tower))
 
 
 def command(settings, signal_name, moment, step, rank=0):

@@ -10,7 +10,7 @@ import torch
 import mmcontent
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
-from support import worker
+from support import late_collective, worker
 from support.helpers import assert_same_weights, log_of, words, write_shards
 from support.launchers import accelerate, finish, free_port, launch, start
 
@@ -187,3 +187,22 @@ def test_awkward_data_never_hangs_and_streams_resume_exactly(quick, catalog, tmp
         assert first == second
         assert "unreadable" in first["error"] if name == "refused" else first["after"]["identity"]["n"] == 16
     assert_same_weights(uneven["output"], broken["output"])
+
+
+def test_a_job_ends_cleanly_though_a_collective_is_not_yet_freed():
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    code, output = finish(start(*launcher, late_collective.__file__))
+    assert code == 0, output
+
+
+def test_a_process_other_than_the_first_can_build_and_export_a_model(tmp_path, monkeypatch):
+    expected = mmcontent.load("tiny:siglip").embed_texts(["a red mug"])
+    monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "empty cache"))
+    jobs = [
+        {"do": "export", "rank": 1, "model": "tiny:siglip", "out": tmp_path / name, "tower": tower}
+        for name, tower in (("both", None), ("text", "text"))
+    ]
+    code, output = launch(2, jobs, tmp_path)
+    assert code == 0, output
+    torch.testing.assert_close(mmcontent.load(tmp_path / "both").embed_texts(["a red mug"]), expected)
+    assert (tmp_path / "text" / "model.safetensors").is_file()

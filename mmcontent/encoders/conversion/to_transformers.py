@@ -17,6 +17,7 @@ from mmcontent.encoders.conversion.weights import links, to_transformers
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.families import FAMILIES
 from mmcontent.encoders.hf_loading import quiet
+from mmcontent.utils.compat import save_on_any_rank
 
 FILTERS = {"bilinear": 2, "bicubic": 3}
 
@@ -51,7 +52,7 @@ def convert(encoder: Encoder) -> Encoder:
             words["projection_size"] = len(state["text_model.head.weight"])
             model = transformers.SiglipModel(transformers.SiglipConfig(text_config=words, vision_config=image))
         model.load_state_dict(state)
-        model.save_pretrained(folder)
+        save_on_any_rank(model, folder)
         kind = transformers.CLIPProcessor if is_clip else transformers.SiglipProcessor
         kind(processor, tokenizer).save_pretrained(folder)
         return FAMILIES.get(family).load_stock(folder)

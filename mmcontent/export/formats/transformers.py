@@ -19,6 +19,7 @@ from mmcontent.export.formats.common import (
     preprocess,
     write_preprocessing,
 )
+from mmcontent.utils.compat import save_on_any_rank
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
 
@@ -56,7 +57,7 @@ class TransformersExporter(Exporter):
         if self.options.half:
             encoder = half_precision_copy(encoder)
         if self.options.is_one_of_two:
-            _single_tower(encoder.library_model, self.options.towers[0]).save_pretrained(folder)
+            save_on_any_rank(_single_tower(encoder.library_model, self.options.towers[0]), folder)
             write_preprocessing(encoder, folder, self.options.towers)
             return
         encoder.save_stock(folder)
