@@ -206,13 +206,18 @@ class Activations:
             self._untrimmed = 0
 
     def _remember(self, key: str, row: Tensor) -> Tensor:
-        """Keep a copy on the GPU while that has room, and then in the host's memory."""
+        """Keep the row on the GPU while that has room, and then in the host's memory."""
         memory = self.reader.memory
         for kind in ("cuda", "cpu"):
             if key not in memory and row.nbytes <= self._room.get(kind, 0):
                 self._room[kind] -= row.nbytes
-                memory[key] = to_device(row, self.tower.device) if kind == "cuda" else row.clone()
+                memory[key] = to_device(row, self.tower.device) if kind == "cuda" else self._on_host(key, row)
         return memory.get(key, row)
+
+    def _on_host(self, key: str, row: Tensor) -> Tensor:
+        """A shard stays mapped anyway, so its rows need no copy. Others would each hold a file or a worker's batch."""
+        is_in_shard = self.reader.store is not None and self.reader.store.is_sharded(key)
+        return row if is_in_shard and not row.is_shared() else row.clone()
 
 
 def _compact(row: Tensor) -> Tensor:

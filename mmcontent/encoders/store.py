@@ -38,6 +38,9 @@ class RowStore:
     def __contains__(self, key: str) -> bool:
         return key in self._shard_of or key in self._pending or self._row_file(key).exists()
 
+    def is_sharded(self, key: str) -> bool:
+        return key in self._shard_of
+
     def index_shards(self) -> None:
         """Learn which rows the shards hold. Until then only single files are found, which suits a single query."""
         names = {path.name for path in self.folder.glob("shards/[!.]*.safetensors")}

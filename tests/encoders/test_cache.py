@@ -132,6 +132,15 @@ def test_a_large_set_goes_into_shards_and_what_they_lose_is_computed_again(cache
     assert len(computed) == 12 + 1 + 1 + 5
 
 
+def test_rows_of_a_shard_are_held_once_and_outlive_its_eviction(cached, pictures, small_shards):
+    expected = cached().embed_images(pictures)
+    model = cached()
+    for picture, row in zip(pictures, model.images.rows(pictures), strict=True):
+        assert row.data_ptr() == model.images.reader.store.read(file_digest(picture)).data_ptr()
+    cache.clear()
+    assert torch.equal(model.embed_images(pictures), expected)
+
+
 def test_an_interrupted_fill_keeps_its_work(cached, pictures, small_shards, monkeypatch):
     monkeypatch.setattr("mmcontent.encoders.cache.BATCH_SIZES", {"cpu": 4})
     pictures[9].write_bytes(b"broken")
