@@ -19,7 +19,7 @@ from mmcontent.utils import distributed
 from mmcontent.utils.distributed import NETWORK_ADVICE
 
 WORKER_ADVICE = "In a container, give it more shared memory (--shm-size). Or set train.workers=0."
-OUTPUT_LINES = 40  # that are kept of a launch that failed
+OUTPUT_LINES = 150  # that are kept of a launch that failed. The launcher's own traceback takes the last 40
 COMPILE_PATIENCE = 5  # times the usual timeout
 
 
