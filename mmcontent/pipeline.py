@@ -15,6 +15,7 @@ from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.loading import trained_weights
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.runs import start_run
+from mmcontent.encoders.tuning.registry import require_modes
 from mmcontent.evaluation.overlap import training_contents
 from mmcontent.evaluation.report.run import report_run
 from mmcontent.evaluation.splits import split_records
@@ -76,6 +77,7 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
     run = Run.of(recipe)
     with distributed.init_distributed():
         require_trackers(recipe.log)
+        require_modes(recipe.tune, recipe.tune_text)
         distributed.on_main(partial(run.require_available, recipe.data, overwrite))
         data, validation = read_data(recipe, overwrite)
         with run.held():

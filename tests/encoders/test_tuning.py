@@ -119,6 +119,11 @@ def test_a_mode_that_cannot_apply_is_refused(encoder_of, kind, settings, message
         tuned_by(encoder_of(kind), settings)
 
 
+def test_a_misspelt_mode_is_refused_before_the_data_or_the_model_is_read(tmp_path):
+    with pytest.raises(UserError, match="no tuning mode 'FULL'"):
+        mmcontent.train(model=tmp_path / "no model", data=tmp_path / "no.csv", output=tmp_path / "run", tune="FULL")
+
+
 def test_a_users_mode_is_found_by_name_or_import_path_and_gets_its_cut(encoder_of):
     mmcontent.TUNING_MODES.register("biases", Biases)
     for name in ("biases:1", f"{__name__}:Biases:1"):

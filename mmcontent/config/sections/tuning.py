@@ -12,7 +12,7 @@ OTHER_MODE = re.compile(r"(?!(?:auto|frozen|head|full|lora|clap|last)(?::|$))[A-
 
 
 def _require_mode(mode: str) -> str:
-    """Whether a user's own mode exists is known only once the model loads."""
+    """Whether a user's own mode exists is known only once the run starts."""
     if not (BUILTIN_MODE.fullmatch(mode) or OTHER_MODE.fullmatch(mode)):
         raise ValueError("use auto, frozen, head, lora, full, clap, or last:N with N blocks")
     return mode

@@ -28,6 +28,13 @@ TUNING_MODES: Registry[TuningMode] = Registry(
 )
 
 
+def require_modes(*names: str | None) -> None:
+    """Refuse a mode that does not exist or is not installed. It needs no model."""
+    for name in names:
+        if name and name != "auto":
+            split_name(TUNING_MODES, name)
+
+
 def apply_modes(encoder: "Encoder", image: str, text: str | None, lora: Lora, seed: int) -> list[TuningMode]:
     """Make the weights that the towers' modes choose trainable, freeze all others, and cut the towers."""
     towers_of: dict[str, list[Tower]] = {image: [encoder.image]}
