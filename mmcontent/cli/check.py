@@ -31,6 +31,7 @@ def check(
     from mmcontent.records.check import check as report_on
     from mmcontent.records.directory import input_paths
     from mmcontent.records.reading import read_for_training
+    from mmcontent.records.record import split_role
     from mmcontent.records.scan import DatasetScan
     from mmcontent.records.spec import DataSpec
     from mmcontent.training.estimate.run import estimate_default_run
@@ -50,7 +51,7 @@ def check(
 
             is_truncated = load_encoder(model).is_truncated
         report = report_on(scan, account, validation, model, is_truncated)
-        report["estimate"] = estimate_default_run(scan.records)
+        report["estimate"] = estimate_default_run([one for one in scan.records if split_role(one.split) == "train"])
         print_check(report, to_stderr=dump)
         if json_file:
             write_json(json_file, report)

@@ -16,9 +16,8 @@ from mmcontent.evaluation.open_set import OpenSet
 from mmcontent.evaluation.ranking import Pairs, Ranking, Search, best_scores, either, equal, rank
 from mmcontent.evaluation.scoring import Scorer
 from mmcontent.evaluation.sentences import NAME_SLOT, SentenceTask, caption_hits
-from mmcontent.evaluation.splits import role_of
 from mmcontent.records.folders import BY_INSTANCE
-from mmcontent.records.record import Record
+from mmcontent.records.record import Record, split_role
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
 
@@ -71,8 +70,8 @@ class IdentityTask:
         cls, queries: Sequence[Record], gallery: Data | None, template: str, folders: str | None, name: str
     ) -> "IdentityTask":
         """`read` for queries that have been read. With no gallery, the splits `query` and `gallery` are obeyed."""
-        asked = [record for record in queries if role_of(record) == "query"]
-        known = [record for record in queries if role_of(record) == "gallery"]
+        asked = [record for record in queries if split_role(record.split) == "query"]
+        known = [record for record in queries if split_role(record.split) == "gallery"]
         if gallery is None and asked and known:
             info(f"The {len(asked)} rows of the split 'query' search the {len(known)} of the split 'gallery'.")
             return cls.of(asked, known, template, name)

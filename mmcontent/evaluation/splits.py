@@ -7,14 +7,13 @@ from typing import Literal
 
 from mmcontent.config.sections.validation import Validation as ValidationSettings
 from mmcontent.evaluation.holdout import can_hold_out, hold_out
-from mmcontent.records.record import Record, split_kind
+from mmcontent.records.record import Record, required_role
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info
 
 Source = Literal["holdout", "validation split", "test split"]
 
 ROLES = ("train", "val", "test", "query", "gallery")
-SEARCH_SPLITS = {"query": "query", "queries": "query", "gallery": "gallery", "database": "gallery"}
 
 
 @dataclass(frozen=True)
@@ -62,24 +61,11 @@ def split_records(records: Sequence[Record], settings: ValidationSettings) -> Sp
     return Split(train, can_hold_out=can_hold_out(train))
 
 
-def role_of(record: Record) -> str | None:
-    """Which of `ROLES` the record's `split` means, if any. A row with no split is a training row."""
-    if not record.split:
-        return "train"
-    return split_kind(record.split) or SEARCH_SPLITS.get(record.split.casefold())
-
-
 def by_role(records: Sequence[Record]) -> dict[str, list[Record]]:
     """The records under each of `ROLES`."""
     parts: dict[str, list[Record]] = {role: [] for role in ROLES}
     for record in records:
-        role = role_of(record)
-        if role is None:
-            raise UserError(
-                f"{record.origin}: '{record.split}' is no split. Write train, val, test, query or gallery, "
-                "or rename the column."
-            )
-        parts[role].append(record)
+        parts[required_role(record.split, record.origin)].append(record)
     return parts
 
 

@@ -56,6 +56,7 @@ def _members(sample: Sequence[Record], read: Read) -> Iterator[tuple[str, bytes]
     views = defaultdict(list)
     for record in sorted(sample, key=lambda record: record.source is not None):
         views[record.image].append(record)
+    no_split = "train" if any(record.split for record in sample) else None  # or a view would take the first one's
     for index, (image, rows) in enumerate(views.items()):
         prefix = f"v{index:03}." if index else ""
         first = rows[0]
@@ -76,7 +77,7 @@ def _members(sample: Sequence[Record], read: Read) -> Iterator[tuple[str, bytes]
             "style": dict(first.style),
             "box": first.box,
             "group": first.group,
-            "split": first.split,
+            "split": first.split or no_split,
             "negative_caption": first.negative_captions,
             "variant": {name: getattr(first, name) for name in MAKING} if first.source else None,
         }

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+from mmcontent.utils.errors import UserError
+
 Box = tuple[float, float, float, float]
 
 SPLIT_KINDS = {
@@ -14,6 +16,7 @@ SPLIT_KINDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+SEARCH_SPLITS = {"query": "query", "queries": "query", "gallery": "gallery", "database": "gallery"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +99,20 @@ class Record:
 def split_kind(name: str | None) -> str | None:
     """What a split's name means: "train", "val" or "test", or None if it is not a usual one."""
     return SPLIT_KINDS.get((name or "").lower())
+
+
+def split_role(name: str | None) -> str | None:
+    """`split_kind`, which also knows "query" and "gallery". A row with no split is a training row."""
+    if not name:
+        return "train"
+    return split_kind(name) or SEARCH_SPLITS.get(name.casefold())
+
+
+def required_role(name: str | None, origin: str) -> str:
+    """`split_role`, or a refusal that names the row."""
+    if role := split_role(name):
+        return role
+    raise UserError(f"{origin}: '{name}' is no split. Write train, val, test, query or gallery, or rename the column.")
 
 
 def is_file_name(instance: str, image: Path | str) -> bool:

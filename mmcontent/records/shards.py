@@ -114,7 +114,6 @@ def _describe_stream(spec: DataSpec, source: Shards) -> Account:
             if isinstance(source, Archives):
                 note_grouping(sample, account)
     spec.require_columns(account.used, account.unused)
-    for ours in ("negative_image", "split"):
-        if ours in account.used:
-            account.warnings.append(f"{spec}: a stream makes no use of its {ours} column. Set stream=false.")
+    if "negative_image" in account.used:
+        account.warnings.append(f"{spec}: a stream makes no use of its negative_image column. Set stream=false.")
     return account

@@ -16,7 +16,7 @@ from mmcontent.config.sections.training import Train
 from mmcontent.records.images import load_image
 from mmcontent.records.lazy import LazyImage
 from mmcontent.records.manifest import words_as_record
-from mmcontent.records.record import Record
+from mmcontent.records.record import Record, required_role
 from mmcontent.records.samples import MalformedSample, Picture, Sample
 from mmcontent.records.shards import Shards
 from mmcontent.sampling.dataset import Batch
@@ -107,6 +107,7 @@ class StreamedData:
         self.is_fresh = is_fresh
         self.position = Position()
         self._stream = self._samples()
+        self._other_splits: set[str] = set()
 
     def plan(self, step: int) -> list[PlannedSample]:
         """Enough samples for this process's share of a batch, or all that it has if that is fewer."""
@@ -117,9 +118,11 @@ class StreamedData:
             self.position.read += 1
             own_rng = rng.spawn(1)[0]
             try:
-                pictures = sample.pictures()
+                pictures = self._training_pictures(sample)
             except MalformedSample as fault:
                 self.skip(str(fault))
+                continue
+            if not pictures:
                 continue
             planned.append(PlannedSample(sample.name, pictures, own_rng))
             missing -= self.settings.views if self.is_fresh else min(self.settings.views, len(pictures))
@@ -157,6 +160,17 @@ class StreamedData:
     @property
     def _share(self) -> int:
         return len(distributed.shard(range(self.settings.batch_size or DEFAULT_BATCH_SIZE)))
+
+    def _training_pictures(self, sample: Sample) -> list[Picture]:
+        pictures = []
+        for picture in sample.pictures():
+            split = picture.rows[0].get("split", "")
+            if required_role(split, sample.name) == "train":
+                pictures.append(picture)
+            elif split not in self._other_splits:
+                self._other_splits.add(split)
+                warn(f"The split '{split}' is neither trained on nor scored, first at {sample.name}.", every_rank=True)
+        return pictures
 
     def _draw(self, sample: PlannedSample) -> list[tuple[View, int]]:
         pictures = {Path(f"{sample.name}/{index}"): picture for index, picture in enumerate(sample.pictures)}

@@ -10,7 +10,7 @@ from typing import Any
 from mmcontent.config.schema import values_when_absent
 from mmcontent.records.manifest import read_manifest
 from mmcontent.records.pack import shard_file, write_shard
-from mmcontent.records.record import Record
+from mmcontent.records.record import Record, required_role
 from mmcontent.records.scan import DatasetScan
 from mmcontent.records.shards import Shards, open_shards
 from mmcontent.records.unpack import unpack
@@ -94,6 +94,7 @@ def vary_shards(
     """Copy shards into `folder` with variants added, and return the name of the copies.
 
     Only one shard is ever unpacked, so look-alikes are sought within it. Finished copies are not made again.
+    Rows of a split that does not train are copied, but get no variants and appear in none.
     """
     shards = [(source, shard) for source in sources for shard in range(source.count)]
     settings = settings.with_variants(enough_views=settings.variants.enough_views or default_views(1))
@@ -112,10 +113,12 @@ def vary_shards(
                 manifest = distributed.on_main(partial(unpack, [shard], f"shard {index}", work / "sources"))
                 scan = DatasetScan.of(read_manifest(manifest))
                 scan.require_usable(settings.max_unreadable)
-                scan = replace(scan, records=word_records(scan.records, settings))
-                maker = VariantMaker(scan, settings, engines)
-                engines = maker.engines
-                distributed.on_main(partial(_finish, target, scan.records + maker.for_training(work), work))
+                records = word_records(scan.records, settings)
+                if trained := [record for record in records if required_role(record.split, record.origin) == "train"]:
+                    maker = VariantMaker(replace(scan, records=trained), settings, engines)
+                    engines = maker.engines
+                    records = records + maker.for_training(work)
+                distributed.on_main(partial(_finish, target, records, work))
         finally:
             for engine in engines.values():
                 engine.close()

@@ -58,6 +58,12 @@ def test_check_says_what_will_hurt(cli, catalog, tmp_path, decode):
     assert "1 captions are too long for tiny:siglip" in cli("check", catalog, "--model", "tiny:siglip").out
 
 
+def test_the_estimate_counts_only_the_rows_that_train(cli, tmp_path):
+    write(tmp_path, ["a.png", "b.png", "c.png"])
+    path = write(tmp_path, {"m.csv": "image,split\na.png,train\nb.png,\nc.png,test\n"})
+    assert "adds 32 variants" in cli("check", path).out
+
+
 def test_check_opens_with_how_it_read_and_warns_of_blank_files(cli, tmp_path):
     write(tmp_path, ["a.png"])
     Image.new("RGBA", (8, 8), (200, 0, 0, 0)).save(tmp_path / "clear.png")
