@@ -107,7 +107,7 @@ class Activations:
 
         def fill_mine() -> bool:
             missing = self.missing(distributed.shard(items)) if self.folder else []
-            with bar(title, len(missing)) as advance:
+            with bar(title, len(missing)) as advance, self._sparing_host_memory():
                 for rows in self.batches(missing):
                     advance(len(rows))
                     if not self.folder:
@@ -159,6 +159,15 @@ class Activations:
             if self.reader.store and not was_sharding:
                 self._try_writing(self.reader.store.flush)
                 self._record_written(evict=False)
+
+    @contextmanager
+    def _sparing_host_memory(self) -> Iterator[None]:
+        """For rows on their way to the disk. Mapped from there, they are held once for all processes of a machine."""
+        room = self._room.pop("cpu")
+        try:
+            yield
+        finally:
+            self._room["cpu"] = room
 
     def _compute(self, loaded: Sequence[Loaded], batch_size: int) -> tuple[list[Tensor], dict[str, Tensor]]:
         """All rows, and by key those that are new."""

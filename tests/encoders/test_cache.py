@@ -133,8 +133,9 @@ def test_a_large_set_goes_into_shards_and_what_they_lose_is_computed_again(cache
 
 
 def test_rows_of_a_shard_are_held_once_and_outlive_its_eviction(cached, pictures, small_shards):
-    expected = cached().embed_images(pictures)
     model = cached()
+    model.images.fill(pictures, "")
+    expected = cached().embed_images(pictures)
     for picture, row in zip(pictures, model.images.rows(pictures), strict=True):
         assert row.data_ptr() == model.images.reader.store.read(file_digest(picture)).data_ptr()
     cache.clear()
