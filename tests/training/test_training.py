@@ -131,6 +131,8 @@ def test_interpolation_applies_on_load_and_can_change_afterwards(quick):
 
 @pytest.mark.slow
 def test_the_cache_changes_nothing_and_serves_later_runs_and_evaluation(quick, tmp_path, monkeypatch):
+    monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "cache"))
+    quick |= {"train.steps": 40}  # a run encodes only what it draws, and so many steps draw everything
     mmcontent.train(quick, cache=False, output=tmp_path / "off")
     mmcontent.train(quick)
     assert_same_weights(quick["output"], tmp_path / "off")
