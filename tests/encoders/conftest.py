@@ -10,9 +10,9 @@ from support.helpers import noise_image
 
 @pytest.fixture(scope="session")
 def encoder_of(models):
-    """A new frozen encoder of a kind of tiny model, without loading it again."""
+    """A new frozen encoder of a kind of tiny model. All share one load, so change no weight in place."""
     loaded = cache(lambda kind: load_encoder(models(kind)))
-    return lambda kind: loaded(kind).snapshot()
+    return lambda kind: loaded(kind).merged_copy()
 
 
 @pytest.fixture

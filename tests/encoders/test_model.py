@@ -107,8 +107,8 @@ def test_a_loaded_model_is_wrapped_and_left_as_it_was(models, encoder_of, kind):
     assert processor.tokenizer is tokenizer
 
 
-def test_a_wrapped_encoder_is_a_snapshot_and_other_objects_are_refused(encoder_of):
-    encoder = encoder_of("tiny:clip").tune("head")
+def test_a_wrapped_encoder_is_a_snapshot_and_other_objects_are_refused():
+    encoder = mmcontent.load_encoder("tiny:clip").tune("head")
     model = mmcontent.wrap(encoder)
     encoder.library_model.visual_projection.weight.data.neg_()
     torch.testing.assert_close(model.embed_images(IMAGES), stock_embeddings("tiny:clip")[0], atol=1e-3, rtol=0)
