@@ -187,3 +187,18 @@ def test_a_users_vocabulary_and_photos_replace_ours(cli, catalog, tmp_path):
         assert green > red + 100
     vocabulary.write_text("properties:\n  light:\n    - {effect: neon}\n")
     assert "cannot paint the light 'neon'" in cli(*command).err
+
+
+def test_backgrounds_added_between_two_jobs_of_one_process_are_used(tmp_path):
+    (tmp_path / "scenes").mkdir()
+    vocabulary = tmp_path / "edits.yaml"
+    vocabulary.write_text("properties:\n  background:\n    - {images: scenes}\n")
+    records = [Record(draw(tmp_path / "brown.png", "#806040"), "a brown thing")]
+
+    def strongest_channels_after_adding(colour):
+        Image.new("RGB", (80, 80), colour).save(tmp_path / f"scenes/{colour}.png")
+        variants = vary(records, tmp_path / colour, per_image=12, vocabulary=str(vocabulary))
+        return {np.median(np.asarray(Image.open(variant.image))[0], axis=0).argmax() for variant in variants}
+
+    assert strongest_channels_after_adding("lime") == {1}
+    assert strongest_channels_after_adding("blue") == {1, 2}

@@ -40,6 +40,7 @@ NEED_CUTOUT = {"background", "clutter", "count"}  # properties that a whole imag
 
 def check_vocabulary(vocabulary: Vocabulary, path: str | Path | None) -> None:
     """Refuse an effect that does not exist, and a background folder with no images."""
+    background_photos.cache_clear()  # every job starts here, and the folders may have changed since the last
     for name, choices in vocabulary.properties.items():
         for choice in choices:
             if choice.images:
