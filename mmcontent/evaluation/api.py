@@ -7,11 +7,11 @@ from typing import Any
 from mmcontent.config.sections.objective import CONTENT
 from mmcontent.encoders.model import Model, load
 from mmcontent.evaluation.identity import COSINE, TEMPLATE, IdentityTask
-from mmcontent.evaluation.inputs import Data, name_of
 from mmcontent.evaluation.metrics import Metrics, compare_metrics
 from mmcontent.evaluation.overlap import OverlapCheck
-from mmcontent.evaluation.scoring import require_scoring
 from mmcontent.evaluation.zeroshot import ZeroShotTask
+from mmcontent.search.inputs import Data, name_of
+from mmcontent.search.scoring import require_scoring
 from mmcontent.utils.errors import UserError
 
 AnyModel = str | Path | Model

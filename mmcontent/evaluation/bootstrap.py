@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mmcontent.records.duplicates import connected_groups
+from mmcontent.search.ranking import codes
 
 RESAMPLES = 1000
 COVERAGE = 0.95
@@ -72,12 +73,6 @@ def mean_of_parts(estimates: np.ndarray) -> np.ndarray:
     """The plain mean of the columns of `Resampler.means`, without the parts that a resample misses."""
     with np.errstate(invalid="ignore"):
         return np.nansum(estimates, axis=1) / (~np.isnan(estimates)).sum(axis=1)
-
-
-def codes(values: Sequence[Hashable]) -> np.ndarray:
-    """0, 1, 2 and so on, in order of first appearance."""
-    seen: dict[Hashable, int] = {}
-    return np.array([seen.setdefault(value, len(seen)) for value in values])
 
 
 def linked_groups(*labelings: Sequence[Hashable]) -> list[int]:

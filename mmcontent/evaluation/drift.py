@@ -16,10 +16,10 @@ from torch import Tensor
 from mmcontent.config.documents import read_yaml
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.bootstrap import Resampler
-from mmcontent.evaluation.inputs import fill
 from mmcontent.evaluation.metrics import Metric, mean_metrics
 from mmcontent.records.grid import dejavu_sans
 from mmcontent.records.lazy import LazyImage
+from mmcontent.search.inputs import fill
 from mmcontent.utils.files import asset
 from mmcontent.utils.hashing import digest
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.bootstrap import Resampler
-from mmcontent.evaluation.inputs import fill
 from mmcontent.evaluation.metrics import Metric, Metrics
 from mmcontent.evaluation.probes import property_metrics
 from mmcontent.records.record import Record
+from mmcontent.search.inputs import fill
 from mmcontent.utils.hashing import stable_hash
 
 MAX_IMAGES = 2000

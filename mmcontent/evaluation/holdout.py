@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from mmcontent.evaluation.bootstrap import linked_groups
-from mmcontent.evaluation.inputs import scan_images
 from mmcontent.records.duplicates import duplicate_groups
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
+from mmcontent.search.inputs import scan_images
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.utils.logging import info

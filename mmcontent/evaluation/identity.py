@@ -10,14 +10,14 @@ from torch import Tensor
 
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.bootstrap import Resampler
-from mmcontent.evaluation.inputs import FORMAT, Data, name_of, read_usable, require_slot, warn_of_splits
 from mmcontent.evaluation.metrics import Metrics, as_result, in_table_order, mean_metrics
 from mmcontent.evaluation.open_set import OpenSet
-from mmcontent.evaluation.ranking import Pairs, Ranking, Search, best_scores, either, equal, rank
-from mmcontent.evaluation.scoring import Scorer
 from mmcontent.evaluation.sentences import NAME_SLOT, SentenceTask, caption_hits
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.record import Record, split_role
+from mmcontent.search.inputs import FORMAT, Data, name_of, read_usable, require_slot, warn_of_splits
+from mmcontent.search.ranking import Pairs, Ranking, Search, best_scores, either, equal, rank
+from mmcontent.search.scoring import Scorer
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
 

@@ -10,7 +10,6 @@ from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from mmcontent.evaluation.inputs import Data
 from mmcontent.records.folders import BY_CLASS, read_folder
 from mmcontent.records.manifest import as_record
 from mmcontent.records.reading import read_records
@@ -19,6 +18,7 @@ from mmcontent.records.shards import Archives
 from mmcontent.records.spec import DataSpec
 from mmcontent.records.tables import read_rows
 from mmcontent.records.unpack import unpacked
+from mmcontent.search.inputs import Data
 from mmcontent.utils.errors import UserError, first_line, optional
 from mmcontent.utils.text import decode_text
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.evaluation.ranking import Ranking
+from mmcontent.search.ranking import Ranking
 
 MAX_PAIRS = 8
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mmcontent.encoders.lineage import Lineage
-from mmcontent.evaluation.inputs import scan_images
 from mmcontent.records.duplicates import SIGNATURE, find_near_copies
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
+from mmcontent.search.inputs import scan_images
 from mmcontent.utils.logging import info, warn
 
 MAX_SIGNATURES = 20_000  # of up to 1 KB each. Beyond them, only exact copies are found.

@@ -7,10 +7,10 @@ import torch
 from scipy import sparse
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import Resampler, codes
+from mmcontent.evaluation.bootstrap import Resampler
 from mmcontent.evaluation.metrics import Metric, Metrics
-from mmcontent.evaluation.ranking import Pairs, Ranking, Search, rank
 from mmcontent.records.record import Record
+from mmcontent.search.ranking import Pairs, Ranking, Search, codes, rank
 
 DEPTHS = (1, 5, 10)
 

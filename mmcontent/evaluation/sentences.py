@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import Resampler, codes
-from mmcontent.evaluation.inputs import fill
+from mmcontent.evaluation.bootstrap import Resampler
 from mmcontent.evaluation.metrics import Metrics, mean_metrics
-from mmcontent.evaluation.ranking import Search, equal, rank
 from mmcontent.evaluation.retrieval import listed_pairs, retrieve
-from mmcontent.evaluation.scoring import compose_query
 from mmcontent.records.record import Record
+from mmcontent.search.inputs import fill
+from mmcontent.search.ranking import Search, codes, equal, rank
+from mmcontent.search.scoring import compose_query
 from mmcontent.variants.captions.instances import find_instance, name_words
 
 NAME_SLOT = "{instance}"

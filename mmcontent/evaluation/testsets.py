@@ -8,7 +8,6 @@ from typing import NamedTuple
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.geometry import geometry_metrics
 from mmcontent.evaluation.identity import COSINE, TEMPLATE, IdentityScores, IdentityTask
-from mmcontent.evaluation.inputs import require_slot, usable, warn_of_splits
 from mmcontent.evaluation.labels import imagenet_templates, read_labelled
 from mmcontent.evaluation.metrics import Metrics
 from mmcontent.evaluation.overlap import OverlapCheck
@@ -18,6 +17,7 @@ from mmcontent.evaluation.suites import Entry, Task
 from mmcontent.evaluation.zeroshot import ZeroShotScores, ZeroShotTask
 from mmcontent.records.folders import BY_CLASS, BY_INSTANCE
 from mmcontent.records.record import Record
+from mmcontent.search.inputs import require_slot, usable, warn_of_splits
 from mmcontent.utils.errors import UserError
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from mmcontent.config.sections.validation import Validation as ValidationSettings
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.evaluation.inputs import read_usable, usable
 from mmcontent.evaluation.splits import Split
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.evaluation.zeroshot import ZeroShotTask
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.record import Record
+from mmcontent.search.inputs import read_usable, usable
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import Resampler, codes, mean_of_parts
-from mmcontent.evaluation.inputs import FORMAT, Data, fill, name_of, require_slot, usable, warn_of_splits
+from mmcontent.evaluation.bootstrap import Resampler, mean_of_parts
 from mmcontent.evaluation.labels import Labelled, read_labelled
 from mmcontent.evaluation.metric_names import LABELS
 from mmcontent.evaluation.metrics import Metric, Metrics, as_result
-from mmcontent.evaluation.ranking import SHOWN, Ranking, Search, equal, rank
 from mmcontent.records.record import Record
+from mmcontent.search.inputs import FORMAT, Data, fill, name_of, require_slot, usable, warn_of_splits
+from mmcontent.search.ranking import SHOWN, Ranking, Search, codes, equal, rank
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from mmcontent.evaluation.ranking import equal
-from mmcontent.evaluation.scoring import Descriptors, Scorer
+from mmcontent.search.ranking import equal
+from mmcontent.search.scoring import Descriptors, Scorer
 from mmcontent.search.storage import Row
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.encoders.model import Model, load
-from mmcontent.evaluation.inputs import scan_images
-from mmcontent.evaluation.scoring import require_scoring
 from mmcontent.records.directory import input_paths
 from mmcontent.records.manifest import write_rows
 from mmcontent.records.record import Record
 from mmcontent.search.calibration import Rejection
 from mmcontent.search.gallery import Gallery
+from mmcontent.search.inputs import scan_images
 from mmcontent.search.matches import Match
 from mmcontent.search.photos import keep_cached_files, read_photos
 from mmcontent.search.review import write_review_page
+from mmcontent.search.scoring import require_scoring
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info
 from mmcontent.utils.outputs import output_file

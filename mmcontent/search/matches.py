@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from mmcontent.evaluation.scoring import Candidates
+from mmcontent.search.scoring import Candidates
 from mmcontent.search.storage import Row
 
 

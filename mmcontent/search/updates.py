@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmcontent.evaluation.scoring import Descriptors
-from mmcontent.evaluation.scoring.descriptors import texts_of
 from mmcontent.records.record import Record, without_namesakes
+from mmcontent.search.scoring import Descriptors
+from mmcontent.search.scoring.descriptors import texts_of
 from mmcontent.search.storage import TENSOR_COLUMNS, Row, locked, read_gallery, write_gallery
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest, file_digest

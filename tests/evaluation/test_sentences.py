@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.evaluation.scoring import compose_query
 from mmcontent.evaluation.sentences import SentenceTask, without_name
 from mmcontent.records.record import Record
+from mmcontent.search.scoring import compose_query
 
 NAMES = ["red_hen", "toy robot", "blue mug"]
 PLACES = ["on a shelf", "in a box", "under a bed", "by a lamp"]

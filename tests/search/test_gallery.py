@@ -16,10 +16,10 @@ from torch.nn.functional import normalize
 import mmcontent
 from mmcontent import Gallery, UserError
 from mmcontent.encoders.tiny import tiny_folder
-from mmcontent.evaluation.scoring import Scorer
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.search import storage
+from mmcontent.search.scoring import Scorer
 from support.helpers import noise_image
 
 MODEL = ["--model", "tiny:clip"]

@@ -10,9 +10,9 @@ from torch.nn.functional import normalize
 import mmcontent
 from mmcontent import Gallery, Subspace, UserError
 from mmcontent.cli.gallery import ScoringName
-from mmcontent.evaluation.scoring import SCORINGS, Scorer, compose_query
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
+from mmcontent.search.scoring import SCORINGS, Scorer, compose_query
 from mmcontent.utils import cache
 from support.helpers import noise_image
 

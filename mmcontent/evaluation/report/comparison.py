@@ -6,12 +6,12 @@ from typing import Any
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.bootstrap import COVERAGE
 from mmcontent.evaluation.identity import COSINE
-from mmcontent.evaluation.inputs import FORMAT
 from mmcontent.evaluation.metrics import compare_metrics
 from mmcontent.evaluation.mistakes import confused_pairs, instance_accuracies
 from mmcontent.evaluation.overlap import Overlap
-from mmcontent.evaluation.ranking import Ranking
 from mmcontent.evaluation.testsets import SetScores, TestSet
+from mmcontent.search.inputs import FORMAT
+from mmcontent.search.ranking import Ranking
 
 
 @dataclass

@@ -7,11 +7,11 @@ from typing import Any
 
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.evaluation.mistakes import confused_pairs, evenly_spaced, first_results, sort_searches
-from mmcontent.evaluation.ranking import Ranking
 from mmcontent.evaluation.report import plots, tables
 from mmcontent.evaluation.report.comparison import Comparison, SetComparison
 from mmcontent.records.images import load_image
 from mmcontent.records.record import Record
+from mmcontent.search.ranking import Ranking
 from mmcontent.utils.pages import inline, write_page
 
 THUMBNAIL = 192

@@ -11,7 +11,6 @@ from mmcontent.encoders.lineage import Lineage
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.bootstrap import summary
 from mmcontent.evaluation.drift import GLYPHS, LOW_AGREEMENT, Drift, prompts
-from mmcontent.evaluation.inputs import FORMAT
 from mmcontent.evaluation.overlap import Overlap
 from mmcontent.evaluation.report.comparison import Comparison
 from mmcontent.evaluation.report.searches import draw_searches
@@ -19,6 +18,7 @@ from mmcontent.evaluation.report.writing import write_report
 from mmcontent.evaluation.sweep import COARSE, FINE, best_alpha, sweep_alphas
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.evaluation.validation import TEST_SPLIT, VARIANTS, Validation
+from mmcontent.search.inputs import FORMAT
 from mmcontent.utils import distributed
 from mmcontent.utils.files import write_json
 

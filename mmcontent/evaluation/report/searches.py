@@ -8,8 +8,8 @@ import numpy as np
 
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.evaluation.mistakes import evenly_spaced, first_results, sort_searches
-from mmcontent.evaluation.ranking import Ranking
 from mmcontent.records.grid import Cell, draw_grid
+from mmcontent.search.ranking import Ranking
 
 ROWS = 6
 RESULTS = 3

@@ -11,14 +11,14 @@ from mmcontent.encoders.loading import best_device, load_base, trained_weights
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.api import AnyModel, load_for_scoring
 from mmcontent.evaluation.identity import COSINE
-from mmcontent.evaluation.inputs import Data
 from mmcontent.evaluation.report.comparison import Comparison
 from mmcontent.evaluation.report.writing import REPORT_FILES, write_report
-from mmcontent.evaluation.scoring import require_scoring
 from mmcontent.evaluation.suites import load_suite
 from mmcontent.evaluation.sweep import COARSE, Point, sweep_alphas
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.records.directory import input_paths
+from mmcontent.search.inputs import Data
+from mmcontent.search.scoring import require_scoring
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn

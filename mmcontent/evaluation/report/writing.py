@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.evaluation.ranking import Ranking
 from mmcontent.evaluation.report import tables
 from mmcontent.evaluation.report.comparison import Comparison
 from mmcontent.records.manifest import write_rows
+from mmcontent.search.ranking import Ranking
 from mmcontent.utils.files import atomic, write_json
 from mmcontent.utils.pages import markdown_table, markdown_text
 

@@ -1,8 +1,9 @@
 """Searching a gallery in chunks. Ties go to the earlier gallery row, so constant embeddings score as chance."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -115,3 +116,9 @@ def _places(scores: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     places = torch.tensor(ahead, dtype=torch.long)
     order = (rows * scores.shape[1] + places).argsort()
     return rows[order], places[order]
+
+
+def codes(values: Sequence[Hashable]) -> np.ndarray:
+    """0, 1, 2 and so on, in order of first appearance."""
+    seen: dict[Hashable, int] = {}
+    return np.array([seen.setdefault(value, len(seen)) for value in values])

@@ -18,17 +18,16 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import codes
-from mmcontent.evaluation.ranking import SCORES_AT_ONCE, Pairs
-from mmcontent.evaluation.scoring.descriptors import (
+from mmcontent.records.record import Record
+from mmcontent.search.ranking import SCORES_AT_ONCE, Pairs, codes
+from mmcontent.search.scoring.descriptors import (
     Descriptors,
     describe_captions,
     describe_images,
     describe_variants,
     texts_of,
 )
-from mmcontent.evaluation.scoring.patches import patch_similarity
-from mmcontent.records.record import Record
+from mmcontent.search.scoring.patches import patch_similarity
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.progress import bar
 

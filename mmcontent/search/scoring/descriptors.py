@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.inputs import fill
-from mmcontent.evaluation.scoring.patches import patch_codes
 from mmcontent.records.record import Record
+from mmcontent.search.inputs import fill
+from mmcontent.search.scoring.patches import patch_codes
 from mmcontent.utils import distributed
 from mmcontent.utils.progress import bar
 
