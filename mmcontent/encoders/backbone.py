@@ -8,6 +8,7 @@ from torch import Tensor
 from mmcontent.encoders.cache import Activations
 from mmcontent.encoders.hub import loading, pretrained
 from mmcontent.encoders.tower import Stage, Tower
+from mmcontent.utils.devices import choose_precision
 
 PATCHES = 8  # along each side of what the model sees
 CELLS = 4  # along each side of the grid that its patch tokens are averaged into
@@ -32,4 +33,5 @@ def load_backbone(name: str, cache: bool) -> Activations:
         return torch.nn.functional.adaptive_avg_pool2d(grid, CELLS).flatten(1)
 
     settings = PATCHES, CELLS, processor.image_mean, processor.image_std
-    return Activations(Tower([Stage([model], run), Stage.of()], prepare, settings), cache, by_pixels=True)
+    tower = Tower([Stage([model], run), Stage.of()], prepare, settings, precision=choose_precision(model.device))
+    return Activations(tower, cache, by_pixels=True)

@@ -196,6 +196,7 @@ class Encoder(nn.Module, ABC):
         student = self.snapshot()
         for tower in (student.image, student.text):
             tower.recompute = checkpoint_activations
+            tower.precision = "fp32"  # the trainer applies autocast, alike in passes with and without gradients
             parts = [part for stage in tower.stages[tower.cut :] for part in stage.parts if isinstance(part, nn.Module)]
             for module in (module for part in parts for module in part.modules()):
                 module.training = not hasattr(module, "running_mean")

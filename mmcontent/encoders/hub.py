@@ -22,5 +22,5 @@ def loading(key: str, name: str, otherwise: str) -> Iterator[None]:
 
 
 def pretrained(kind: Any, name: str, **options: Any) -> Any:
-    """A frozen model of the transformers class `kind`, loaded safely in fp32 on the best device."""
+    """A frozen model of the transformers class `kind`, on the best device. Run it under `devices.inference`."""
     return load_weights(kind, name, **options).to(best_device())

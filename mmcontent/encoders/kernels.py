@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from mmcontent.utils import devices
 from mmcontent.utils.compat import onednn_linear
-from mmcontent.utils.devices import DTYPES, tf32
 
 if TYPE_CHECKING:
     from mmcontent.encoders.tower import Tower
@@ -94,16 +94,12 @@ def prefers_onednn() -> bool:
 
 
 @contextmanager
-def inference(tower: "Tower", precision: str = "fp32") -> Iterator[None]:
+def inference(tower: "Tower") -> Iterator[None]:
     """Within this block, the tower runs without gradients, by the fastest route on its device."""
-    device = tower.device
-    is_fp32 = precision == "fp32"
-    is_wide_on_cpu = device.type == "cpu" and _widest_layer(tower) >= MIN_WIDTH
+    is_wide_on_cpu = tower.device.type == "cpu" and _widest_layer(tower) >= MIN_WIDTH
     with (
-        torch.no_grad(),
-        tf32(device),
-        torch.autocast(device.type, DTYPES[precision], enabled=not is_fp32),
-        CpuKernels(prefers_onednn()) if is_fp32 and is_wide_on_cpu else nullcontext(),
+        devices.inference(tower.device, tower.precision),
+        CpuKernels(prefers_onednn()) if tower.precision == "fp32" and is_wide_on_cpu else nullcontext(),
     ):
         yield
 

@@ -21,7 +21,7 @@ from mmcontent.encoders.loading import best_device, load_encoder
 from mmcontent.encoders.styles import choose_space
 from mmcontent.encoders.tower import Tower
 from mmcontent.utils import distributed
-from mmcontent.utils.devices import DTYPES, fastest_precision
+from mmcontent.utils.devices import choose_precision
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.progress import bar
 
@@ -41,12 +41,10 @@ class Model:
         self.texts = texts
 
     @classmethod
-    def of(cls, encoder: Encoder, cache: bool = True, precision: str = "fp32") -> "Model":
+    def of(cls, encoder: Encoder, cache: bool = True, precision: str = "auto") -> "Model":
         """The model of an encoder, on the device where that is. `cache` and `precision` are as for `load`."""
-        if precision != "auto" and precision not in DTYPES:
-            raise UserError(f"There is no precision '{precision}'. Use {', '.join(DTYPES)} or auto.")
         for tower in (encoder.image, encoder.text):
-            tower.precision = fastest_precision(encoder.image.device) if precision == "auto" else precision
+            tower.precision = choose_precision(encoder.image.device, precision)
         return cls(encoder, Activations(encoder.image, cache), Activations(encoder.text, cache))
 
     @property
@@ -196,7 +194,7 @@ def load(
     *,
     device: str | torch.device | None = None,
     cache: bool = False,
-    precision: str = "fp32",
+    precision: str = "auto",
     space: str = CONTENT,
 ) -> Model:
     """Load a model for inference.
@@ -205,7 +203,7 @@ def load(
         model: A hub id, a model folder, a run folder, or `open_clip:` and a name of that library.
         device: By default the accelerator, if there is one.
         cache: Whether to keep the frozen layers' activations on disk, so that a file is encoded only once.
-        precision: That of the frozen layers: `fp32`, `bf16`, `fp16`, or `auto` for bf16 where the device has it.
+        precision: `auto` for the fastest on the device, `fp32` for exact work, `bf16` or `fp16`.
         space: A style property to embed in place of the content, for a model with style heads.
     """
     encoder = load_encoder(model)

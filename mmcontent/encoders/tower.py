@@ -61,7 +61,7 @@ class Tower:
         adapter: That of `tune=clap`, after the head.
         styles: A head for each style property.
         space: The one that embeds: 0 for content, or a style's, counting from 1.
-        precision: That of the frozen stages.
+        precision: That of passes without gradients. In those, the head always runs in fp32.
     """
 
     stages: list[Stage]
@@ -129,7 +129,7 @@ class Tower:
         """What the first trained stage receives, one row for each input, rounded as the cache stores it."""
         if not self.frozen:
             return list(inputs)
-        with inference(self, self.precision):
+        with inference(self):
             batches = [self._run(self.frozen, self.collate(part)) for part in split_batch(self, inputs)]
         rows = [row for batch in batches for row in _rounded(batch)]
         if self.causal and rows[0].ndim == 2:
@@ -172,6 +172,8 @@ class Tower:
         by_onednn = trains_by_onednn(self)
         for stage in stages:
             run = partial(run_by_onednn, stage.run) if by_onednn else stage.run
+            if not torch.is_grad_enabled() and self.precision != "fp32" and self.splits:
+                run = partial(self._run_in_half, stage)
             if self.recompute and torch.is_grad_enabled():
                 # The re-entrant form would drop the gradients, since the frozen input needs none.
                 values = checkpoint(run, values, lengths, use_reentrant=False)
@@ -181,6 +183,15 @@ class Tower:
                 values = keep_patches(values, keep, self.prefix_tokens)
                 keep = None
         return values
+
+    def _run_in_half(self, stage: Stage, values: Tensor, lengths: Tensor) -> Tensor:
+        if stage is self.stages[-1]:
+            with torch.autocast(values.device.type, enabled=False):
+                return stage.run(values.float(), lengths)
+        is_bf16 = (
+            self.precision == "bf16" and stage is not self.stages[0] and torch.is_autocast_enabled(values.device.type)
+        )
+        return stage.run(values.bfloat16() if is_bf16 else values, lengths)
 
     def _run_to_spaces(self, stages: Sequence[Stage], features: Features) -> list[Tensor]:
         """Style heads read what the content head reads, since that head learns to drop style."""

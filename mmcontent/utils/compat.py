@@ -25,3 +25,8 @@ def save_on_any_rank(model: Any, folder: str | Path) -> None:
     writer = copy.copy(model)  # shares the weights, and leaves the caller's model as it is
     writer.should_save_on_this_rank = lambda is_main_process: True
     writer.save_pretrained(folder)
+
+
+def tensor_version(tensor: Tensor) -> int:
+    """A number that changes whenever the tensor is changed in place. torch counts this for autograd, privately."""
+    return 0 if tensor.is_inference() else tensor._version

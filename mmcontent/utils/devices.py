@@ -1,22 +1,87 @@
-"""Precisions, and moving tensors between the host and an accelerator without either waiting for the other."""
+"""Choosing the device and the precision, and moving tensors to and from an accelerator without waiting."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from mmcontent.utils.compat import tensor_version
+from mmcontent.utils.errors import UserError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CPU_BF16_FEATURES = ("avx512_bf16", "amx_bf16", "bf16")  # x86's two, and Arm's
+LAUNCHER_PRECISION = "ACCELERATE_MIXED_PRECISION"  # set by `accelerate launch --mixed_precision`
 
 
-def fastest_precision(device: torch.device) -> str:
-    """`bf16` where the device multiplies in it natively, and `fp32` elsewhere."""
+def choose_precision(device: torch.device, precision: str = "auto") -> str:
+    """Resolve a precision to `fp32`, `bf16` or `fp16`.
+
+    `auto` is what `accelerate launch` was given. With no launcher it is bf16 where the device computes in that
+    natively, fp16 on older GPUs with tensor cores, and fp32 elsewhere.
+    """
+    if precision == "auto" and (launched := os.environ.get(LAUNCHER_PRECISION, "").lower()):
+        precision = "fp32" if launched == "no" else launched
+    if precision == "auto":
+        return _fastest_precision(device)
+    if precision not in DTYPES:
+        raise UserError(f"There is no precision '{precision}'. Use auto, {', '.join(DTYPES)}.")
+    return precision
+
+
+def _fastest_precision(device: torch.device) -> str:
     if device.type == "cuda":
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        has_bf16 = device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, CPU_BF16_FEATURES))
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return "bf16"
+        return "fp16" if torch.cuda.get_device_capability(device) >= (7, 0) else "fp32"
+    has_bf16 = device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, CPU_BF16_FEATURES))
     return "bf16" if has_bf16 else "fp32"
+
+
+@contextmanager
+def inference(device: torch.device, precision: str = "auto") -> Iterator[None]:
+    """Within this block, any model runs without gradients in the given precision. Call `.float()` on its outputs.
+
+    In bf16 or fp16, each linear or convolutional layer gets a copy of its weights in that precision, which is kept
+    for the next call; autocast alone would convert them every time. The model's own fp32 weights are not changed, so
+    its fingerprint and its exports do not depend on the precision.
+    """
+    dtype = DTYPES[choose_precision(device, precision)]
+    is_half = dtype != torch.float32
+    with (
+        torch.no_grad(),
+        torch.autocast(device.type, dtype if is_half else None, enabled=is_half),
+        HalfWeights() if is_half else nullcontext(),
+    ):
+        yield
+
+
+class HalfWeights(TorchFunctionMode):
+    """On this thread, gives the layers that autocast would convert a lasting copy of their weights."""
+
+    FUNCTIONS = (functional.linear, functional.conv2d, functional.multi_head_attention_forward)
+    copies = WeakTensorKeyDictionary()  # each is freed with its weight
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if function in self.FUNCTIONS and torch.is_autocast_enabled(args[0].device.type):
+            args = tuple(self._half(one) if isinstance(one, nn.Parameter) else one for one in args)
+        return function(*args, **(kwargs or {}))
+
+    def _half(self, weight: Tensor) -> Tensor:
+        dtype = torch.get_autocast_dtype(weight.device.type)
+        state = dtype, weight.data_ptr(), tensor_version(weight)
+        known_state, copy = self.copies.get(weight, (None, None))
+        if known_state != state:
+            copy = weight.detach().to(dtype)
+            self.copies[weight] = state, copy
+        return copy
 
 
 @contextmanager
