@@ -18,8 +18,8 @@ from PIL import Image
 from torch.nn.functional import normalize
 
 import mmcontent
+from mmcontent.search.descriptors import REGIONS
 from mmcontent.search.scoring import Descriptors
-from mmcontent.search.scoring.patches import REGIONS
 from mmcontent.search.storage import write_gallery
 
 WIDTH = 768

@@ -12,12 +12,11 @@ from torch.nn.functional import normalize
 
 from mmcontent.encoders.inputs import as_images
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.identity import TEMPLATE
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.search.calibration import Calibration, Rejection, choose_examples, conformal_threshold
 from mmcontent.search.inputs import fill, read_usable
 from mmcontent.search.matches import Match, list_matches
-from mmcontent.search.scoring import Descriptors, Scorer, compose_query, require_scoring
+from mmcontent.search.scoring import TEMPLATE, Descriptors, Scorer, compose_query, require_scoring
 from mmcontent.search.storage import is_gallery
 from mmcontent.search.store import GalleryStore
 from mmcontent.search.subspaces import Subspace

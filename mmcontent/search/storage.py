@@ -15,8 +15,8 @@ import torch
 from filelock import FileLock, Timeout
 
 from mmcontent.config.documents import check_format
+from mmcontent.search.descriptors import REGIONS
 from mmcontent.search.scoring import Descriptors
-from mmcontent.search.scoring.patches import REGIONS
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.files import atomic, remove_drafts

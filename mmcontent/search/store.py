@@ -11,14 +11,13 @@ import torch
 from torch import Tensor
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.identity import TEMPLATE
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.record import Record
 from mmcontent.search.calibration import Calibration
+from mmcontent.search.descriptors import describe_captions, describe_images, describe_variants
 from mmcontent.search.inputs import read_usable, usable
 from mmcontent.search.provenance import require_same_model
-from mmcontent.search.scoring import Descriptors, require_scoring
-from mmcontent.search.scoring.descriptors import describe_captions, describe_images, describe_variants
+from mmcontent.search.scoring import TEMPLATE, Descriptors, require_scoring
 from mmcontent.search.storage import Revision, Row, is_gallery, locked, read_gallery, revision, write_gallery
 from mmcontent.search.subspaces import Subspace
 from mmcontent.search.updates import own_texts, rows_of, rows_without, select, texts_digest, with_rows

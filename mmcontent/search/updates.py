@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from mmcontent.records.record import Record, without_namesakes
+from mmcontent.search.descriptors import texts_of
 from mmcontent.search.scoring import Descriptors
-from mmcontent.search.scoring.descriptors import texts_of
 from mmcontent.search.storage import TENSOR_COLUMNS, Row, locked, read_gallery, write_gallery
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest, file_digest

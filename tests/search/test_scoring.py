@@ -8,8 +8,9 @@ from torch.nn.functional import normalize
 import mmcontent
 from mmcontent import UserError
 from mmcontent.records.reading import read_records
-from mmcontent.search.scoring import Descriptors, Scorer, compose_query, scorer
-from mmcontent.search.scoring.patches import patch_codes, patch_similarity
+from mmcontent.search import scoring as scorer
+from mmcontent.search.descriptors import patch_codes, patch_similarity
+from mmcontent.search.scoring import Descriptors, Scorer, compose_query
 
 INSTANCES = [0, 1, 1, 2, 2, 2, 3, 4, 4, 5, 6, 7, 7, 8]
 

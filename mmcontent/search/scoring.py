@@ -19,27 +19,35 @@ from torch.nn.functional import normalize
 
 from mmcontent.encoders.model import Model
 from mmcontent.records.record import Record
-from mmcontent.search.ranking import SCORES_AT_ONCE, Pairs, codes
-from mmcontent.search.scoring.descriptors import (
+from mmcontent.search.descriptors import (
     Descriptors,
     describe_captions,
     describe_images,
     describe_variants,
+    patch_similarity,
     texts_of,
 )
-from mmcontent.search.scoring.patches import patch_similarity
+from mmcontent.search.ranking import SCORES_AT_ONCE, Pairs, codes
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.progress import bar
 
 SCORINGS = ("cosine", "fused", "full")
+DEFAULT_SCORING = "full"
+TEMPLATE = "a photo of {}."  # around captions and text queries
 
-# The exponents of the distances. docs/scoring.md says how they were chosen.
+# The exponents of the distances. docs/search.md says how they were chosen.
 WEIGHTS = {"pictures": 0.5, "prototypes": 0.5, "captions": 5.0, "patches": 1.5}
 SHORTLIST = 10  # pictures that are re-ranked
 ROUNDING = 1e-5  # a smaller distance is that between two copies of a picture
 MIN_CAPTION_AGREEMENT = 0.75  # chance is 0.5
 MAX_CAPTIONS_CHECKED = 1000
 MIN_PICTURES_SORTED = 32
+
+# For a query made of a picture and words.
+IMAGE_WEIGHT = 0.65  # against 1 for the words
+NEUTRAL_TEXT = "a photo of it."
+MAX_PHOTOS_SAMPLED = 2048
+MIN_SPREAD = 1e-6
 
 
 class Candidates(NamedTuple):
@@ -217,6 +225,31 @@ class Scorer:
         )
         after = 1 - (1 - before) * (1 - similarities).clamp(0, 1) ** exponent
         scores.scatter_(1, shortlists, torch.where(before.isfinite(), after, before))
+
+
+def compose_query(model: Model, images: Tensor, texts: Sequence[str], photos: Tensor) -> Tensor:
+    """Queries for "this object, on a shelf": a weighted sum of an image's embedding and the direction of its words.
+
+    That direction is the text's embedding less that of a text which says nothing. Each part is first scaled so
+    that its scores over the photos have unit variance, since training changes the two scales severalfold.
+
+    Args:
+        model: The model that embedded the images.
+        images: Unit embeddings, [n, d].
+        texts: For each image, words such as "on a shelf" or "it is lying on a sofa". One image or text serves all.
+        photos: The embeddings that will be searched, [m, d].
+
+    Returns:
+        Unit vectors, [n, d], to compare with `photos`.
+    """
+    embedded = model.embed_texts([*texts, NEUTRAL_TEXT])
+    directions = embedded[:-1] - embedded[-1]
+    sample = photos[:: 1 + len(photos) // MAX_PHOTOS_SAMPLED]
+    return normalize(IMAGE_WEIGHT * _standardized(images, sample) + _standardized(directions, sample), dim=-1)
+
+
+def _standardized(queries: Tensor, photos: Tensor) -> Tensor:
+    return queries / (queries @ photos.T).std(dim=1, correction=0, keepdim=True).clamp(min=MIN_SPREAD)
 
 
 def _log_distance_(cosines: Tensor) -> Tensor:

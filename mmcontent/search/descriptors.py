@@ -1,5 +1,6 @@
 """What is known of some pictures, as tensors, and how a model computes it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -9,16 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d, normalize
 
 from mmcontent.encoders.model import Model
 from mmcontent.records.record import Record
 from mmcontent.search.inputs import fill
-from mmcontent.search.scoring.patches import patch_codes
 from mmcontent.utils import distributed
 from mmcontent.utils.progress import bar
 
 BATCHES_AT_ONCE = 2  # whose patch tokens are held in memory
+GRID = 7
+REGIONS = GRID * GRID
+MATCHED_REGIONS = 16  # the rest of a picture is taken for background
 
 
 @dataclass(frozen=True)
@@ -111,3 +114,42 @@ def _mean_directions(embeddings: Tensor, counts: list[int]) -> Tensor:
     owners = torch.repeat_interleave(torch.tensor(counts))
     sums = torch.zeros(len(counts), embeddings.shape[1]).index_add_(0, owners, embeddings)
     return normalize(sums, dim=1).half()
+
+
+def patch_codes(tokens: Tensor) -> Tensor:
+    """Pool the tokens to a grid of regions, subtract the picture's mean, and keep the signs.
+
+    Args:
+        tokens: Patch tokens in row-major order, [n, patches, width].
+
+    Returns:
+        Packed bits, uint8 [n, REGIONS, width / 8].
+    """
+    channels = tokens.float().transpose(1, 2)
+    side = math.isqrt(channels.shape[2])
+    if side * side == channels.shape[2]:
+        regions = adaptive_avg_pool2d(channels.unflatten(2, (side, side)), GRID).flatten(2)
+    else:
+        regions = adaptive_avg_pool1d(channels, REGIONS)
+    is_above = regions > regions.mean(dim=2, keepdim=True)
+    return torch.from_numpy(np.packbits(is_above.transpose(1, 2).contiguous().numpy(), axis=2))
+
+
+def patch_similarity(query: Tensor, candidates: Tensor) -> Tensor:
+    """How well the best regions of two pictures find a partner in the other, averaged over both directions.
+
+    Args:
+        query: One picture's codes, [REGIONS, bytes].
+        candidates: Other pictures' codes, [k, REGIONS, bytes].
+
+    Returns:
+        A mean of cosines for each candidate, [k]. It is 1 for the same picture.
+    """
+    cosines = _signs(candidates) @ _signs(query).T / (8 * query.shape[1])
+    best_partners = torch.stack([cosines.amax(dim=1), cosines.amax(dim=2)])
+    return best_partners.topk(MATCHED_REGIONS, dim=2).values.mean(dim=(0, 2))
+
+
+def _signs(codes: Tensor) -> Tensor:
+    bits = torch.from_numpy(np.unpackbits(codes.numpy(), axis=-1))
+    return bits.float().mul_(2).sub_(1)
