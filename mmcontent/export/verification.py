@@ -41,7 +41,7 @@ class Reference:
         side = encoder.image.input_size[1]
         self.images = [_test_image(side, ratio) for ratio in ASPECT_RATIOS]
         self.texts = list(TEXTS) if encoder.has_text else []
-        model = Model.of(encoder, cache=False)
+        model = Model.of(encoder, cache=False, precision="fp32")
         self.embeddings = {"image": model.embed_images(self.images, progress=False)}
         if self.texts:
             self.embeddings["text"] = model.embed_texts(self.texts, progress=False)
