@@ -117,24 +117,36 @@ def shard(items: Sequence[T]) -> Sequence[T]:
     return items[len(items) * rank() // world_size() : len(items) * (rank() + 1) // world_size()]
 
 
-def all_gather_object(work: Callable[[], T]) -> list[T]:
-    """Every process's result of `work`, in rank order. A `UserError` in one process is raised in all."""
+def on_all(work: Callable[[], T]) -> list[T]:
+    """Do `work` in every process, and hand all results to each, in rank order.
+
+    If it fails in one process it fails in all, so that none is left waiting. A `UserError` keeps its message.
+    """
     if world_size() == 1:
         return [work()]
-    outcome: T | UserError
     try:
-        outcome = work()
-    except UserError as error:
-        outcome = error
-    outcomes: list[Any] = [None] * world_size()
-    _distributed.all_gather_object(outcomes, outcome, host_group())
-    for outcome in outcomes:
-        if isinstance(outcome, UserError):
-            raise outcome
-    return outcomes
+        result = work()
+    except Exception as error:
+        message = f"Process {rank()} failed with {type(error).__name__}: {first_line(error)}"
+        _exchange(None, error if isinstance(error, UserError) else RuntimeError(message))
+        raise
+    outcomes = _exchange(result, None)
+    for _, failure in outcomes:
+        if failure:
+            raise failure
+    return [result for result, _ in outcomes]
+
+
+all_gather_object = on_all
 
 
 def on_main(work: Callable[[], T]) -> T:
     """Do `work` in the main process alone, and hand its result to all."""
-    results: list[Any] = all_gather_object(lambda: work() if is_main() else None)
+    results: list[Any] = on_all(lambda: work() if is_main() else None)
     return results[0]
+
+
+def _exchange(result: Any, failure: Exception | None) -> list[tuple[Any, Exception | None]]:
+    outcomes: list[Any] = [None] * world_size()
+    _distributed.all_gather_object(outcomes, (result, failure), host_group())
+    return outcomes
