@@ -78,7 +78,6 @@ def quick(catalog, tmp_path):
         "objective.keep": 0.3,
         "train.steps": 4,
         "train.batch_size": 10,
-        "validation.drift": False,
         "validation.queries": "world:queries:4",
         "validation.gallery": "world:gallery:4",
     }

@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from mmcontent.config import migrate
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.text import decode_text
-
-FORMAT = 2  # of recipes, and the newest that any YAML file may state
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -50,7 +49,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UserError(f"{path} does not hold 'key: value' lines. To train on a data file, write data={path}.")
     _require_modest(values, path)
-    check_format(values.get("format", FORMAT), FORMAT, path)
+    migrate.check_format(values.get("format", migrate.FORMAT), path)
     return values
 
 

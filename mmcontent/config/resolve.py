@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.config.fields import MAY_CHANGE, PATH
+from mmcontent.config.migrate import migrate
 from mmcontent.config.run import Run
 from mmcontent.config.schema import Recipe, keys_marked, recipe_fields
 from mmcontent.config.sections.variants import VOCABULARIES
@@ -23,6 +24,7 @@ def resolve_recipe(named: Mapping[str, Any], anchor: Callable[[str], str]) -> Re
     """
     named = merge(named)
     check_keys(named)
+    named = migrate("recipe", named, "The recipe")
     run = Run(Path(str(named.get("output") or "")).expanduser())
     if not named.get("output") or not (run.exists() and run.recipe_file.exists()):
         return _anchored(build_recipe(named), anchor)
@@ -31,9 +33,10 @@ def resolve_recipe(named: Mapping[str, Any], anchor: Callable[[str], str]) -> Re
     if not run.has_weights():  # nothing depends yet on what was chosen, and other settings may call for other choices
         stored |= {key: defaults[key] for key in run.chosen()}
         return _anchored(build_recipe(merge(stored, named)), anchor)
+    run.require_resumable()
     left_to_us = [key for key in run.chosen() if key in named and named[key] == defaults[key]]
     named = {key: value for key, value in named.items() if key not in left_to_us}
-    recipe = _anchored(build_recipe(merge(stored, named) | {"format": stored["format"]}), anchor)
+    recipe = _anchored(build_recipe(merge(stored, named)), anchor)
     _require_resumable(run, stored, recipe.flat())
     return recipe
 

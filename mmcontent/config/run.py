@@ -9,22 +9,21 @@ from typing import Any
 
 import yaml
 
-from mmcontent.config.documents import check_format
-from mmcontent.config.schema import SECTIONS, Recipe, values_when_absent
+from mmcontent.config.migrate import FORMAT, migrate
+from mmcontent.config.schema import SECTIONS, Recipe
 from mmcontent.config.settings import build_recipe, read_settings
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic, remove, write_json
-from mmcontent.utils.outputs import Inputs, output_folder, require_no_input
+from mmcontent.utils.outputs import Inputs, make_folder, mark_folder, output_folder, require_no_input
 
-FORMAT = 1
 REPORT_FILES = ("results.json", "report.html", "report.json", "report.md", "predictions.csv", "searches.png")
-WORK = ("variants", "held_out", "checkpoints", "data", "base", "export")  # folders that have guards of their own
+STAMP = {"format": FORMAT, "tool": "mmcontent"}  # other tools write files called run.json too
 
 
 @dataclass(frozen=True)
 class Run:
-    """A run's folder. docs/recipes.md lists what it holds."""
+    """A run's folder. docs/training.md lists what it holds."""
 
     folder: Path
 
@@ -61,27 +60,35 @@ class Run:
         return max((int(path.stem.removeprefix("step-")) for path in self.checkpoints()), default=0)
 
     def exists(self) -> bool:
-        """Whether the folder is a run. Other tools write files called `run.json` too."""
-        if not self.facts_file.is_file():
-            return False
-        return self.recipe_file.is_file() or self.has_weights() or self._is_only_claimed()
+        """Whether the folder is a run, however early its job stopped."""
+        return self.facts_file.is_file() and (self.recipe_file.is_file() or self.has_weights() or self._is_stamped())
 
     def has_weights(self) -> bool:
         return self.weights_file.is_file() or bool(self.checkpoints())
 
     def recipe(self) -> Recipe:
-        """The stored recipe. A key that is newer than the run gets the value under which the run was made."""
-        self.facts()
-        return build_recipe(values_when_absent() | read_settings(self.recipe_file))
+        """The stored recipe, with every value that was chosen for the user."""
+        return build_recipe(self._read().get("recipe") or read_settings(self.recipe_file))
 
     def facts(self) -> dict[str, Any]:
         """The format version, and fingerprints of what the run was made from."""
-        try:
-            facts = dict(json.loads(self.facts_file.read_bytes()))
-        except (ValueError, TypeError):
-            raise UserError(f"{self.facts_file} is damaged. Restore it, or train into a new output.") from None
-        check_format(facts.get("format"), FORMAT, self.facts_file)
-        return facts
+        return {key: value for key, value in self._read().items() if key != "recipe"}
+
+    def model_file(self) -> Path:
+        """The weights that the run loads with. An unfinished run that cannot resume has its last checkpoint."""
+        if self.weights_file.is_file():
+            return self.weights_file
+        if self.checkpoints() and self.facts().get("cannot_resume"):
+            return self.checkpoints()[0]
+        raise UserError(f"{self.folder} has not finished training. Resume it: mmcontent train output={self.folder}")
+
+    def require_resumable(self) -> None:
+        """Refuse to take further steps that would not be those of the job that began the run."""
+        if not self.weights_file.is_file() and (reason := self.facts().get("cannot_resume")):
+            raise UserError(
+                f"Cannot resume {self.folder} exactly: {reason}. To go on from its weights of step "
+                f"{self.steps_done()}, start a new run: mmcontent train model={self.folder} data=DATA output=NEW_FOLDER"
+            )
 
     def chosen(self) -> list[str]:
         """The keys of the recipe whose values were chosen for the user."""
@@ -112,7 +119,7 @@ class Run:
 
     def require_same(self, what: str, fingerprint: str, where: object) -> None:
         """Refuse to go on with `data`, a `model` or a `vocabulary` that the stored weights did not come from."""
-        if self.has_weights() and self.facts().get(what) != fingerprint:
+        if self.has_weights() and self.facts().get(what, fingerprint) != fingerprint:
             raise UserError(
                 f"{self.folder} was trained with other {what} contents than {where} now has. "
                 "Put the original back, or train into a new output."
@@ -150,7 +157,7 @@ class Run:
         if self.has_weights():  # what the weights were made from stays as it was recorded
             self.add_facts(chosen=sorted({*self.chosen(), *chosen}))
         else:
-            write_json(self.facts_file, {"format": FORMAT, **facts, "chosen": chosen})
+            write_json(self.facts_file, {**STAMP, **facts, "chosen": chosen})
         with atomic(self.recipe_file) as draft:
             draft.write_text(yaml.safe_dump(_in_reading_order(completed), sort_keys=False, allow_unicode=True), "utf-8")
 
@@ -159,19 +166,21 @@ class Run:
 
     def reporting(self, overwrite: bool) -> AbstractContextManager[None]:
         """Guard the block that writes the run's results and report, so that a user's changes to them are not lost."""
-        has_report = (self.folder / "results.json").exists()  # runs of format 1 have no receipt for theirs
-        ours = REPORT_FILES if has_report else [self.facts_file.name]
-        return output_folder(self.folder, "train", overwrite=overwrite, writes=REPORT_FILES, scratch=WORK, adopt=ours)
+        distributed.on_main(lambda: mark_folder(self.folder, "train"))
+        return output_folder(self.folder, "train", overwrite=overwrite, writes=REPORT_FILES)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep other jobs out. The system releases the lock however this one ends."""
+    def held(self, inputs: Inputs = ()) -> Iterator[None]:
+        """Keep other jobs out. The system releases the lock however this one ends.
+
+        A new run's folder is no more readable than `inputs`, the data that it is made from.
+        """
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.folder / ".lock", timeout=0)
 
         def acquire() -> None:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            make_folder(self.folder, inputs)
             try:
                 lock.acquire()
             except Timeout:
@@ -179,7 +188,7 @@ class Run:
             for leftover in [*self.folder.glob(".partial-*"), *self.folder.glob("checkpoints/.partial-*")]:
                 remove(leftover)
             if not self.exists():
-                write_json(self.facts_file, {"format": FORMAT})
+                write_json(self.facts_file, STAMP)
 
         distributed.on_main(acquire)
         try:
@@ -187,10 +196,19 @@ class Run:
         finally:
             lock.release()
 
-    def _is_only_claimed(self) -> bool:
-        """Whether `run.json` is as `held` first writes it."""
-        with suppress(OSError, ValueError):
-            return json.loads(self.facts_file.read_bytes()) == {"format": FORMAT}
+    def _read(self) -> dict[str, Any]:
+        """The facts, with the stored settings under "recipe"."""
+        try:
+            stored = dict(json.loads(self.facts_file.read_bytes()))
+        except (ValueError, TypeError):
+            raise UserError(f"{self.facts_file} is damaged. Restore it, or train into a new output.") from None
+        if self.recipe_file.is_file():
+            stored["recipe"] = read_settings(self.recipe_file)
+        return migrate("run", stored, self.facts_file)
+
+    def _is_stamped(self) -> bool:
+        with suppress(OSError, ValueError, AttributeError):
+            return json.loads(self.facts_file.read_bytes()).get("tool") == STAMP["tool"]
         return False
 
 

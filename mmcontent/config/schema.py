@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+import flatten_dict
 from pydantic import Field, ValidationError
 from pydantic.fields import FieldInfo
 
-from mmcontent.config.documents import FORMAT, explained
-from mmcontent.config.fields import MAY_CHANGE, PATH, Fraction, Marker, Section, Text, Texts, WhenAbsent
+from mmcontent.config.documents import explained
+from mmcontent.config.fields import MAY_CHANGE, PATH, Fraction, Marker, Section, Text, Texts
+from mmcontent.config.migrate import FORMAT
 from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.config.sections.objective import Objective, Style
 from mmcontent.config.sections.training import Log, Train
@@ -15,6 +17,7 @@ from mmcontent.config.sections.tuning import Lora, TuneMode
 from mmcontent.config.sections.validation import Validation
 from mmcontent.config.sections.variants import Captions, Diffusion, Gate, Masks, Variants
 from mmcontent.config.sections.whitening import Whitening
+from mmcontent.utils.errors import UserError
 
 MAX_UNREADABLE = 0.05
 
@@ -28,7 +31,7 @@ class TrainingSettings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides batches, crops, dropout and adapters. Variants and prompts follow `variants.seed`."""
 
-    tune: Annotated[TuneMode, WhenAbsent("head")] = "auto"
+    tune: TuneMode = "auto"
     """What trains: `head`, `last:N`, `lora`, `full`, `clap` or [your own mode](extending.md#a-tuning-mode). For `auto`,
     see [defaults](#defaults)."""
 
@@ -55,7 +58,7 @@ class TrainingSettings(Section):
 
     def flat(self) -> dict[str, Any]:
         """Every setting under its dotted key."""
-        return dict(flatten(self.model_dump()))
+        return flatten(self.model_dump())
 
 
 class Recipe(TrainingSettings):
@@ -104,12 +107,13 @@ class Recipe(TrainingSettings):
                 raise explained(error) from None
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        elif not (value is None and prefix == "" and key in SECTIONS):  # a heading with nothing under it
-            yield f"{prefix}{key}", value
+def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings under dotted keys. A section's heading with nothing under it is dropped."""
+    try:
+        flat = flatten_dict.flatten(values, "dot")
+    except ValueError as error:
+        raise UserError(f"The settings have a {error}. Give it once, either nested or with dots.") from None
+    return {str(key): value for key, value in flat.items() if not (value is None and key in SECTIONS)}
 
 
 SECTIONS = {name for name, field in Recipe.model_fields.items() if isinstance(field.default, Section)}
@@ -132,4 +136,4 @@ def keys_marked(marker: Marker) -> list[str]:
 
 def values_when_absent() -> dict[str, Any]:
     """What a stored run means by not naming a key, wherever that is not today's default."""
-    return {key: one.value for key, field in recipe_fields() for one in field.metadata if isinstance(one, WhenAbsent)}
+    return {"variants.exact_search": True, "masks.instance_only": False, "captions.find_instance": False}

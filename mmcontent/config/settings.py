@@ -5,8 +5,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from flatten_dict import unflatten
+
 from mmcontent.config.documents import read_yaml, validate
-from mmcontent.config.schema import Recipe, flatten, recipe_fields, values_when_absent
+from mmcontent.config.migrate import REMOVED, REPLACED, migrate
+from mmcontent.config.schema import Recipe, flatten, recipe_fields
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import own_or_shipped
 
@@ -15,7 +18,7 @@ REQUIRED = {"data": "catalog.csv", "output": "runs/shop"}
 
 def read_settings(path: Path) -> dict[str, Any]:
     """The dotted keys that a recipe file names."""
-    return dict(flatten(read_yaml(own_or_shipped(path))))
+    return flatten(read_yaml(own_or_shipped(path)))
 
 
 def named_settings(recipe: str | Path | Recipe | Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -45,7 +48,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Later layers win. Naming one of steps and epochs withdraws the other from the layers below."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        named = dict(flatten(layer))
+        named = flatten(layer)
         if any(named.get(key) is not None for key in ("train.steps", "train.epochs")):
             merged |= {"train.steps": None, "train.epochs": None}
         merged |= named
@@ -64,16 +67,7 @@ def build_recipe(settings: Mapping[str, Any]) -> Recipe:
 def build_settings(settings: Mapping[str, Any]) -> Recipe:
     """The same, whether or not they name data and an output."""
     check_keys(settings)
-    if str(settings.get("format")) == "1":
-        settings = values_when_absent() | dict(settings)
-    nested: dict[str, Any] = {}
-    for key, value in settings.items():
-        section, dot, name = key.partition(".")
-        if dot:
-            nested.setdefault(section, {})[name] = value
-        else:
-            nested[key] = value
-    recipe = validate(Recipe, nested)
+    recipe = validate(Recipe, unflatten(migrate("recipe", settings, "The recipe"), "dot"))
     _check_together(recipe)
     return recipe
 
@@ -81,12 +75,12 @@ def build_settings(settings: Mapping[str, Any]) -> Recipe:
 def check_keys(settings: Iterable[str]) -> None:
     known = [key for key, _ in recipe_fields()]
     for key in settings:
-        if key not in known:
+        if key not in (*known, *REMOVED, *REPLACED):
             last = key.rpartition(".")[2].lstrip("-")
             meant = [name for name in known if name.rpartition(".")[2] == last or name.startswith(f"{key}.")]
             meant.sort(key=lambda name: name.startswith("style."))  # these share their names with commoner keys
             meant = meant or difflib.get_close_matches(key, known, n=1)
-            fix = f"Did you mean {' or '.join(meant[:3])}?" if meant else "docs/recipes.md lists the keys."
+            fix = f"Did you mean {' or '.join(meant[:3])}?" if meant else "docs/reference.md lists the keys."
             raise UserError(f"Unknown recipe key '{key}'. {fix}")
 
 
@@ -100,7 +94,7 @@ def _check_together(recipe: Recipe) -> None:
             f"train.batch_size={train.batch_size} holds fewer than two instances of train.views={train.views} "
             f"images. Raise it to at least {2 * train.views}."
         )
-    if not (objective.image_image or objective.image_text or objective.text_text or objective.bank or objective.terms):
+    if not (objective.image_image or objective.image_text or objective.text_text or objective.terms):
         raise UserError("objective.image_image, image_text and text_text are all 0. Give one of them a weight.")
     if recipe.style.properties and not recipe.variants.describe:
         raise UserError(

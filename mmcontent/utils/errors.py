@@ -8,6 +8,10 @@ class UserError(Exception):
     """A fault the user can fix. The message gives the cause and the fix; the command line exits with 2."""
 
 
+class WriteError(UserError, OSError):
+    """A file could not be written, as on a full disk."""
+
+
 def optional(module: str, extra: str) -> Any:
     """Import one of our modules whose libraries come with an extra."""
     try:

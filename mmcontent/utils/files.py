@@ -1,15 +1,23 @@
 """Finding shipped files, and writing files so that they are never half there."""
 
+import errno
 import glob
 import json
+import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from mmcontent.utils.errors import UserError, WriteError
+
 DRAFT_NAME = 50  # characters of the end of a name that its draft keeps
+WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+
+guards: list[Callable[[Path, Path], None]] = []
+"""The outputs that `utils.outputs` has open. Each sees a draft and its target just before the rename."""
 
 
 def asset(name: str) -> Path:
@@ -27,14 +35,57 @@ def own_or_shipped(path: Path) -> Path:
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
-    """Yield a path at which to make a file or folder. It becomes `target` only if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
+    """Yield a path at which to make a file or folder. It becomes `target` only if the block succeeds.
+
+    A failed write raises `WriteError`, which names `target`.
+    """
+    target = target.resolve() if target.is_symlink() else target
     draft = target.with_name(f".partial-{uuid.uuid4().hex[:12]}-{target.name[-DRAFT_NAME:]}")
     try:
-        yield draft
-        draft.replace(target)
+        with write_errors(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.is_file():
+                draft.touch(0o600)  # the new contents of a private file are private while they are written too
+            yield draft
+            publish(draft, target)
     finally:
-        remove(draft)
+        with suppress(OSError):
+            remove(draft)
+
+
+def publish(draft: Path, target: Path) -> None:
+    """Rename a finished file or folder to `target`. What it replaces passes on its mode and group."""
+    if target.exists():
+        with suppress(OSError, AttributeError):  # not every user, file system or platform can set them
+            shutil.copymode(target, draft)
+            os.chown(draft, -1, target.stat().st_gid)
+    for guard in guards:
+        guard(draft, target)
+    draft.replace(target)
+
+
+@contextmanager
+def write_errors(target: Path) -> Iterator[None]:
+    """Turn a failure to write `target`, or a file in it, into one line with the path and the cause."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # safetensors, tokenizers and torch raise no OSError
+        cause = _write_failure(error, target)
+        if cause is None:
+            raise
+        raise WriteError(f"Cannot write {target}: {cause}. Check its permissions and the free space.") from None
+
+
+def _write_failure(error: Exception, target: Path) -> str | None:
+    if not isinstance(error, OSError):
+        return next((os.strerror(code) for code in WRITE_FAULTS if os.strerror(code) in str(error)), None)
+    if error.errno is None:
+        return None
+    named = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes | Path) else target
+    is_ours = named in (target, *target.parents) or target in named.parents or ".partial-" in str(named)
+    return os.strerror(error.errno) if is_ours or error.errno in WRITE_FAULTS else None  # else a read has failed
 
 
 @contextmanager

@@ -67,4 +67,4 @@ def distributed_map(title: str, work: Callable[[T], R], items: Iterable[T], one_
                 advance()
         return results
 
-    return [result for part in distributed.all_gather_object(do_mine) for result in part]
+    return [result for part in distributed.on_all(do_mine) for result in part]

@@ -8,14 +8,13 @@ from mmcontent.utils.outputs import output_file, output_folder
 
 
 def write(path, text, command="eval", **options):
-    with output_file(path, command, **options):
-        path.write_text(text)
+    with output_file(path, command, **options), atomic(path) as draft:
+        draft.write_text(text)
 
 
 def fill(folder, text="ours", **options):
-    with output_folder(folder, "export", **options):
-        (folder / "deep").mkdir(parents=True, exist_ok=True)
-        (folder / "deep/a.txt").write_text(text)
+    with output_folder(folder, "export", **options), atomic(folder / "deep/a.txt") as draft:
+        draft.write_text(text)
 
 
 def test_a_file_is_replaced_only_while_it_is_as_we_wrote_it(tmp_path):
@@ -64,14 +63,14 @@ def test_overwriting_does_not_make_the_users_other_files_ours(tmp_path):
 
 
 def test_what_a_killed_job_left_is_cleared_or_taken_up(tmp_path):
-    killed = output_folder(tmp_path / "v", "export", scratch=["images"])
+    killed = output_folder(tmp_path / "v", "export", writes=["deep/*"])
     killed.__enter__()
     (tmp_path / "v/images").mkdir()
     (tmp_path / "v/images/1.jpg").write_text("finished work")
     unfinished = atomic(tmp_path / "v")
     draft = unfinished.__enter__()
     draft.mkdir()
-    fill(tmp_path / "v", scratch=["images"])
+    fill(tmp_path / "v", writes=["deep/*"])
     assert (tmp_path / "v/images/1.jpg").exists() and not draft.exists()
 
 

@@ -1,0 +1,207 @@
+"""Brings what earlier versions stored up to today's format as it is loaded. No other file knows of older formats."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.logging import warn
+
+FORMAT = 3
+"""The format that this version writes, in recipes, runs, checkpoints, galleries and results alike."""
+
+Kind = Literal["recipe", "run", "checkpoint", "gallery", "results", "report"]
+Values = dict[str, Any]
+
+ANY = object()
+
+# Keys that are gone: the value that today's behaviour equals (ANY if the key never shaped the weights), and advice.
+REMOVED: dict[str, tuple[object, str]] = {
+    "reading.rules": (2, "Data is now read by one set of rules."),
+    "variants.exact_search": (False, "An index now serves above 1,024 images."),
+    "masks.instance_only": (True, "A mask now always holds the instance alone."),
+    "captions.find_instance": (True, "The instance is now always found in the sentence."),
+    "objective.bank": (0, "The instance bank showed no gain."),
+    "objective.bank_momentum": (ANY, "The instance bank showed no gain."),
+    "validation.drift": (ANY, "Measure zero-shot accuracy with validation.zeroshot."),
+}
+
+# Keys that others replace. `_with_todays_keys` has the rules.
+REPLACED = ("lora.towers", "variants.shards")
+
+# What a recipe of an earlier format means by leaving a key out, where that is not today's default.
+DEFAULTS: dict[int, Values] = {
+    1: {
+        "tune": "head",
+        "train.batch_size": 192,
+        "train.patch_dropout": 0,
+        "objective.setting": 0,
+        "objective.freeze_class_names": False,
+        "whitening.strength": 0,
+        "variants.enough_views": 17,
+        "variants.vocabulary": "store",
+        "variants.prompts": 4,
+        "variants.storage": "files",
+    },
+    2: {},
+}
+FORMAT_1_HEAD_LR = 5e-4
+
+
+def migrate(kind: Kind, values: Mapping[str, Any], where: object) -> Values:
+    """Return `values` in today's format. Values that are already in it come back equal.
+
+    Args:
+        kind: What the values are:
+            `recipe`, a user's settings under dotted keys, which need not state a format;
+            `run`, the contents of `run.json`, with the stored recipe's dotted keys under "recipe";
+            `checkpoint`, the metadata of a checkpoint file;
+            `gallery`, the metadata of a gallery file, with its columns of text under "columns";
+            `results` or `report`, the contents of `results.json` or `report.json`.
+        values: As read from the file.
+        where: The file, for messages.
+    """
+    found = check_format(values.get("format", FORMAT if kind == "recipe" else None), where)
+    if found == FORMAT and kind not in ("recipe", "run"):
+        return dict(values)
+    migrated = _STEPS[kind](dict(values), found)
+    return migrated | {"format": FORMAT} if "format" in values else migrated
+
+
+def check_format(found: object, where: object) -> int:
+    """The format that a file states. One that a later version wrote is refused."""
+    if str(found) not in map(str, range(1, FORMAT + 1)):
+        raise UserError(f"{where} has format {found}, and this version reads up to {FORMAT}. Upgrade mmcontent.")
+    return int(str(found))
+
+
+def _recipe(settings: Values, found: int) -> Values:
+    for key in REMOVED.keys() & settings.keys():
+        if _shapes_weights(key, settings[key]):
+            raise UserError(f"{key}={settings[key]} is no longer supported. {REMOVED[key][1]} Delete the key.")
+        warn(f"{key} no longer has any effect, and can be deleted. {REMOVED[key][1]}")
+    settings = DEFAULTS.get(found, {}) | {key: value for key, value in settings.items() if key not in REMOVED}
+    if found == 1 and settings["tune"] == "head":
+        settings = {"train.lr": FORMAT_1_HEAD_LR, "tune_text": "head"} | settings
+    migrated = _with_frozen_towers(_with_todays_keys(settings))
+    if old := [key for key in settings if key not in migrated]:
+        new = [f"{key}={value}" for key, value in migrated.items() if settings.get(key) != value]
+        fix = f"Write {' '.join(new)} in its place." if new else "Delete it."
+        warn(f"{' '.join(f'{key}={settings[key]}' for key in old)} is out of date. {fix}")
+    return migrated
+
+
+def _run(facts: Values, _: int) -> Values:
+    """`run.json` did not change its format along with the recipe's, so the recipe says how old the run is."""
+    stored = facts.get("recipe")
+    if stored is None or (found := check_format(stored.get("format", 1), "The run's recipe")) == FORMAT:
+        return facts
+    reasons = [f"{key}={stored[key]} is gone" for key in REMOVED if key in stored and _shapes_weights(key, stored[key])]
+    if found == 1:
+        reasons = ["data is now read, and variants are made, by other rules"]
+    settings = DEFAULTS[found] | {key: value for key, value in stored.items() if key not in REMOVED}
+    settings = _with_todays_keys(settings)
+    if settings["tune"] == "head":
+        settings["tune_text"] = settings.get("tune_text") or "head"
+    if zero_rates := [key for key in ("train.image_lr", "train.text_lr") if _equals(settings.get(key), 0)]:
+        reasons.append(f"a tower that {zero_rates[0]}=0 held still is now frozen, which changes gradient clipping")
+        if {settings["tune"], settings.get("tune_text")} <= {"head", "frozen", None}:
+            settings = _with_frozen_towers(settings)
+        else:  # the stored weights may hold that tower's adapters, which load only into the same modes
+            settings |= dict.fromkeys(zero_rates)
+    if "augment" in facts.get("parts", {}):
+        settings["train.augment"] = True
+    if facts.get("counts", {}).get("variants") or not _equals(settings["variants.prompts"], 0):
+        reasons.append("variants and prompts now come out differently")
+    facts.pop("vocabulary", None)  # its fingerprint is now computed in another way
+    chosen = ["tune_text" if key == "train.text_lr" else key for key in facts.get("chosen", [])]
+    return facts | {
+        "recipe": settings | {"format": FORMAT},
+        "chosen": [key for key in chosen if key in settings],
+        "cannot_resume": f"an earlier version trained it, and {reasons[0]}" if reasons else None,
+    }
+
+
+def _with_todays_keys(settings: Values) -> Values:
+    settings = dict(settings)
+    if settings.get("variants.vocabulary", "") is None:
+        settings["variants.vocabulary"] = "store"
+    if settings.get("train.batch_size", "") is None:
+        del settings["train.batch_size"]
+    if _equals(settings.pop("variants.shards", False), True):
+        settings["variants.storage"] = "webdataset"
+    if towers := settings.pop("lora.towers", None):  # a tower that was not listed trained its head alone
+        text_mode = settings.get("tune_text") or settings.get("tune")
+        if text_mode == "lora" and "text" not in towers:
+            settings["tune_text"] = "head"
+        if settings.get("tune") == "lora" and "image" not in towers:
+            settings |= {"tune": "head", "tune_text": text_mode}
+    return settings
+
+
+def _with_frozen_towers(settings: Values) -> Values:
+    """A learning rate of 0 used to be the way to freeze a tower."""
+    settings = dict(settings)
+    if _equals(settings.get("train.image_lr"), 0):
+        del settings["train.image_lr"]
+        text_mode = settings.get("tune_text") or settings.get("tune", "auto")
+        settings |= {"tune": "frozen", "tune_text": "head" if text_mode == "auto" else text_mode}
+    if _equals(settings.get("train.text_lr"), 0):
+        del settings["train.text_lr"]
+        settings["tune_text"] = "frozen"
+    return settings
+
+
+def _gallery(gallery: Values, found: int) -> Values:
+    if found == 1:  # it named the weights alone, and held embeddings alone
+        gallery |= {"identity": None, "weights": gallery.pop("model"), "holds": "cosine"}
+    if gallery.get("calibration"):
+        gallery["calibration"] = {key: value for key, value in gallery["calibration"].items() if key != "pictures"}
+    columns = gallery["columns"]
+    if "image_url" in columns:  # a downloaded picture was stored as its path in the cache
+        pairs = zip(columns["image"], columns["image_url"], strict=True)
+        columns["image"] = [url if url and "downloads/" in image else image for image, url in pairs]
+    return gallery
+
+
+def _results(results: Values, _: int) -> Values:
+    results.pop("drift", None)
+    return {"scoring": "cosine", "figures": {}, "summary": []} | results
+
+
+def _report(report: Values, _: int) -> Values:
+    report.pop("drift", None)
+    unmeasured = {"value": None, "low": None, "high": None}
+    for dataset in report.get("sets", {}).values():
+        for metric in dataset["figures"].values():
+            for key in metric.keys() & {"values", "changes"}:
+                metric[key] = [entry or unmeasured for entry in metric[key]]
+    return {"scoring": "cosine", "headline": {}, "summary": [], "fingerprints": []} | report
+
+
+def _unchanged(values: Values, _: int) -> Values:
+    return values
+
+
+def _shapes_weights(key: str, value: object) -> bool:
+    """Whether a removed key asks for something that today's code does not do."""
+    today = REMOVED[key][0]
+    return today is not ANY and value is not None and not _equals(value, today)
+
+
+def _equals(value: object, wanted: object) -> bool:
+    """Settings from a file or the command line are still text here."""
+    text = str(value).lower()
+    with suppress(ValueError):
+        return float({"true": "1", "false": "0"}.get(text, text)) == wanted
+    return text == wanted
+
+
+_STEPS: dict[Kind, Callable[[Values, int], Values]] = {
+    "recipe": _recipe,
+    "run": _run,
+    "checkpoint": _unchanged,
+    "gallery": _gallery,
+    "results": _results,
+    "report": _report,
+}
