@@ -8,14 +8,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from mmcontent.records.record import Box
+from mmcontent.records.images import SUFFIXES
+from mmcontent.records.lazy import Box
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError
 
-SUFFIXES = {
-    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif"),
-    *(".tif", ".tiff", ".avif", ".heic", ".heif", ".ppm"),
-}
 ENDINGS = "|".join(sorted(suffix[1:] for suffix in SUFFIXES))
 PICTURE = re.compile(rf"[^\t\n]+\.({ENDINGS})(#\d+|\?[^\s]*)?", re.IGNORECASE)
 ADDRESS = re.compile(r"https?://[^\t\n]+", re.IGNORECASE)

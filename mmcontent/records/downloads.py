@@ -68,6 +68,13 @@ def download_all(addresses: Sequence[str], settings: Reading) -> int:
     return fetched
 
 
+def local_files(locations: Sequence[Path | str]) -> list[Path]:
+    """The file for each `Record.location`. Addresses that the cache lacks are downloaded; a failure leaves no file."""
+    addresses = {str(one): download_path(str(one)) for one in locations if "://" in str(one)}
+    download_all(list(addresses), Reading())
+    return [addresses.get(str(one)) or Path(one) for one in locations]
+
+
 def download(address: str, settings: Reading) -> bytes:
     """One picture, which is not kept: a stream of them would fill the disk."""
     with _session(settings) as session:

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
-from mmcontent.records.cells import SUFFIXES
 from mmcontent.utils import limits
 from mmcontent.utils.cache import entry_path
 from mmcontent.utils.errors import UserError, first_line
@@ -19,6 +19,10 @@ from mmcontent.utils.hashing import digest
 
 DECODING = 1  # part of every cache key: raise it when the same bytes would decode to other pixels
 
+SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".avif", ".heic", ".heif", ".ppm"),
+}
 ORIENTATION_TAG = 0x0112
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -41,19 +45,38 @@ class UnreadableImage(UserError):
     """The pixels of a file cannot be had."""
 
 
+class LazyImage(ABC):
+    """An image that is read from a shard, or painted, when it is needed. A loader's worker may do that."""
+
+    @property
+    @abstractmethod
+    def cache_key(self) -> str:
+        """A hash of everything that shapes the pixels."""
+
+    @abstractmethod
+    def load(self) -> Image.Image:
+        """The pixels, in RGB."""
+
+    def load_reduced(self, at_least: int) -> Image.Image:
+        """The same, perhaps smaller but with sides of `at_least` pixels. Override it where that saves time."""
+        return self.load()
+
+
 class Decoded(NamedTuple):
     image: Image.Image  # upright RGB or RGBA
     orientation: int | None  # the EXIF tag, if the file has one
 
 
-def load_image(source: ImageSource, at_least: int | None = None, name: str | None = None) -> Image.Image:
+def load_image(source: ImageSource | LazyImage, at_least: int | None = None, name: str | None = None) -> Image.Image:
     """Upright RGB, with anything transparent on white.
 
     Args:
-        source: A path, an open file or a PIL image.
+        source: A path, an open file, a PIL image, or a lazy image such as `record.picture`.
         at_least: The shorter side that the caller needs. A large picture may then come out smaller, and sooner.
         name: What to call the source in messages.
     """
+    if isinstance(source, LazyImage):
+        return source.load_reduced(at_least) if at_least else source.load()
     return on_white(decode(source, at_least, name).image)
 
 

@@ -1,35 +1,78 @@
-"""Images that have no file of their own."""
+"""Images that have no file of their own: a boxed region, and a member of a tar file."""
 
 import io
+import math
 import tarfile
-from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from PIL import Image
 
-from mmcontent.records.images import UnreadableImage, load_image
+from mmcontent.records.images import DECODING, LazyImage, UnreadableImage, image_size, load_image
 from mmcontent.utils.cache import cache_home
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.files import shared_folder
-from mmcontent.utils.hashing import digest
+from mmcontent.utils.hashing import digest, file_digest
+
+Box = tuple[float, float, float, float]  # left, top, right and bottom, in pixels of the upright image
 
 
-class LazyImage(ABC):
-    """An image that is read from a shard, or painted, when it is needed. A loader's worker may do that."""
+@dataclass(frozen=True)
+class Crop(LazyImage):
+    """The boxed region of an image file."""
+
+    path: Path
+    box: Box
+
+    def __str__(self) -> str:
+        return f"{self.path}#{','.join(f'{edge:g}' for edge in self.box)}"
 
     @property
-    @abstractmethod
     def cache_key(self) -> str:
-        """A hash of everything that shapes the pixels."""
+        try:
+            stat = self.path.stat()
+            content = _file_digest(self.path, (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        except OSError:  # `load` reports it
+            content = str(self.path)
+        return digest("crop", DECODING, content, list(map(float, self.box)))
 
-    @abstractmethod
     def load(self) -> Image.Image:
-        """The pixels, in RGB."""
+        scene = load_image(self.path)
+        return self.cut_from(scene, scene.size)
 
     def load_reduced(self, at_least: int) -> Image.Image:
-        """The same, perhaps smaller but with sides of `at_least` pixels. Override it where that saves time."""
-        return self.load()
+        size = image_size(self.path)
+        return self.cut_from(load_image(self.path, self.side_needed(size, at_least)), size)
+
+    def side_needed(self, size: tuple[int, int], at_least: int) -> int:
+        """The shorter side to which an image of `size` may be reduced, if the region is to keep `at_least` pixels."""
+        left, top, right, bottom = self.box
+        return min(*size, math.ceil(min(size) * at_least / max(1, min(right - left, bottom - top))))
+
+    def cut_from(self, scene: Image.Image, size: tuple[int, int]) -> Image.Image:
+        """The region, from the image as it was decoded: perhaps smaller than its full `size`."""
+        left, top, right, bottom = (edge * scene.size[axis % 2] / size[axis % 2] for axis, edge in enumerate(self.box))
+        left, top = max(0, math.floor(left)), max(0, math.floor(top))
+        right, bottom = min(scene.width, math.ceil(right)), min(scene.height, math.ceil(bottom))
+        if left >= right or top >= bottom:
+            raise UnreadableImage(f"{self} lies outside its image, which is {size[0]} × {size[1]}")
+        return scene.crop((left, top, right, bottom))
+
+
+def picture_of(path: Path, box: Sequence[float] | None) -> Path | Crop:
+    """The boxed region of an image file, or the file itself if there is no box. Models and `load_image` take both."""
+    if not box:
+        return path
+    left, top, right, bottom = map(float, box)
+    return Crop(path, (left, top, right, bottom))
+
+
+@lru_cache(maxsize=1024)
+def _file_digest(path: Path, version: tuple[int, ...]) -> str:
+    """Remembered for each version of a file, since one scene may have many boxes."""
+    return file_digest(path)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +47,11 @@ def write_manifest(path: Path, records: Iterable[Record]) -> None:
     write_rows(path, (record.row() for record in records))
 
 
-def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Write CSV, with paths relative to the file so that the two can move together. A tuple becomes a JSON list."""
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | None = None) -> None:
+    """Write CSV, with paths relative to the file so that the two can move together. A tuple becomes a JSON list.
+
+    With `columns`, the rows are written as they come and are never all in memory.
+    """
     folder = path.parent.resolve()
 
     def plain(value: Any) -> Any:
@@ -59,4 +62,4 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
             return json.dumps(list(map(plain, value)), ensure_ascii=False)
         return "" if value is None else str(plain(value))
 
-    write_csv(path, [{name: cell(value) for name, value in row.items()} for row in rows])
+    write_csv(path, ({name: cell(value) for name, value in row.items()} for row in rows), columns)

@@ -70,12 +70,18 @@ def read_training_data(
 def read_for_training(spec: DataSpec) -> ReadData:
     """Some data as a run would take it. Nothing is logged: the account has it all."""
     records, account = read_data(spec)
-    kept = [record for record in records if not record.rejected]
+    kept = [record for record in records if not record.is_pending]
+    if pending := {record.image for record in records if record.is_pending}:
+        kept = [replace(record, partly_reviewed=record.image in pending) for record in kept]
     if not kept:
-        raise UserError(f"{spec}: no row has an instance. Confirm some guesses on its review page, or fill them in.")
+        raise UserError(
+            f"{spec}: no row is reviewed. Confirm guesses on its review page, or write yes under `reviewed`."
+        )
     if len(kept) < len(records):
-        first = next(record.origin for record in records if record.rejected)
-        account.warnings.append(f"{len(records) - len(kept):,} rows with no instance are left out, first {first}.")
+        first = next(record.origin for record in records if record.is_pending)
+        account.warnings.append(
+            f"{len(records) - len(kept):,} rows that no person has confirmed are left out, first {first}."
+        )
     is_by_folder = any(source.startswith("folders") for source in account.used.get("class", ()))
     if is_by_folder and spec.folders is None and "instance" not in account.used:
         levels = [level for level, ours in (("split", "split"), ("class", "domain")) if ours in account.used]
@@ -157,9 +163,7 @@ def _downloaded(records: Sequence[Record], spec: DataSpec, account: Account) -> 
     fetched = download_all(addresses, spec.reading)
     account.notes.append(f"Pictures at addresses: {len(addresses):,}, of which {fetched:,} were downloaded this time.")
     return [
-        replace(record, extra={**record.extra, "image_url": address})
-        if (address := account.addresses.get(str(record.image)))
-        else record
+        replace(record, address=address) if (address := account.addresses.get(str(record.image))) else record
         for record in records
     ]
 

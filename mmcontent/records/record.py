@@ -1,16 +1,19 @@
 """The one type that every input format becomes."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from unicodedata import normalize
 
+from mmcontent.records.lazy import Box, Crop, picture_of
 from mmcontent.utils.errors import UserError
 
-Box = tuple[float, float, float, float]
-
+UNKNOWN = "unknown"  # as an `instance`: the picture shows none of the user's objects
+BOX_COLUMNS = ("xmin", "ymin", "xmax", "ymax")
+BOX_SUFFIX = re.compile(r"#[-\d.]+(,[-\d.]+){3}$")  # ends the id of a box that has none
 SPLIT_KINDS = {
     **dict.fromkeys(("train", "training", "trainval", "restval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
@@ -18,27 +21,36 @@ SPLIT_KINDS = {
 }
 SEARCH_SPLITS = {"query": "query", "queries": "query", "gallery": "gallery", "database": "gallery"}
 
+Review = Literal["unreviewed", "reviewed", "unsure"]
+RowKey = tuple[str, Box | None]
+
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One image with one caption. An image with several captions is several records.
+    """One image, or one box of an image, with one caption. Several captions are several records.
 
     Attributes:
-        image: The picture's file. One that came from an address or a shard lies in the cache.
-        instance: The id of the thing that it shows. See `has_id`.
+        image: The image file. One that came from an address or a shard lies in the cache.
+        instance: The id of the object that it shows. See `has_id`.
         label: The `class` column.
         content: Properties of the object by name, from the `content.NAME` columns.
         style: Words of the caption that are style, from the `style.NAME` columns.
         source: For a variant, the image that `engine` made it from, with `seed` and the diffusion `mode`.
-        origin: Where the user can find the record, for messages.
+        origin: The file and row that it was read from, for messages.
         box: Where the object is: left, top, right and bottom, in pixels of the upright image.
         group: What was photographed together, such as one encounter or one video.
         split: The part of the data set, as the user spelt it. `split_kind` says what it means.
         negative_captions: The user's hard negatives: texts that are false of this image.
-        negative_images: Likewise, pictures of other things.
-        extra: The non-empty cells of the user's other columns. They never reach a fingerprint.
-        has_id: False if the user gave no id, so that `instance` is only the name of the file.
-        rejected: Whether this is a row without an instance in a manifest that `identify` wrote.
+        negative_images: The user's hard negatives: pictures of other objects.
+        extra: The non-empty cells of the user's other columns. They are not part of the data's fingerprint.
+        has_id: False if the user gave no id, so that `instance` is made from the file's name and the box.
+        address: The URL from which `image` was downloaded.
+        unknown: Whether the picture is known to show none of the user's objects: it was marked so, or it is a
+            scene with no box in a file of boxes.
+        review: Set only for the rows of an answers file. A row is "reviewed" once a person has confirmed or
+            corrected it, and "unsure" if they could not tell. The model's guess is in `extra`, never in `instance`.
+        partly_reviewed: In training data, whether other boxes of this photo were left out as pending. The rest of
+            such a photo is not known to be background.
     """
 
     image: Path
@@ -61,11 +73,38 @@ class Record:
     negative_images: tuple[Path, ...] = ()
     extra: Mapping[str, str] = field(default_factory=dict, compare=False)
     has_id: bool = field(default=True, compare=False)
-    rejected: bool = field(default=False, compare=False)
+    address: str | None = field(default=None, compare=False)
+    unknown: bool = False
+    review: Review | None = field(default=None, compare=False)
+    partly_reviewed: bool = field(default=False, compare=False)
+
+    @property
+    def picture(self) -> Path | Crop:
+        """What a model sees of this record: the boxed region, or else the whole image."""
+        return picture_of(self.image, self.box)
+
+    @property
+    def location(self) -> Path | str:
+        """What to store in order to find the image again: its address, or else its path."""
+        return self.address or self.image
+
+    @property
+    def key(self) -> RowKey:
+        """Equal for two records of the same picture, whatever their labels."""
+        return row_key(self.location, self.box)
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether this is a row of an answers file that no person has decided. It is not a label of any kind."""
+        return self.review in ("unreviewed", "unsure")
+
+    @property
+    def rejected(self) -> bool:
+        return self.is_pending or self.unknown
 
     @property
     def original(self) -> Path:
-        """The real picture whose object this one shows."""
+        """The real image whose object this one shows."""
         return self.image if self.source is None or self.mode == "lookalike" else self.source
 
     def columns(self) -> dict[str, Any]:
@@ -85,15 +124,48 @@ class Record:
             "negative_caption": self.negative_captions or None,
             "negative_image": self.negative_images or None,
         }
-        usual = {"image": self.image, "caption": self.caption, "instance": self.instance, "class": self.label}
+        instance = UNKNOWN if self.unknown else self.instance
+        usual = {"image": self.image, "caption": self.caption, "instance": instance, "class": self.label}
         return usual | {name: value for name, value in rarer.items() if value is not None}
 
     def row(self) -> dict[str, Any]:
-        """`columns`, followed by the user's other columns: what a manifest holds of this record."""
-        row = self.columns()
-        if self.rejected:
-            row["instance"] = None
+        """What a manifest holds of this record: `columns`, with the address and the user's other columns."""
+        row = self.columns() | {"image": self.location}
+        row |= box_cells(row.pop("box")) if self.box else {}
+        if self.is_pending:
+            row["instance"] = model_answer(self.extra) if self.review == "unreviewed" else None
         return row | {name: cell for name, cell in self.extra.items() if name not in row}
+
+
+def row_key(location: Path | str, box: Sequence[float] | None = None) -> RowKey:
+    """What identifies a row everywhere: its image's address or absolute path, and its box in whole pixels."""
+    place = str(location) if "://" in str(location) else str(Path(location).resolve())
+    if not box:
+        return place, None
+    left, top, right, bottom = map(round, box)
+    return place, (left, top, right, bottom)
+
+
+def box_cells(box: Sequence[float] | None) -> dict[str, float | None]:
+    """A box as the cells `xmin`, `ymin`, `xmax` and `ymax`, which are empty for no box."""
+    if not box:
+        return dict.fromkeys(BOX_COLUMNS)
+    return {name: int(edge) if edge == int(edge) else edge for name, edge in zip(BOX_COLUMNS, box, strict=True)}
+
+
+def boxed_name(name: str, box: Box | None) -> str:
+    """The id of a box that has none: its image's name and its corners, such as `shelf.jpg#10,60,70,120`."""
+    return f"{name}#{','.join(map(str, box_cells(box).values()))}" if box else name
+
+
+def is_yes(cell: str | None) -> bool:
+    """Whether a cell such as `reviewed` is ticked. Anything counts but an empty cell and the usual ways to say no."""
+    return (cell or "").casefold() not in ("", "no", "n", "false", "0")
+
+
+def model_answer(cells: Mapping[str, str]) -> str | None:
+    """What `identify` wrote under `instance`: its guess, if it accepted that."""
+    return cells.get("guess") if is_yes(cells.get("accepted")) else None
 
 
 def split_kind(name: str | None) -> str | None:
@@ -109,27 +181,27 @@ def split_role(name: str | None) -> str | None:
 
 
 def required_role(name: str | None, origin: str) -> str:
-    """`split_role`, or a refusal that names the row."""
+    """`split_role`, or an error that names the row."""
     if role := split_role(name):
         return role
     raise UserError(f"{origin}: '{name}' is no split. Write train, val, test, query or gallery, or rename the column.")
 
 
 def is_file_name(instance: str, image: Path | str) -> bool:
-    """Whether an id is only the end of its image's path, as the ids that we make up are."""
+    """Whether an id is only the end of its image's path, perhaps with a box, as the ids that we make up are."""
     if "." not in instance:
         return False
     path = normalize("NFC", Path(image).as_posix())
-    return path.endswith("/" + normalize("NFC", instance).lstrip("./"))
+    return path.endswith("/" + normalize("NFC", BOX_SUFFIX.sub("", instance)).lstrip("./"))
 
 
 def without_namesakes(records: Iterable[Record]) -> list[Record]:
-    """An image with no id is named by its path within its data. Where two sets of data share one, number it."""
+    """An image with no id is named by its path within its data. Where two sets of data share a name, number it."""
     files: dict[str, dict[Path, int]] = defaultdict(dict)
     numbered = []
     for record in records:
         number = 1
-        is_answer = record.has_id and "guess" in record.extra  # it names a picture of the catalogue, not its own
+        is_answer = record.has_id and record.review  # it names a picture of the catalogue, not its own
         if is_file_name(record.instance, record.original) and not is_answer:
             namesakes = files[record.instance]
             number = namesakes.setdefault(record.original, len(namesakes) + 1)

@@ -8,10 +8,10 @@ from typing import Any
 
 from mmcontent.records.account import Account
 from mmcontent.records.cells import as_box, as_list, as_pictures, as_text, is_picture, is_rounded_id, plain_words
-from mmcontent.records.columns import ColumnMap, map_columns, require_unambiguous
+from mmcontent.records.columns import ColumnMap, map_columns, require_unambiguous, simplified
 from mmcontent.records.formats.table import Cells, Table
 from mmcontent.records.paths import Locator
-from mmcontent.records.record import Record, is_file_name
+from mmcontent.records.record import UNKNOWN, Record, Review, boxed_name, is_file_name, is_yes, model_answer
 from mmcontent.records.spec import DataSpec
 from mmcontent.records.words import Row, words_as_record
 from mmcontent.utils import limits
@@ -19,7 +19,7 @@ from mmcontent.utils.errors import UserError
 
 LISTS = ("image", "more_images", "caption", "negative_caption", "negative_image", "box")
 MARKUP_COLUMN = re.compile("html|description|body", re.IGNORECASE)
-ANSWER_COLUMN = re.compile(r"(guess|score)(_\d+)?|margin|reviewed")  # what `identify` adds to a manifest
+ANSWER_COLUMN = re.compile(r"(guess|score)(_\d+)?|margin|accepted|reviewed")  # what `identify` adds to a manifest
 SEVERAL = re.compile(r"[,;|\n\[]|\shttp")
 FIRST_ROWS = 20  # by which the folder of the pictures is found
 
@@ -92,14 +92,26 @@ class _RowReader:
         images = list(map(self.locator.locate, pictures))
         row = self._words(cells, columns, origin)
         fields = self._other_fields(cells, columns, row, origin)
+        captions = self._captions(cells, columns, origin)
+        if _is_answer(cells):
+            extra = {
+                simplified(n) if ANSWER_COLUMN.fullmatch(simplified(n)) else n: c for n, c in fields["extra"].items()
+            }
+            review = fields["review"] = _review(row.get("instance"), extra)
+            fields["extra"] = extra | {"reviewed": {"reviewed": "yes", "unsure": "unsure", "unreviewed": ""}[review]}
+            fields["unknown"] = review == "reviewed" and "instance" not in row
+            if review != "reviewed":
+                row.pop("instance", None)
+        elif "box" in columns.sources:
+            fields["unknown"] = not (row.keys() & {"box", "instance", "class"} or any(captions))
+        if row.get("instance", "").casefold() == UNKNOWN:
+            fields["unknown"] = bool(row.pop("instance"))
         if "instance" in row:
             fields["has_id"] = _is_answer(cells) or not is_file_name(row["instance"], fields.get("source") or images[0])
         else:
-            row["instance"] = ", ".join(map(self.locator.name_of, images))
+            row["instance"] = boxed_name(", ".join(map(self.locator.name_of, images)), as_box(row.get("box", "")))
             fields["has_id"] = len(images) > 1
-            fields["rejected"] = _is_answer(cells) and not self.spec.is_format_1
-            self._unnamed += not fields["rejected"]
-        captions = self._captions(cells, columns, origin)
+            self._unnamed += not (_is_answer(cells) or fields.get("unknown"))
         records = []
         for index, image in enumerate(images):
             for caption in [captions[index]] if len(captions) == len(images) else captions or [""]:
@@ -115,7 +127,7 @@ class _RowReader:
                     self.account.use(ours, f"'{name}'")
             is_answer = _is_answer(dict.fromkeys(names))
             for name in columns.unused:
-                if name in self._filled and not (is_answer and ANSWER_COLUMN.fullmatch(name)):
+                if name in self._filled and not (is_answer and ANSWER_COLUMN.fullmatch(simplified(name))):
                     self.account.leave(name)
         if self._unnamed and "instance" in self.account.used:
             self.account.notes.append(f"Rows with no id, each an instance of its own: {self._unnamed:,}.")
@@ -186,7 +198,16 @@ class _RowReader:
 
 
 def _is_answer(cells: Cells) -> bool:
-    return "guess" in cells and "score" in cells and "instance" in cells
+    return {"guess", "score", "instance"} <= {name.strip().lower() for name in cells}
+
+
+def _review(instance: str | None, cells: Mapping[str, str]) -> Review:
+    if cells.get("reviewed", "").casefold() == "unsure":
+        return "reviewed" if instance and instance != cells.get("guess") else "unsure"
+    own = model_answer(cells) if "accepted" in cells else instance and cells.get("guess")
+    if is_yes(cells.get("reviewed")) or (instance and instance != own):
+        return "reviewed"
+    return "unreviewed" if instance == own else "unsure"
 
 
 def _find_negatives_by_row(records: list[Record], starts: list[int], row_numbers: Mapping[str, list[int]]) -> None:

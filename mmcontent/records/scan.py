@@ -3,26 +3,27 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from mmcontent.records import images
 from mmcontent.records.downloads import download_failure
 from mmcontent.records.duplicates import THUMBNAIL, connected_groups, duplicate_groups, signatures_of, thumbnail_of
+from mmcontent.records.lazy import Crop
 from mmcontent.records.record import Record
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest, file_digest
 from mmcontent.utils.logging import warn
 from mmcontent.utils.progress import distributed_map
 
-WORTH_LISTING = 8  # files of one folder
 MAX_WARNINGS = 20
+DECODED_SIDE = 8 * THUMBNAIL
 
 
 class ImageInfo(NamedTuple):
@@ -40,11 +41,15 @@ class Skipped(NamedTuple):
 
 @dataclass
 class DatasetScan:
-    """The usable records of a data set, what became of the others, and what was seen of each file."""
+    """The usable records of a data set, and why the others were skipped.
+
+    Attributes:
+        seen: What was found in each file, and in each `record.picture` that is a boxed region.
+    """
 
     records: list[Record]
     skipped: list[Skipped]
-    seen: dict[Path, ImageInfo]
+    seen: dict[Path | Crop, ImageInfo]
     is_decoded: bool = True
 
     @classmethod
@@ -55,22 +60,28 @@ class DatasetScan:
             decode: If false, files are only looked for, and their paths stand in for their digests.
             keep_reduced: Whether to leave a reduced copy of each very large picture in the cache.
         """
-        paths = list({str(path): path for record in records for path in _files(record)}.values())
-        found = distributed_map("Reading images", partial(_look, keep_reduced), paths) if decode else _find(paths)
-        outcomes: dict[Path, Any] = dict(zip(paths, found, strict=True))
-        if all(isinstance(seen, ImageInfo) for seen in outcomes.values()):
-            return cls(list(records), [], outcomes, decode)
-        scan = cls([], [], {path: seen for path, seen in outcomes.items() if isinstance(seen, ImageInfo)}, decode)
+        crops: dict[Path, list[Crop]] = {path: [] for record in records for path in _files(record)}
+        for picture in dict.fromkeys(record.picture for record in records if record.box):
+            if isinstance(picture, Crop):
+                crops[picture.path].append(picture)
+        jobs = list(crops.items())
+        found = distributed_map("Reading images", partial(_look, keep_reduced), jobs) if decode else map(_find, jobs)
+        scan = cls([], [], {}, decode)
+        faults = {}
+        for (path, regions), outcome in zip(jobs, found, strict=True):
+            if isinstance(outcome, str):
+                faults[path] = outcome
+            else:
+                scan.seen.update(zip([path, *regions], outcome, strict=True))
         for record in records:
-            if bad := next((path for path in _files(record) if path not in scan.seen), None):
-                reason = str(outcomes[bad])
-                scan.skipped.append(Skipped(record, reason, reason == f"{bad} does not exist"))
+            if faults and (bad := next((path for path in _files(record) if path in faults), None)):
+                scan.skipped.append(Skipped(record, faults[bad], faults[bad] == f"{bad} does not exist"))
             else:
                 scan.records.append(record)
         return scan
 
     def require_usable(self, budget: float) -> None:
-        """Refuse a missing file. Skip unreadable ones aloud, up to the fraction `budget` but at least one."""
+        """Refuse a missing file. Skip unreadable ones with a warning, up to the fraction `budget` but at least one."""
         if missing := [skip for skip in self.skipped if skip.is_missing]:
             more = f" ({len(missing) - 1} more; `mmcontent check` lists them)" if missing[1:] else ""
             raise UserError(
@@ -91,7 +102,7 @@ class DatasetScan:
             warn(warning)
 
     def blank_warnings(self) -> Iterator[str]:
-        """Of files that decode well, and show nothing."""
+        """Warnings about files that decode well but show nothing."""
         if not self.is_decoded:
             return
         if clear := list(dict.fromkeys(one.image for one in self.records if self.seen[one.image].is_clear)):
@@ -106,32 +117,30 @@ class DatasetScan:
         def portable(value: Any) -> Any:
             if isinstance(value, tuple):
                 return list(map(portable, value))
-            return self.seen[value].digest if isinstance(value, Path) else value
+            return self.seen[value].digest if isinstance(value, Path | Crop) else value
 
-        rows = (record.columns().items() for record in self.records)
-        return digest([{name: portable(value) for name, value in row if name != "source"} for row in rows])
+        rows = (record.columns() | {"image": record.picture} for record in self.records)
+        return digest([{name: portable(value) for name, value in row.items() if name != "source"} for row in rows])
 
-    def signatures(self, images: Sequence[Path]) -> np.ndarray:
-        """What `find_near_copies` compares, for images that were decoded: uint8 [n, 16, 16, 3]."""
-        return signatures_of([one for image in images if (one := self.seen[image].thumbnail) is not None])
+    def signatures(self, pictures: Sequence[Path | Crop]) -> np.ndarray:
+        """What `find_near_copies` compares, for pictures that were decoded: uint8 [n, 16, 16, 3]."""
+        return signatures_of([one for picture in pictures if (one := self.seen[picture].thumbnail) is not None])
 
     def near_duplicates(self) -> list[list[str]]:
         """Groups of instances that share a source picture, exactly or after resizing or recompression."""
         sources = [record for record in self.records if record.source is None]
-        paths = {str(record.image): record.image for record in sources}
+        distinct = list(dict.fromkeys(record.picture for record in sources))
         if self.is_decoded:
-            thumbnails = [one for path in paths.values() if (one := self.seen[path].thumbnail) is not None]
-            pictures = dict(zip(paths, duplicate_groups(thumbnails).tolist(), strict=True))
-        elif len(paths) < len(sources):
-            pictures = {name: index for index, name in enumerate(paths)}
+            thumbnails = [one for picture in distinct if (one := self.seen[picture].thumbnail) is not None]
+            pictures = dict(zip(distinct, duplicate_groups(thumbnails).tolist(), strict=True))
         else:
-            return []
+            pictures = {picture: index for index, picture in enumerate(distinct)}
         numbers: dict[str, int] = {}
         first_owners: dict[int, int] = {}
         links = []
         for record in sources:
             number = numbers.setdefault(record.instance, len(numbers))
-            owner = first_owners.setdefault(pictures[str(record.image)], number)
+            owner = first_owners.setdefault(pictures[record.picture], number)
             if owner != number:
                 links.append((owner, number))
         if not links:
@@ -146,26 +155,28 @@ def _files(record: Record) -> tuple[Path, ...]:
     return ((record.image, record.mask) if record.mask else (record.image,)) + record.negative_images
 
 
-def _find(paths: Sequence[Path]) -> Iterator[ImageInfo | str]:
-    """From the listing of each folder that many of them share, which is quicker than asking after each file."""
-    for folder, group in groupby(map(str, paths), key=lambda name: name.rpartition(os.sep)[0]):
-        names = list(group)
-        listed = set()
-        if len(names) >= WORTH_LISTING:
-            with suppress(OSError, ValueError), os.scandir(folder) as entries:
-                listed = {entry.path for entry in islice(entries, 4 * len(names)) if entry.is_file()}
-        for name in names:
-            if name in listed or os.path.isfile(name):  # noqa: PTH113 - never raises
-                yield ImageInfo(name, None)
-            else:
-                yield download_failure(name) or f"{name} does not exist"
+def _find(job: tuple[Path, list[Crop]]) -> list[ImageInfo] | str:
+    path, crops = job
+    if not os.path.isfile(path):  # noqa: PTH113 - never raises
+        return download_failure(str(path)) or f"{path} does not exist"
+    return [ImageInfo(str(picture), None) for picture in (path, *crops)]
 
 
-def _look(keep_reduced: bool, path: Path) -> ImageInfo | str:
+def _look(keep_reduced: bool, job: tuple[Path, list[Crop]]) -> list[ImageInfo] | str:
+    """What a file and its boxed regions show, or why it cannot be read."""
+    path, crops = job
     try:
-        image = images.decode(path, at_least=8 * THUMBNAIL, keep_reduced=keep_reduced).image
+        image = images.decode(path, DECODED_SIDE, keep_reduced=keep_reduced).image
+        found = [_info(file_digest(path), image)]
+        if crops:
+            scene = images.load_image(path)
+            found += [_info(crop.cache_key, crop.cut_from(scene, scene.size)) for crop in crops]
     except images.UnreadableImage as error:
         return download_failure(str(path)) or str(error)
+    return found
+
+
+def _info(content: str, image: Image.Image) -> ImageInfo:
     is_clear = image.mode == "RGBA" and image.getbbox() is None
     image = images.on_white(image)
-    return ImageInfo(file_digest(path), thumbnail_of(image), is_clear, is_black=image.getbbox() is None)
+    return ImageInfo(content, thumbnail_of(image), is_clear, is_black=image.getbbox() is None)

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 
@@ -43,8 +43,10 @@ def read_delimited(file: TextFile, spec: DataSpec, account: Account) -> Table:
     return Table(form, _rows(splitter, header), header.preferred)
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, str]]) -> None:
-    columns = list(dict.fromkeys(name for row in rows for name in row)) or ["image"]
+def write_csv(path: Path, rows: Iterable[Mapping[str, str]], columns: Sequence[str] | None = None) -> None:
+    if columns is None:
+        rows = list(rows)
+        columns = list(dict.fromkeys(name for row in rows for name in row)) or ["image"]
     with atomic(path) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_escape, columns))
