@@ -16,6 +16,7 @@ from mmcontent.records.rows import read_table
 from mmcontent.records.spec import DataSpec
 from mmcontent.records.tables import open_table
 from mmcontent.records.words import Row, words_as_record
+from mmcontent.utils.hashing import digest
 
 __all__ = ["as_record", "read_manifest", "records_of", "words_as_record", "write_manifest", "write_rows"]
 
@@ -63,3 +64,8 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[
         return "" if value is None else str(plain(value))
 
     write_csv(path, ({name: cell(value) for name, value in row.items()} for row in rows), columns)
+
+
+def photo_key(cell: str) -> str:
+    """What a review page holds in place of an `image` cell. The letter keeps spreadsheets from reading a number."""
+    return "p" + digest(cell)[:15]
