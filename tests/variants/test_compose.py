@@ -47,7 +47,7 @@ def test_every_effect_changes_the_picture_and_leaves_the_object(tmp_path, shirt,
     assert edited.dtype == np.uint8 and max(edited.shape) == 96
     assert np.abs(plain.astype(int) - cv2.resize(edited, (96, 96))).mean() > 0.3
     if effect not in ("sketch", *SHAPES):
-        assert is_magenta(edited).mean() > (0.03 if effect == "small" else 0.08)
+        assert is_magenta(edited).mean() > {"small": 0.03, "tiny": 0.01}.get(effect, 0.08)
 
 
 @pytest.mark.parametrize("pose", ["tight", "partial"])
@@ -100,6 +100,19 @@ def test_a_borrowed_background_shows_the_other_place_without_the_other_object(sh
     assert not (pixels[..., 2] > pixels[..., 0] + 60).any()
     studio = Source(np.ones_like(place), mask)
     assert compose(shirt, wanted, [], 0, 96, studio).pixels.mean() < 200
+
+
+def test_other_objects_of_the_data_are_clutter_only_where_a_vocabulary_surrounds_with_them(tmp_path, shirt):
+    red, green = (load_source(Record(draw(tmp_path / "b.png", one), "b"), 100).cutout() for one in ("red", "lime"))
+
+    def depends_on_the_others(one):
+        with_red, with_green = (compose(shirt, one, [other], 0, 48).pixels for other in (red, green))
+        return not np.array_equal(with_red, with_green)
+
+    assert depends_on_the_others(edit(clutter="surrounded"))
+    for name in ("general", "camera", "store"):
+        choices = paintable(load_vocabulary(name).properties, True, True)
+        assert not any(depends_on_the_others(draw_edit(choices, 0, index)) for index in range(20))
 
 
 def test_only_variants_that_could_lose_their_object_face_the_gate():

@@ -16,9 +16,10 @@ from mmcontent.variants.engines.compose.backgrounds import (
 )
 from mmcontent.variants.engines.compose.camera import CAMERAS, EXPOSURES, expose
 from mmcontent.variants.engines.compose.canvas import Rng, Spot
+from mmcontent.variants.engines.compose.clutter import scatter, surround
 from mmcontent.variants.engines.compose.finishes import LIGHTS, MEDIA, relight
 from mmcontent.variants.engines.compose.framing import FRAMINGS, frame_object, frame_photo
-from mmcontent.variants.engines.compose.layout import COUNTS, POSES, alone, arrange, reframe, scatter
+from mmcontent.variants.engines.compose.layout import COUNTS, POSES, alone, arrange, reframe
 from mmcontent.variants.engines.compose.occluders import OCCLUDERS
 from mmcontent.variants.engines.compose.shapes import SHAPES
 from mmcontent.variants.masks.cutouts import Source
@@ -27,14 +28,14 @@ from mmcontent.variants.store import GeneratedImage
 FINISHES = MEDIA | CAMERAS
 EFFECTS = {
     "background": [*BACKGROUNDS],
-    "clutter": ["scattered"],
+    "clutter": ["scattered", "surrounded"],
     "count": [*COUNTS],
     "pose": [*POSES],
     "occlusion": [*OCCLUDERS],
     "light": [*LIGHTS, *EXPOSURES],
     "medium": [*FINISHES, *SHAPES],
 }
-NEED_OTHERS = {"scattered", "retextured", BORROWED}  # effects that are made of other source images
+NEED_OTHERS = {"surrounded", "retextured", BORROWED}  # effects that are made of other source images
 NEED_CUTOUT = {"background", "clutter", "count"}  # properties that a whole image keeps
 
 
@@ -56,10 +57,9 @@ def paintable(allowed: Mapping[str, Sequence[Choice]], is_cut_out: bool, has_clu
     impossible = set()
     if not is_cut_out:
         properties -= NEED_CUTOUT
-        impossible |= {*SHAPES, "small"}
+        impossible |= {*SHAPES, "small", "tiny"}
     if not has_clutter:
-        properties.discard("clutter")
-        impossible.add("retextured")
+        impossible |= {"surrounded", "retextured"}
 
     def can_paint(name: str, choice: Choice) -> bool:
         if name not in properties:
@@ -123,8 +123,10 @@ def _scene(
         canvas = borrow_background(other, size, rng)
     if canvas is None:
         canvas = paint_background(edit.choices.get("background"), size, rng)
-    if edit.effect("clutter"):
-        canvas = scatter(canvas, clutter, rng)
+    if edit.effect("clutter") == "scattered":
+        canvas = scatter(canvas, rng)
+    if edit.effect("clutter") == "surrounded":
+        canvas = surround(canvas, clutter, rng)
     pose = edit.effect("pose")
     count = edit.effect("count")
     if pose in FRAMINGS and not count:

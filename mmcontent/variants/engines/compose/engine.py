@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from mmcontent.utils.hashing import digest, file_digest
 from mmcontent.variants.captions.prompts import SETTING
 from mmcontent.variants.edits import Choice
@@ -13,12 +15,16 @@ from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.specs import VariantSpec
 from mmcontent.variants.store import GeneratedImage
 
+STRANGERS_DRAWN = 16
+MAX_STRANGERS = 4
+
 
 class Composer(Engine):
     """Pastes the object into painted scenes, and changes their light, camera and medium."""
 
     needs_masks = True
     is_cheap = True
+    version = 2
 
     def choices(self, index: int, mode: str | None) -> Mapping[str, Sequence[Choice]]:
         allowed = self.sources.allowed(self.sources.records[index].instance)
@@ -53,5 +59,14 @@ class Composer(Engine):
         return {folder: [file_digest(path) for path in background_photos(folder)] for folder in folders}
 
     def _clutter(self, spec: VariantSpec) -> list[int]:
+        if spec.edit.effect("clutter") == "surrounded":
+            return self._strangers(spec)
         is_needed = any(choice.effect in NEED_OTHERS for choice in spec.edit.choices.values())
         return self.sources.clutter(spec.source, spec.seed) if is_needed else []
+
+    def _strangers(self, spec: VariantSpec) -> list[int]:
+        """Unlike objects from all of the data. From a small pool, a model would learn to overlook just those."""
+        drawn = np.random.default_rng(spec.seed).integers(len(self.sources.records), size=STRANGERS_DRAWN)
+        unlike = drawn[~self.sources.lookalikes.resembling(spec.source, drawn)]
+        found = [int(index) for index in unlike if self.sources.looks[index].is_cut_out]
+        return found[:MAX_STRANGERS] or self.sources.clutter(spec.source, spec.seed)

@@ -1,15 +1,14 @@
-"""Count, pose and clutter: where the copies of an object go, and how the camera sees them.
+"""Count and pose: where the copies of an object go, and how the camera sees them.
 
 Nothing is ever mirrored, since that would reverse print and turn a left shoe into a right one.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from mmcontent.variants.engines.compose.canvas import Rng, Spot, blur, centred, motion, paste, resized
+from mmcontent.variants.engines.compose.canvas import Rng, Spot, centred, motion, paste, resized
 
 
 class Pose(NamedTuple):
@@ -36,6 +35,7 @@ POSES = {
     "far": Pose(zoom=(0.6, 0.75), degrees=(0, 15)),
     "slanted": Pose(degrees=(0, 20), slant=(0.35, 0.7)),
     "small": Pose(zoom=(0.38, 0.6), degrees=(0, 10)),
+    "tiny": Pose(zoom=(0.24, 0.42), degrees=(0, 20), slant=(0, 0.4)),
     # A single copy in these two poses is cropped to its bounds instead: see framing.py.
     "tight": Pose(zoom=(1.05, 1.2)),
     "partial": Pose(zoom=(1.4, 1.9)),
@@ -43,7 +43,9 @@ POSES = {
 
 
 def one(sprite: np.ndarray, zoom: float, rng: Rng) -> Layout:
-    return zoom * rng.uniform(0.68, 0.9), [Copy(*rng.uniform(-0.1, 0.1, 2))]
+    size = zoom * rng.uniform(0.68, 0.9)
+    reach = max(0.1, 0.33 - size / 2)  # a small object may stand far from the centre
+    return size, [Copy(*rng.uniform(-reach, reach, 2))]
 
 
 def few(sprite: np.ndarray, zoom: float, rng: Rng) -> Layout:
@@ -134,18 +136,6 @@ def place(cutout: np.ndarray, pose: str | None, side: int, rng: Rng) -> np.ndarr
     scale = zoom * rng.uniform(0.45, 0.7) * side / max(cutout.shape[:2])
     x, y = side * rng.uniform(-0.12, 0.12, 2)
     return view @ motion(x, y, scale=scale) @ centred(cutout)
-
-
-def scatter(canvas: np.ndarray, clutter: Sequence[np.ndarray], rng: Rng) -> np.ndarray:
-    """Other things, dimmed and out of focus so that the picture stays one of the object."""
-    side = len(canvas)
-    for index in rng.integers(len(clutter), size=rng.integers(2, 6)):
-        sprite, (x, y) = resized(clutter[index], side * rng.uniform(0.18, 0.38)), rng.uniform(0, side, 2)
-        degrees = rng.normal(0, 20)
-        for step in range(-1, int(rng.integers(0, 4))):
-            matrix = motion(x, y, degrees) @ motion(step * sprite.shape[1], 0)
-            paste(canvas, sprite, matrix, gain=rng.uniform(0.45, 0.85))
-    return blur(canvas, side * rng.uniform(0.005, 0.014))
 
 
 def _camera(name: str | None, side: int, rng: Rng) -> tuple[float, float, np.ndarray]:
