@@ -4,16 +4,27 @@ import atexit
 import ctypes
 import gc
 import io
+import logging
 import os
 import re
 import sys
+import traceback
 import warnings
 from typing import NoReturn
 
 from mmcontent.cli.commands import app
-from mmcontent.cli.console import show_messages
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.logging import logger
 from mmcontent.utils.text import printable
+
+OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|failed to allocate", re.IGNORECASE)
+
+# What to do when memory runs out, by the package whose work was under way. The first that matches applies.
+MEMORY_ADVICE = {
+    "mmcontent.variants.engines.diffusion": "Lower diffusion.batch_size or diffusion.size, or set diffusion.offload=true.",
+    "mmcontent.training": "Lower train.micro_batch, or set train.checkpoint_activations=true. The run then resumes.",
+    "mmcontent.search.clusters": "Cluster fewer images at a time.",
+}
 
 
 def main() -> None:
@@ -30,15 +41,46 @@ def main() -> None:
     except OSError as error:
         if error.strerror is None:
             raise
-        _fail(f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space.")
+        path = f"{error.filename}: " if error.filename else ""
+        _fail(f"{path}{error.strerror}. Check the path, its permissions and the free space.")
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
+        if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
             raise
-        _fail("Out of memory. Lower train.micro_batch or set train.checkpoint_activations=true; the run then resumes.")
+        _fail(f"Out of memory. {_memory_advice(error)}")
     finally:
         distributed = sys.modules.get("torch.distributed")
         if distributed and distributed.is_available() and distributed.is_initialized():
             distributed.destroy_process_group()
+
+
+class ConsoleHandler(logging.Handler):
+    """Writes through the console of the progress bars, so that a message never tears one."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from mmcontent.utils.progress import console
+
+        message = printable(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            console.print(f"Warning: {message}", style="yellow")
+        else:
+            console.print(message)
+
+
+def show_messages() -> None:
+    """Print every message of the package, from now on."""
+    logger.setLevel(logging.INFO)
+    if not any(isinstance(handler, ConsoleHandler) for handler in logger.handlers):
+        logger.addHandler(ConsoleHandler())
+
+
+def _memory_advice(error: BaseException) -> str:
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for package, advice in MEMORY_ADVICE.items():
+        if any(module.startswith(package) for module in modules):
+            return advice
+    if "CUDA" in str(error):
+        return "Stop other programs on the GPU, use a smaller model, or run on the CPU with ACCELERATE_USE_CPU=true."
+    return "Stop other programs, use a smaller model, or give the command less data at a time."
 
 
 def _fail(message: str) -> NoReturn:

@@ -1,6 +1,5 @@
 """The `study` commands."""
 
-from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -58,18 +57,18 @@ def identifiability(
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate data with known latents, and see which of them contrastive training recovers."""
-    from mmcontent.cli.tables.study import print_simulations
-    from mmcontent.study.identifiability import study_identifiability
+    from mmcontent.cli.tables.base import print_table
+    from mmcontent.study.identifiability import study_identifiability, table
     from mmcontent.study.simulator import SIZES
 
     chosen_size = SIZES[size]._replace(steps=steps or SIZES[size].steps)
     rows = []
-    with output_file(json_file, "study identifiability", overwrite=overwrite) if json_file else nullcontext():
+    with output_file(json_file, "study identifiability", overwrite=overwrite):
         for row in study_identifiability(study or (), chosen_size, seed):
             rows.append(row)
             if json_file:  # after each row, so that a stop loses little
                 write_json(json_file, rows)
-    print_simulations(rows)
+    print_table(*table(rows))
 
 
 @app.command()
@@ -132,7 +131,7 @@ def compare(
 
     from mmcontent.cli.tables.base import print_table
     from mmcontent.study.compare import compare as run_all
-    from mmcontent.study.compare_plots import table
+    from mmcontent.study.compare import table
 
     with stoppable(), distributed.init_distributed():
         summary = run_all(list(map(Path, recipes)), shared, grid, suite, data, seeds, out, overwrite)

@@ -5,6 +5,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from matplotlib.figure import Figure
+
+from mmcontent.config.migrate import FORMAT
 from mmcontent.config.resolve import resolve_recipe
 from mmcontent.config.schema import Recipe
 from mmcontent.config.settings import merge, read_settings
@@ -14,11 +17,12 @@ from mmcontent.evaluation.sweep import identity_score
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.pipeline import run_recipe
 from mmcontent.records.spec import anchored
-from mmcontent.study import compare_plots
-from mmcontent.study.summary import FORMAT, StudyFolder, over_seeds
+from mmcontent.study.summary import Summary, Table, format_percent, over_seeds, study_folder, write_summary
+from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.logging import info, warn
+from mmcontent.utils.pages import markdown_table
 
 Settings = Mapping[str, Any]
 Results = Mapping[str, Any]  # what a run's `results.json` holds
@@ -55,16 +59,14 @@ def compare(
     choices = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     plan = _plan(recipes, shared, choices, seeds, out)
     title, test_sets = _read_suite(suite, data)
-    inputs = [*recipes, Path(suite)]
-    folder = StudyFolder(out, "compare", "runs", compare_plots.markdown, compare_plots.plot, inputs, overwrite)
-    with folder.writing():
+    with study_folder(out, "compare", [*recipes, suite], overwrite):
         bases = dict.fromkeys(candidates[0].runs[0].model for candidates in plan.values())
         rows = [_row("base" if len(bases) == 1 else name, [_score(name, test_sets)], {}, []) for name in bases]
-    summary = {"format": FORMAT, "title": title, "seeds": seeds, "rows": rows}
-    for name, candidates in plan.items():
-        best, results = _tune_and_train(candidates)
-        rows.append(_row(name, [_score(run.output, test_sets) for run in best.runs], best.choice, results))
-        folder.write(summary)
+        summary = {"format": FORMAT, "title": title, "seeds": seeds, "rows": rows}
+        for name, candidates in plan.items():
+            best, results = _tune_and_train(candidates)
+            rows.append(_row(name, [_score(run.output, test_sets) for run in best.runs], best.choice, results))
+            distributed.on_main(lambda: write_summary(out / "compare", summary, markdown(summary), plot))
     return summary
 
 
@@ -145,3 +147,49 @@ def _row(name: str, scores: Sequence[Mapping[str, float]], choice: Settings, run
         "validation": over_seeds(validation)["score"] if validation else None,
         "figures": over_seeds(scores),
     }
+
+
+def table(summary: Summary) -> Table:
+    """A row for each recipe: its test metrics, its validation score, its α, and the values that it chose."""
+    rows = summary["rows"]
+    tuned_keys = list(rows[-1]["chosen"])
+    cells = [
+        [
+            row["name"],
+            *(format_percent(row["figures"].get(key)) for key in _metric_names(summary)),
+            format_percent(row["validation"]),
+            ", ".join(f"{alpha:g}" for alpha in row["interpolate"]),
+            *(str(row["chosen"].get(key, "")) for key in tuned_keys),
+        ]
+        for row in rows
+    ]
+    return ["", *_metric_names(summary), "validation", "α", *tuned_keys], cells
+
+
+def markdown(summary: Summary) -> str:
+    note = f"Percent, as the mean ± the standard deviation of {summary['seeds']} seeds."
+    return f"{markdown_table(*table(summary))}\n\n{note}\n"
+
+
+def plot(summary: Summary) -> Figure:
+    """A panel for each metric, with a dot for each seed and a line at the base model."""
+    rows = summary["rows"]
+    keys = _metric_names(summary)
+    figure = Figure((1.6 + 1.9 * len(keys), 0.9 + 0.26 * len(rows)), layout="constrained")
+    for axes, key in zip(figure.subplots(1, len(keys), sharey=True, squeeze=False)[0], keys, strict=True):
+        for position, row in enumerate(rows):
+            if metric := row["figures"].get(key):
+                if position == 0:
+                    axes.axvline(100 * metric["mean"], color="C0", linewidth=1)
+                values = [100 * value for value in metric["seeds"]]
+                axes.plot(values, [position] * len(values), "o", color="C1", alpha=0.35)
+                axes.plot(100 * metric["mean"], position, "|", color="#1d2329", markersize=11)
+        axes.set(title=key, xlabel="%", ylim=(len(rows) - 0.5, -0.5))
+        axes.set_yticks(range(len(rows)), [row["name"] for row in rows])
+        axes.grid(axis="y", color="#eaeef2")
+    return figure
+
+
+def _metric_names(summary: Summary) -> list[str]:
+    """Of all rows, since an image-only model has fewer."""
+    return list(dict.fromkeys(key for row in summary["rows"] for key in row["figures"]))

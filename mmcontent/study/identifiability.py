@@ -1,15 +1,16 @@
 """Which latents each kind of positives recovers: three published simulations, then models A and B."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mmcontent.config.migrate import FORMAT
 from mmcontent.encoders.loading import best_device
 from mmcontent.study.latents import ContentAndStyle, LatentProcess, Objects, Sphere, TwoModalities
 from mmcontent.study.simulator import SimulationSize, simulate
-from mmcontent.study.summary import FORMAT
+from mmcontent.study.summary import Table
 
 
 class Setting(NamedTuple):
@@ -53,3 +54,20 @@ def study_identifiability(studies: Sequence[str], size: SimulationSize, seed: in
         if setting.published:
             row["published_content_r2"], row["published_style_r2"] = setting.published
         yield row
+
+
+def table(rows: Sequence[Mapping[str, Any]]) -> Table:
+    """A row for each simulation, and a column for each block of latents that any of them has."""
+    keys = [f"{name}_r2" for name in ("content", "style", "style_from_content", "class", "identity", "private")]
+    keys = [key for key in keys if any(row.get(key) is not None for row in rows)]
+
+    def cell(row: Mapping[str, Any], key: str) -> str:
+        if row.get(key) is None:
+            return ""
+        published = row.get(f"published_{key}")
+        return f"{row[key]:z.2f}" if published is None else f"{row[key]:z.2f} ({published:.2f})"
+
+    return (
+        ["R² (published)", *(key.removesuffix("_r2").replace("_", " ") for key in keys)],
+        [[f"{row['study']}: {row['setting']}", *(cell(row, key) for key in keys)] for row in rows],
+    )

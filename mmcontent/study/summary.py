@@ -1,18 +1,18 @@
 """What the studies share: metrics over seeds, and the folder that holds a study's summary."""
 
-import json
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from mmcontent.utils import distributed
-from mmcontent.utils.files import atomic, write_json
-from mmcontent.utils.outputs import output_folder
+import matplotlib
+from matplotlib.figure import Figure
 
-FORMAT = 1
+from mmcontent.evaluation.report.plots import STYLE
+from mmcontent.utils.files import atomic, write_json
+from mmcontent.utils.outputs import Inputs, output_folder
 
 Summary = Mapping[str, Any]  # what a study's JSON file holds; each of its rows has its metrics under "figures"
 Table = tuple[list[str], list[list[str]]]  # headings and rows
@@ -36,54 +36,21 @@ def format_percent(metric: Mapping[str, Any] | None) -> str:
     return mean if metric["deviation"] is None else f"{mean} ± {100 * metric['deviation']:.1f}"
 
 
-@dataclass(frozen=True)
-class StudyFolder:
-    """The output of `mmcontent study NAME`: `NAME.json`, `.md` and `.png`, beside a subfolder of resumable work.
+def study_folder(out: Path, name: str, inputs: Inputs, overwrite: bool) -> AbstractContextManager[None]:
+    """Guard the output of `mmcontent study NAME`: `NAME.json`, `.md` and `.png`, beside its resumable work."""
+    writes = (f"{name}.json", f"{name}.md", f"{name}.png", "samples.png")
+    return output_folder(out, f"study {name}", inputs=inputs, overwrite=overwrite, writes=writes)
 
-    Each write is guarded by itself, so that a study that is killed between two of them can resume.
-    """
 
-    path: Path
-    name: str
-    work: str
-    markdown: Callable[[Summary], str]
-    plot: Callable[[Summary, Path], None]
-    inputs: Sequence[str | Path | None] = ()
-    overwrite: bool = False
+def write_summary(stem: Path, summary: Summary, markdown: str, figure: Callable[[Summary], Figure]) -> None:
+    """Write the summary as JSON, as Markdown and as a plot, under the path `stem` with each one's suffix."""
+    write_json(stem.with_suffix(".json"), summary)
+    with atomic(stem.with_suffix(".md")) as draft:
+        draft.write_text(markdown, "utf-8", errors="replace")
+    save_plot(stem.with_suffix(".png"), lambda: figure(summary))
 
-    def writing(self) -> AbstractContextManager[None]:
-        """Guard a block that writes into the folder."""
-        return output_folder(
-            self.path,
-            f"study {self.name}",
-            inputs=self.inputs,
-            overwrite=self.overwrite,
-            writes=(f"{self.name}.json", f"{self.name}.md", f"{self.name}.png", "samples.png"),
-            scratch=(self.work,),
-            adopt=self._recognised_files(),
-        )
 
-    def write(self, summary: Summary) -> None:
-        """Call it on every process. The main one writes."""
-        with self.writing():
-            distributed.on_main(lambda: self._write(summary))
-
-    def _write(self, summary: Summary) -> None:
-        write_json(self.path / f"{self.name}.json", summary)
-        with atomic(self.path / f"{self.name}.md") as draft:
-            draft.write_text(self.markdown(summary), "utf-8", errors="replace")
-        with atomic(self.path / f"{self.name}.png") as draft:
-            self.plot(summary, draft)
-
-    def _recognised_files(self) -> list[str]:
-        """The files of a study that has no receipt. Its table counts only if it still says what its JSON says."""
-        work = self.path / self.work
-        if not (any(work.glob("*/*seed-0/run.json")) or any(work.glob(f"*-{'[0-9a-f]' * 12}.json"))):
-            return []
-        names = [f"{self.name}.png", "samples.png"]
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            table = self.markdown(json.loads((self.path / f"{self.name}.json").read_bytes()))
-            names.append(f"{self.name}.json")
-            if (self.path / f"{self.name}.md").read_text("utf-8") == table:
-                names.append(f"{self.name}.md")
-        return names
+def save_plot(path: Path, draw: Callable[[], Figure]) -> None:
+    # matplotlib warns of each letter that its font lacks.
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"), atomic(path) as draft:
+        draw().savefig(draft, dpi=110, bbox_inches="tight")

@@ -15,10 +15,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
+from mmcontent.config.migrate import FORMAT
 from mmcontent.config.sections.objective import CONTENT
 from mmcontent.study.scenes import TEST_OBJECTS, TRAIN_OBJECTS, Scenes, World, WorldConfig
 from mmcontent.study.simulator import r2
-from mmcontent.study.summary import FORMAT, StudyFolder, over_seeds
+from mmcontent.study.summary import over_seeds, save_plot, study_folder, write_summary
 from mmcontent.study.world_plots import markdown, plot_results, plot_samples
 from mmcontent.study.world_training import METHODS, PROPERTIES, SLOT_SIZES, SmallEncoder, train_encoder
 from mmcontent.utils.files import write_json
@@ -40,18 +41,17 @@ def study_world(
 
     In the last world, instance positives also run with each `lost` share of variants that show another object.
     """
-    folder = StudyFolder(out, "world", "trials", markdown, plot_results, overwrite=overwrite)
-    with folder.writing():
-        plot_samples(World(worlds[-1], 0), out / "samples.png")
     plan = [(config, name, 0.0) for config in worlds for name in methods]
     if "instance" in methods:
         plan += [(worlds[-1], "instance", share) for share in sorted(set(lost) - {0})]
-    rows = []
-    for config, name, share in plan:
-        trials = [_trial(config, name, share, steps, seed, out / "trials") for seed in range(seeds)]
-        rows.append({**asdict(config), "name": name, "lost": share, "figures": over_seeds(trials)})
-    summary = {"format": FORMAT, "steps": steps, "seeds": seeds, "rows": rows}
-    folder.write(summary)
+    with study_folder(out, "world", (), overwrite):
+        save_plot(out / "samples.png", lambda: plot_samples(World(worlds[-1], 0)))
+        rows = []
+        for config, name, share in plan:
+            trials = [_trial(config, name, share, steps, seed, out / "trials") for seed in range(seeds)]
+            rows.append({**asdict(config), "name": name, "lost": share, "figures": over_seeds(trials)})
+        summary = {"format": FORMAT, "steps": steps, "seeds": seeds, "rows": rows}
+        write_summary(out / "world", summary, markdown(summary), plot_results)
     return summary
 
 

@@ -1,18 +1,14 @@
 """The world study's tables and plots."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from mmcontent.evaluation.report.plots import STYLE
 from mmcontent.study.scenes import CLASSES, World
 from mmcontent.study.summary import Summary, Table, format_percent
 from mmcontent.study.world_training import two_views
-from mmcontent.utils.files import atomic
 from mmcontent.utils.pages import markdown_table
 
 SCORES = ("instance", "class, same tie", "class, tie swapped")
@@ -40,8 +36,7 @@ def markdown(summary: Summary) -> str:
     return "\n\n".join([*(markdown_table(*table) for table in tables(summary)), f"{note} Colours are R².\n"])
 
 
-@matplotlib.rc_context(STYLE)
-def plot_samples(world: World, path: Path) -> None:
+def plot_samples(world: World) -> Figure:
     """Two objects of each class, in each kind of view."""
     rng = np.random.default_rng(0)
     objects = np.concatenate([np.flatnonzero(world.labels == label)[:2] for label in range(CLASSES)])
@@ -57,12 +52,10 @@ def plot_samples(world: World, path: Path) -> None:
         axes.imshow(np.hstack(list(world.render(scenes).permute(0, 2, 3, 1).numpy())))
         axes.set(xticks=[], yticks=[], frame_on=False)
         axes.set_ylabel(title, rotation=0, ha="right", va="center")
-    with atomic(path) as draft:
-        figure.savefig(draft, dpi=100, bbox_inches="tight")
+    return figure
 
 
-@matplotlib.rc_context(STYLE)
-def plot_results(summary: Summary, path: Path) -> None:
+def plot_results(summary: Summary) -> Figure:
     """Bars for each method and model, and curves over the share of variants that lost their identity."""
     intact = [row for row in summary["rows"] if not row["lost"]]
     methods = list(dict.fromkeys(row["name"] for row in intact))
@@ -81,7 +74,7 @@ def plot_results(summary: Summary, path: Path) -> None:
     panels[0].legend(loc="upper right")
     if len(sweep) > 1:
         _plot_sweep(panels[2], sweep, models[-1])
-    figure.savefig(path, dpi=100)
+    return figure
 
 
 def _plot_sweep(axes: Any, rows: Sequence[Summary], model: str) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Protocol, TypeVar
 
 from rich.console import Console
@@ -19,6 +19,7 @@ SECONDS_BETWEEN_LOG_LINES = 30
 
 # Markup is off because captions and paths are full of square brackets.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_has_bar = False
 
 
 class Advance(Protocol):
@@ -27,7 +28,11 @@ class Advance(Protocol):
 
 @contextmanager
 def bar(title: str, total: int, done: int = 0, transient: bool = False) -> Iterator[Advance]:
-    """A live bar on a terminal, and an occasional plain line in a log file."""
+    """A live bar on a terminal, and an occasional plain line in a log file. A bar inside another is silent."""
+    global _has_bar
+    if _has_bar:
+        yield lambda amount=1, note="": None
+        return
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -48,11 +53,12 @@ def bar(title: str, total: int, done: int = 0, transient: bool = False) -> Itera
             last_line = time.monotonic()
             info(f"{title} {done}/{total} {note}".rstrip())
 
-    if live:
-        with progress:
+    _has_bar = True
+    try:
+        with progress if live else nullcontext():
             yield advance
-    else:
-        yield advance
+    finally:
+        _has_bar = False
 
 
 def distributed_map(title: str, work: Callable[[T], R], items: Iterable[T], one_by_one: bool = False) -> list[R]:

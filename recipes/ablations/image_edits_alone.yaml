@@ -1,5 +1,7 @@
 # all_terms.yaml, where variants keep their source's caption and there are no other prompts.
-format: 1 # so its other settings are that format's defaults, which never change
 tune: head
-variants: {describe: false, prompts: 0}
-objective: {text_text: 0.1, keep: 0.3}
+tune_text: head
+variants: {vocabulary: store, enough_views: 17, prompts: 0, describe: false}
+objective: {text_text: 0.1, keep: 0.3, setting: 0, freeze_class_names: false}
+train: {lr: 5e-4, batch_size: 192, patch_dropout: 0}
+whitening: {strength: 0}

@@ -1,4 +1,7 @@
 # all_terms.yaml without one term.
-format: 1 # so its other settings are that format's defaults, which never change
 tune: head
-objective: {text_text: 0, keep: 0.3}
+tune_text: head
+variants: {vocabulary: store, enough_views: 17, prompts: 4}
+objective: {keep: 0.3, setting: 0, freeze_class_names: false}
+train: {lr: 5e-4, batch_size: 192, patch_dropout: 0}
+whitening: {strength: 0}

@@ -1,5 +1,7 @@
 # Alignment plus uniformity (Wang and Isola, 2020) on crops of one picture, and no text.
-format: 1 # so its other settings are that format's defaults, which never change
 tune: head
-variants: {engine: crops, prompts: 0}
-objective: {positives: image, form: align_uniform, image_text: 0, text_text: 0, keep: 0}
+tune_text: head
+variants: {engine: crops, enough_views: 17, prompts: 0}
+objective: {positives: image, form: align_uniform, image_text: 0, setting: 0, freeze_class_names: false}
+train: {lr: 5e-4, batch_size: 192, patch_dropout: 0}
+whitening: {strength: 0}
