@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from mmcontent.cli import main
-from mmcontent.cli.entry import show_messages
+from mmcontent.cli.console import show_messages
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 

@@ -4,7 +4,6 @@ import atexit
 import ctypes
 import gc
 import io
-import logging
 import os
 import re
 import sys
@@ -13,15 +12,15 @@ import warnings
 from typing import NoReturn
 
 from mmcontent.cli.commands import app
+from mmcontent.cli.console import show_messages
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.logging import logger
 from mmcontent.utils.text import printable
 
 OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|failed to allocate", re.IGNORECASE)
 
 # What to do when memory runs out, by the package whose work was under way. The first that matches applies.
 MEMORY_ADVICE = {
-    "mmcontent.variants.engines.diffusion": "Lower diffusion.batch_size or diffusion.size, or set diffusion.offload=true.",
+    "mmcontent.variants.engines.diffusion": "Lower diffusion.batch_size, or set diffusion.offload=true.",
     "mmcontent.training": "Lower train.micro_batch, or set train.checkpoint_activations=true. The run then resumes.",
     "mmcontent.search.clusters": "Cluster fewer images at a time.",
 }
@@ -51,26 +50,6 @@ def main() -> None:
         distributed = sys.modules.get("torch.distributed")
         if distributed and distributed.is_available() and distributed.is_initialized():
             distributed.destroy_process_group()
-
-
-class ConsoleHandler(logging.Handler):
-    """Writes through the console of the progress bars, so that a message never tears one."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        from mmcontent.utils.progress import console
-
-        message = printable(record.getMessage())
-        if record.levelno >= logging.WARNING:
-            console.print(f"Warning: {message}", style="yellow")
-        else:
-            console.print(message)
-
-
-def show_messages() -> None:
-    """Print every message of the package, from now on."""
-    logger.setLevel(logging.INFO)
-    if not any(isinstance(handler, ConsoleHandler) for handler in logger.handlers):
-        logger.addHandler(ConsoleHandler())
 
 
 def _memory_advice(error: BaseException) -> str:

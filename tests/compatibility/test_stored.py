@@ -1,4 +1,8 @@
-"""What users stored in format 1 must open in every later version. Never regenerate these fixtures."""
+"""What users stored with earlier versions must open in every later one. Never regenerate these fixtures.
+
+`format_1` was written by commit 86e98ee and `format_2` by 69e4a74, and each `embeddings.json` by the same code.
+Paths were made relative, and large files that no test reads were deleted.
+"""
 
 import csv
 import json
@@ -7,57 +11,163 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import mmcontent
+from mmcontent import UserError
+from mmcontent.config.migrate import FORMAT, migrate
+from mmcontent.config.run import Run
 from mmcontent.config.settings import read_settings
 from mmcontent.records.reading import read_records
-from support.helpers import assert_same_weights, losses_of, recipe
+from support.helpers import losses_of, recipe, weights
 
-STORED = Path(__file__).parents[1] / "fixtures/format_1"
-
-
-@pytest.fixture(autouse=True)
-def stored(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+PICTURES = ["pictures/c0.jpg", "pictures/c1.jpg"]
 
 
-def test_a_run_and_its_gallery_give_the_embeddings_that_they_gave():
-    model = mmcontent.load("run")
-    gallery = mmcontent.Gallery.open("gallery.parquet", mmcontent.load("tiny:clip"))
+@pytest.fixture
+def format_1(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "format_1", tmp_path / "stored"))
+
+
+@pytest.fixture
+def format_2(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "format_2", tmp_path / "stored"))
+
+
+def read_json(name):
+    return json.loads(Path(name).read_text())
+
+
+def read_csv(name):
+    return list(csv.DictReader(Path(name).read_text("utf-8-sig").splitlines()))
+
+
+def load(name):
+    return mmcontent.load(name, precision="fp32")
+
+
+def assert_embeds_as(model, run):
+    found = torch.cat([model.embed_images(PICTURES), model.embed_texts(["a red mug"])])
+    torch.testing.assert_close(found, torch.tensor(read_json("embeddings.json")[run]), atol=2e-3, rtol=0)
+
+
+def test_a_run_and_a_gallery_of_format_1_give_the_embeddings_that_they_gave(format_1):
+    gallery = mmcontent.Gallery.open("gallery.parquet", load("tiny:clip"))
     images = [row["image"] for row in gallery.rows]
     torch.testing.assert_close(gallery.embed(images=images), gallery.embeddings, atol=2e-3, rtol=0)
-    expected = torch.tensor(json.loads(Path("embeddings.json").read_text()))
-    torch.testing.assert_close(model.embed_images(images), expected, atol=2e-3, rtol=0)
+    expected = torch.tensor(read_json("embeddings.json"))
+    torch.testing.assert_close(load("run").embed_images(images), expected, atol=2e-3, rtol=0)
     assert (expected - gallery.embeddings).abs().max() > 0.02
+    with pytest.raises(UserError, match="another model"):
+        mmcontent.Gallery.open("gallery.parquet", load("run"))
+
+
+@pytest.mark.parametrize("run", ["head", "lora_image", "lora_text", "lora_still", "last", "child"])
+def test_a_run_of_format_2_gives_the_embeddings_that_it_gave(format_2, run):
+    if run == "child":
+        shutil.rmtree("lora_image")  # its parent
+    assert_embeds_as(load(run), run)
+
+
+def test_a_run_of_format_1_exports_with_its_counts(format_1):
     assert "4 images of 4 instances" in (mmcontent.export_model("run", "out") / "README.md").read_text()
 
 
+def test_a_run_of_format_2_exports_with_its_scores(format_2):
+    card = (mmcontent.export_model("head", "out") / "README.md").read_text()
+    assert f"{100 * read_json('head/results.json')['after']['identity']['metrics']['map']:.1f}" in card
+    assert_embeds_as(load("out"), "head")
+
+
+def test_results_keep_their_figures(format_2):
+    for name in ("identity.json", "head/results.json", FIXTURES / "format_1/run/results.json"):
+        stored = read_json(name)
+        assert migrate("results", stored, name).items() >= (stored | {"format": FORMAT}).items()
+
+
+def test_a_calibrated_gallery_gives_the_answers_that_it_gave_and_replaces_its_own_file(format_2):
+    before = read_csv("answers.csv")
+    mmcontent.identify("photos.csv", "gallery.parquet", load("head"), out="answers.csv")
+    after = read_csv("answers.csv")
+    assert {bool(row["instance"]) for row in before} == {False, True}
+    for column in ("image", "instance", "guess"):
+        assert [row[column] for row in after] == [row[column] for row in before]
+    assert [float(row["score"]) for row in after] == pytest.approx([float(row["score"]) for row in before], abs=5e-3)
+
+
 @pytest.mark.slow
-def test_a_checkpoint_resumes():
-    Path("run/weights.safetensors").unlink()
-    mmcontent.train(output="run")
-    assert_same_weights("run", STORED / "run", atol=1e-3)
+def test_a_checkpoint_resumes_to_the_weights_that_it_would_have_reached(format_2):
+    mmcontent.train(output="unfinished")
+    torch.testing.assert_close(weights("unfinished"), load_file("unfinished_ends_as.safetensors"), atol=1e-3, rtol=0)
+    assert Run(Path("unfinished")).facts()["format"] == FORMAT
 
 
-def test_a_recipe_and_a_variants_manifest_keep_their_meaning():
-    assert recipe(read_settings(Path("recipe.yaml"))).train.lr == 0.01
+@pytest.mark.slow
+def test_a_run_that_cannot_resume_exactly_says_so_and_how_to_go_on(format_2, cli):
+    result = cli("train", "output=unfinished_default")
+    assert result.code == 2
+    assert "Cannot resume unfinished_default exactly" in result.err
+    assert "step 2" in result.err and "mmcontent train model=unfinished_default data=" in result.err
+    settings = {"variants.per_image": 0, "train.steps": 1, "train.interpolate": 0, "masks.auto": False}
+    mmcontent.train(settings, model="unfinished_default", data="catalog.csv", output="next", gate={"enabled": False})
+    assert_embeds_as(load("next"), "unfinished_default")
+
+
+@pytest.mark.parametrize("run", ["run", "run_with_variants"])
+def test_an_unfinished_run_of_format_1_opens_at_its_checkpoint(format_1, run):
+    finished = load(run).embed_texts("a mug")
+    Path(run, "weights.safetensors").unlink()
+    with pytest.raises(UserError, match=f"Cannot resume {run} exactly"):
+        mmcontent.train(output=run)
+    base = load("tiny:clip").embed_texts("a mug")
+    assert 0 < torch.dist(load(run).embed_texts("a mug"), finished) < torch.dist(base, finished)
+
+
+@pytest.mark.slow
+def test_a_finished_run_takes_another_interpolation_and_then_its_own_again(format_2):
+    mmcontent.train(output="head", train={"interpolate": 0})
+    torch.testing.assert_close(load("head").embed_images(PICTURES), load("tiny:siglip").embed_images(PICTURES))
+    mmcontent.train(output="head", train={"interpolate": 0.4})
+    assert_embeds_as(load("head"), "head")
+
+
+@pytest.mark.slow
+def test_a_recipe_and_a_variants_manifest_of_format_1_keep_their_meaning(format_1):
     variants = read_records("variants/manifest.csv")
     assert [one.instance for one in variants] == [one.instance for one in read_records("catalog.csv")]
     assert all(one.image.is_file() and one.source.is_file() and one.engine == "compose" for one in variants)
-    assert all(words in one.caption for one in variants for words in one.style.values())
-    mmcontent.train("recipe.yaml", output="again", objective={"text_text": 0.1, "keep": 0.3})  # as that run has them
+    named = recipe(read_settings(Path("recipe.yaml")))
+    assert (named.tune, named.tune_text, named.train.lr, named.train.batch_size) == ("head", "head", 0.01, 192)
+    objective = {"text_text": 0.1, "keep": 0.3}  # as that run has them
+    mmcontent.train("recipe.yaml", output="again", objective=objective, train={"precision": "fp32"})
     assert losses_of("again") == pytest.approx(losses_of("run"), rel=1e-3)
 
 
-@pytest.mark.slow
-def test_a_run_with_the_built_in_vocabulary_paints_the_same_variants_resumes_and_exports():
-    run = Path("run_with_variants")
-    captions = [row["caption"] for row in csv.DictReader((run / "variants/manifest.csv").open())]
-    (run / "weights.safetensors").unlink()
-    shutil.rmtree(run / "variants")
-    mmcontent.train(output=run)
-    assert [one.caption for one in read_records(run / "variants/manifest.csv")] == captions
-    assert losses_of(run) == pytest.approx(losses_of(STORED / run), rel=1e-2)
-    assert_same_weights(run, STORED / run, atol=2e-3)
-    exported = mmcontent.load(mmcontent.export_model(run, "out")).embed_texts("a mug")
-    torch.testing.assert_close(exported, mmcontent.load(run).embed_texts("a mug"), atol=2e-3, rtol=0)
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"train.text_lr": "0"}, {"tune_text": "frozen"}),
+        ({"train.image_lr": 0.0}, {"tune": "frozen", "tune_text": "head"}),
+        ({"tune": "full", "train.image_lr": "0"}, {"tune": "frozen", "tune_text": "full"}),
+        ({"tune": "lora", "lora.towers": "image"}, {"tune": "lora", "tune_text": "head"}),
+        ({"tune": "lora", "lora.towers": ["text"]}, {"tune": "head", "tune_text": "lora"}),
+        ({"variants.shards": "true"}, {"variants.storage": "webdataset"}),
+        ({"variants.vocabulary": None}, {"variants.vocabulary": "store"}),
+        ({"objective.bank": "0", "validation.drift": False, "reading.rules": 2}, {}),
+    ],
+)
+def test_an_old_key_means_what_it_meant_and_the_user_is_told(old, new, caplog):
+    assert recipe(old) == recipe(new)
+    assert list(old)[-1] in caplog.text
+
+
+def test_an_old_key_that_nothing_replaces_is_refused():
+    with pytest.raises(UserError, match=r"objective\.bank=0\.5 is no longer supported"):
+        recipe({"objective.bank": 0.5})
+
+
+@pytest.mark.parametrize("kind", ["recipe", "run", "checkpoint", "gallery", "results", "report"])
+def test_a_later_format_is_refused(kind):
+    with pytest.raises(UserError, match=f"file has format {FORMAT + 1}.* Upgrade"):
+        migrate(kind, {"format": FORMAT + 1}, "file")

@@ -6,17 +6,25 @@ from pathlib import Path
 import pytest
 
 from mmcontent import UserError
+from mmcontent.config.migrate import migrate
 from mmcontent.config.settings import build_recipe, merge, parse_settings, read_settings
 
 ROOT = Path(__file__).parents[2]
 LEAST = {"data": "d.csv", "output": "o"}
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.name)
-def test_every_shipped_recipe_is_valid_from_any_folder(path, tmp_path, monkeypatch):
+SHIPPED = [
+    path.relative_to(ROOT) for path in sorted(ROOT.glob("recipes/**/*.yaml")) if path.parent.name != "accelerate"
+]
+
+
+@pytest.mark.parametrize("path", SHIPPED, ids=str)
+def test_every_shipped_recipe_is_valid_from_any_folder_and_needs_no_migration(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    settings = {"data": "d.csv"} | dict(read_settings(Path("recipes") / path.name))
-    assert build_recipe(settings).output == f"runs/{path.stem}"
+    settings = read_settings(path)
+    assert "format" not in settings
+    assert migrate("recipe", settings, path) == settings
+    assert build_recipe(LEAST | settings).output in ("o", f"runs/{path.stem}")
 
 
 def test_values_keep_their_meaning(tmp_path):
@@ -50,6 +58,7 @@ def test_a_bad_setting_names_the_key_and_the_fix(settings, message):
     [
         ("seed: !!python/object/apply:os.getpid []", "line 1"),
         ("seed: 1\nseed: 2", "line 2: 'seed' is given twice"),
+        ("train.lr: 1\ntrain: {lr: 2}", "duplicated key 'train.lr'"),
         ("format: 99", "Upgrade"),
         ("image,caption", "data="),
     ],
@@ -87,3 +96,19 @@ def test_mistakes_get_one_line_before_any_model_library_loads(tmp_path, words, c
 def test_help_needs_no_heavy_library():
     program = "import sys; sys.modules.update(torch=None, numpy=None); from mmcontent.cli import main; main()"
     assert "train" in subprocess.check_output([sys.executable, "-c", program, "--help"], text=True)
+
+
+@pytest.mark.parametrize(
+    ("module", "error", "advice"),
+    [
+        ("mmcontent.training.trainer", "RuntimeError('CUDA out of memory')", "train.micro_batch"),
+        ("mmcontent.variants.engines.diffusion.engine", "MemoryError", "diffusion.offload"),
+        ("mmcontent.search.gallery", "RuntimeError('CUDA out of memory')", "run on the CPU"),
+        ("mmcontent.search.gallery", "MemoryError", "less data"),
+    ],
+)
+def test_the_advice_on_memory_fits_the_work_that_ran_out_of_it(cli, monkeypatch, module, error, advice):
+    monkeypatch.setattr("mmcontent.cli.entry.app", lambda **_: exec(f"raise {error}", {"__name__": module}))
+    result = cli("any")
+    assert result.code == 2 and advice in result.err
+    assert ("train." in result.err) == advice.startswith("train.")

@@ -1,9 +1,17 @@
+import errno
+import os
 import shutil
+from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
+import mmcontent
 from mmcontent import UserError
-from mmcontent.utils.files import atomic
+from mmcontent.config.run import Run
+from mmcontent.utils import files
+from mmcontent.utils.files import atomic, write_json
 from mmcontent.utils.outputs import output_file, output_folder
 
 
@@ -62,16 +70,131 @@ def test_overwriting_does_not_make_the_users_other_files_ours(tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-def test_what_a_killed_job_left_is_cleared_or_taken_up(tmp_path):
-    killed = output_folder(tmp_path / "v", "export", writes=["deep/*"])
-    killed.__enter__()
-    (tmp_path / "v/images").mkdir()
-    (tmp_path / "v/images/1.jpg").write_text("finished work")
-    unfinished = atomic(tmp_path / "v")
-    draft = unfinished.__enter__()
-    draft.mkdir()
-    fill(tmp_path / "v", writes=["deep/*"])
-    assert (tmp_path / "v/images/1.jpg").exists() and not draft.exists()
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_job_that_is_killed_around_a_write_can_go_on(tmp_path, monkeypatch, is_renamed):
+    """The copy is the folder as a kill would leave it, with no cleaning up."""
+    rename = Path.replace
+
+    def rename_and_copy(draft, target):
+        if target.name == "a.txt" and not is_renamed:
+            shutil.copytree(tmp_path / "v", tmp_path / "killed")
+        rename(draft, target)
+        if target.name == "a.txt" and is_renamed:
+            shutil.copytree(tmp_path / "v", tmp_path / "killed")
+
+    fill(tmp_path / "v", "first")
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", rename_and_copy)
+        fill(tmp_path / "v", "second")
+    assert (tmp_path / "killed/deep/a.txt").read_text() == ("second" if is_renamed else "first")
+    fill(tmp_path / "killed", "third")
+    assert (tmp_path / "killed/deep/a.txt").read_text() == "third"
+
+
+def test_a_killed_jobs_work_is_kept_and_its_draft_is_cleared(tmp_path):
+    with output_folder(tmp_path / "v", "export", writes=["deep/*"]):
+        (tmp_path / "v/work.jpg").write_text("finished work")
+        (tmp_path / "v/.partial-0123456789ab-table.csv").write_text("half")
+        shutil.copytree(tmp_path / "v", tmp_path / "killed")
+    fill(tmp_path / "killed", writes=["deep/*"])
+    assert sorted(os.listdir(tmp_path / "killed")) == [".mmcontent", "deep", "work.jpg"]
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_an_edit_that_is_saved_during_the_job_stays_then_and_later(tmp_path, overwrite):
+    path = tmp_path / "answers.csv"
+    write(path, "guesses")
+    with (
+        pytest.raises(UserError, match=r"answers\.csv was saved while"),
+        output_file(path, "eval", overwrite=overwrite),
+    ):
+        path.write_text("corrections")
+        write_json(path, "new guesses")
+    with pytest.raises(UserError, match="has changed"):
+        write(path, "new guesses")
+    assert path.read_text() == "corrections"
+
+
+def mode(path):
+    return path.stat().st_mode & 0o777
+
+
+@pytest.fixture
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+@pytest.mark.parametrize("wanted", [0o600, 0o664, 0o444])
+def test_a_rewritten_file_keeps_its_mode_and_its_link(tmp_path, usual_umask, wanted):
+    path = tmp_path / "g.parquet"
+    path.write_text("old")
+    path.chmod(wanted)
+    (tmp_path / "link").symlink_to(path)
+    with atomic(tmp_path / "link") as draft:
+        draft.write_text("new")
+        assert mode(draft) == 0o600
+    assert (mode(path), path.read_text(), (tmp_path / "link").is_symlink()) == (wanted, "new", True)
+
+
+@pytest.mark.parametrize(
+    ("source", "file", "folder"), [(0o600, 0o600, 0o700), (0o640, 0o640, 0o750), (0o644, 0o644, 0o755)]
+)
+def test_an_output_is_no_more_readable_than_its_inputs(tmp_path, usual_umask, source, file, folder):
+    (tmp_path / "m.csv").touch(source)
+    write(tmp_path / "r.json", "", inputs=[tmp_path / "m.csv"])
+    fill(tmp_path / "out", inputs=[tmp_path / "m.csv"])
+    with Run(tmp_path / "run").held([tmp_path / "m.csv"]):
+        pass
+    assert [mode(tmp_path / name) for name in ("r.json", "out/deep/a.txt", "out", "run")] == [
+        file,
+        file,
+        folder,
+        folder,
+    ]
+
+
+@pytest.mark.parametrize(
+    "save", [lambda path: path.write_bytes(bytes(9000)), lambda path: save_file({"a": torch.zeros(9000)}, path)]
+)
+def test_a_failed_write_names_the_file_and_leaves_it_as_it_was(tmp_path, save):
+    resource = pytest.importorskip("resource")
+    path = tmp_path / "weights"
+    path.write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(UserError) as raised, atomic(path) as draft:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        try:
+            save(draft)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert str(raised.value) == f"Cannot write {path}: File too large. Check its permissions and the free space."
+    assert (os.listdir(tmp_path), path.read_text()) == (["weights"], "old")
+
+
+def test_a_failed_read_is_not_blamed_on_the_output(tmp_path):
+    with pytest.raises(FileNotFoundError), atomic(tmp_path / "copy") as draft:
+        shutil.copyfile(tmp_path / "gone", draft)
+
+
+@pytest.mark.slow
+def test_a_run_starts_although_each_of_its_first_writes_failed_once(quick, monkeypatch):
+    failed = []
+
+    def fail_once(draft, target):
+        again = (target.name, target.exists())
+        if target.name in ("run.json", "base.json", "recipe.yaml") and again not in failed:
+            failed.append(again)
+            raise OSError(errno.ENOSPC, "")
+
+    monkeypatch.setattr(files, "guards", [fail_once])
+    settings = quick | {"variants.per_image": 0, "train.steps": 1}
+    for name in ("run.json", "base.json", "run.json", "recipe.yaml"):
+        with pytest.raises(UserError, match=f"Cannot write .*{name}: No space left"):
+            mmcontent.train(settings)
+    mmcontent.train(settings)
+    assert Run(Path(quick["output"])).weights_file.is_file()
 
 
 def test_the_manifest_inside_a_folder_of_data_is_an_input_too(cli, catalog):
