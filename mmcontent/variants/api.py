@@ -12,12 +12,11 @@ from mmcontent.records.shards import streamed
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
-from mmcontent.variants.engines.registry import Engines, engine_names
-from mmcontent.variants.generation import VariantSet, generate_variants
-from mmcontent.variants.objects import generate_objects
-from mmcontent.variants.outputs import variants_folder
-from mmcontent.variants.planning import variant_counts
+from mmcontent.variants.engines.base import Engines, engine_names
+from mmcontent.variants.generation import VariantSet, generate_objects, generate_variants
+from mmcontent.variants.planning import check_settings, variant_counts
 from mmcontent.variants.settings import VariantSettings
+from mmcontent.variants.store import variants_folder
 from mmcontent.variants.streams import StreamedVariants, vary_shards
 
 COMMAND = "variants"
@@ -80,11 +79,11 @@ def make_variants(
 
 
 def _make_variants(data: Sequence[Any], recipe: Recipe, out: Path, overwrite: bool) -> VariantSet:
-    """`recipe.data` holds the names of `data`."""
+    """`data` may hold tables in memory; `recipe.data` holds a name for each."""
     settings = VariantSettings.of(recipe)
-    settings.check(recipe.data)
+    check_settings(settings, recipe.data)
     if settings.variants.storage == "none":
-        raise UserError("variants.storage=none would write no pictures. Use files or shards.")
+        raise UserError("variants.storage=none would write no pictures. Use auto, files, shards or webdataset.")
     specs = [DataSpec.of(one) for one in data]
     inputs = [spec.place for spec in specs if spec.table is None]
     for place in inputs:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field
 
 from mmcontent.config.documents import read_yaml, validate
 from mmcontent.config.fields import Section, Texts
@@ -45,11 +45,6 @@ class Choice(Section):
     images: str | None = None
     name: str | None = None
     when: Texts = Field(default_factory=list)
-
-    @model_serializer(mode="wrap")
-    def _without_unused_conditions(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """This keeps the fingerprints of the vocabularies that have no `name` or `when`."""
-        return {key: value for key, value in dump(self).items() if value or key not in ("name", "when")}
 
     @property
     def changes_medium(self) -> bool:
@@ -90,7 +85,7 @@ class Vocabulary(Section):
 
     def fingerprint(self) -> str:
         """A hash of the contents, which a run stores. Keys that a file does not use leave it unchanged."""
-        return digest(self.model_dump())
+        return digest(self.model_dump(exclude_defaults=True))
 
     def only(self, scene: str) -> "Vocabulary":
         """The vocabulary of one named scene."""
@@ -102,9 +97,8 @@ class Vocabulary(Section):
         return self.model_copy(update={"properties": {name: kept for name, kept in properties.items() if kept}})
 
 
-def load_vocabulary(name: str | None = None) -> Vocabulary:
-    """Read a built-in vocabulary or a YAML file. None, as in a run that names no vocabulary, means `store`."""
-    name = name or "store"
+def load_vocabulary(name: str = "general") -> Vocabulary:
+    """Read a built-in vocabulary or a YAML file."""
     file = asset(VOCABULARIES[name]) if name in VOCABULARIES else own_or_shipped(Path(name))
     if not file.exists() and not file.suffix:
         raise UserError(f"There is no vocabulary '{name}'. Use {', '.join(VOCABULARIES)} or a YAML file.")

@@ -1,22 +1,44 @@
-"""The variants stage: from a scanned data set to its worded records and their variants."""
+"""The variants stage, from records to stored variants.
 
+1. `word_records` marks which words of each caption name the instance, and which are style.
+2. `variant_counts` decides how many variants each source image gets.
+3. `Sources` cuts the objects out and finds their look-alikes.
+4. The engines plan a `VariantSpec` for each variant: its edit, seed and caption.
+5. A `Painter` paints, judges and stores them, and retries those that were rejected.
+6. The manifest and the contact sheet are written.
+
+All processes call each function here together.
+"""
+
+import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mmcontent.records.lazy import LazyImage
+from mmcontent.records.manifest import write_manifest
+from mmcontent.records.pack import write_shards
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
+from mmcontent.records.spec import DataSpec
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import optional
+from mmcontent.utils.hashing import stable_hash
+from mmcontent.utils.logging import info, warn
 from mmcontent.utils.outputs import Inputs
 from mmcontent.variants.captions.wording import word_records
 from mmcontent.variants.edits import Choice, Vocabulary
-from mmcontent.variants.maker import VariantMaker
-from mmcontent.variants.outputs import variants_folder
-from mmcontent.variants.planning import variant_counts
+from mmcontent.variants.engines.base import ENGINES, Engine, VariantSpec
+from mmcontent.variants.gate.identity import IdentityGate
+from mmcontent.variants.painting import PaintedImage, Painter
+from mmcontent.variants.planning import choose_storage, held_out_counts, variant_counts
+from mmcontent.variants.reports import write_contact_sheet, write_verdicts
 from mmcontent.variants.settings import VariantSettings
+from mmcontent.variants.sources import Sources
+from mmcontent.variants.store import STORES, FileStore, variants_folder
 
-Allowed = Callable[[str], Mapping[str, Sequence[Choice]]]
+HELD_OUT_ENGINE = "compose"  # whichever engines train, so that the scores of two runs can be compared
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +60,7 @@ class VariantSet:
     folder: Path
     records: list[Record]
     variants: list[Record]
-    allowed: Allowed
+    allowed: Callable[[str], Mapping[str, Sequence[Choice]]]
     settings: VariantSettings
     held_out: list[Record] = field(default_factory=list)
     lazy: Mapping[Path, LazyImage] = field(default_factory=dict)
@@ -79,37 +101,128 @@ def generate_variants(
     command: str = "train",
     inputs: Inputs = (),
 ) -> VariantSet:
-    """Word the captions, cut out the objects, and paint and judge the variants. All processes call it together.
-
-    What `folder` holds from an earlier call is reused. Every model is released before it returns.
+    """Make the variants of a data set, reusing what `folder` holds. Every model is released before it returns.
 
     Args:
         scan: The data.
         settings: How to vary it.
-        folder: Where the variants go. It is left alone if there are none to make.
+        folder: Where the variants go. It is left alone if there is nothing to write.
         held_out_folder: If given, variants to score on are made there as well.
         on_the_fly: Whether a large set should be painted when needed, because its activations will not be cached.
         overwrite: Whether to replace files in these folders that the user made or changed.
-        command: Who writes, for the rule on outputs.
+        command: The command that owns the folders.
         inputs: What must not be overwritten.
     """
     counts = variant_counts(scan.records, settings.variants, lambda path: scan.seen[path].digest)
-    writes = settings.variants.shards or bool(counts)
-    with variants_folder(folder, command, inputs=inputs, overwrite=overwrite) if writes else nullcontext():
-        scan = replace(scan, records=word_records(scan.records, settings))
-        with closing(VariantMaker(scan, settings)) as maker:
-            variants = maker.for_training(folder, on_the_fly)
+    exports_shards = settings.variants.storage == "webdataset"
+    guard = variants_folder(folder, command, inputs=inputs, overwrite=overwrite)
+    with guard if counts or exports_shards else nullcontext():
+        records = word_records(scan.records, settings)
+        sources = prepare_sources(replace(scan, records=records), settings, counts)
+        engines = {name: ENGINES.get(name)(sources, settings) for name in settings.engines}
+        try:
+            painter = paint_for_training(sources, engines, counts, folder, on_the_fly)
+        finally:
+            for engine in engines.values():
+                engine.close()
+        if exports_shards:
+            distributed.on_main(lambda: write_shards(folder / "shards", records + painter.variants, painter.read))
     held_out = []
     if held_out_folder:
         with variants_folder(held_out_folder, command, inputs=inputs, overwrite=overwrite):
-            held_out = maker.held_out(held_out_folder)
+            held_out = _paint_held_out(sources, held_out_folder).variants
     return VariantSet(
-        folder=folder,
-        records=scan.records,
-        variants=variants,
-        allowed=maker.sources.allowed,
-        settings=settings,
-        held_out=held_out,
-        lazy=maker.lazy,
-        rejected=maker.rejected,
+        folder, records, painter.variants, sources.allowed, settings, held_out, painter.lazy, painter.rejected
     )
+
+
+def prepare_sources(scan: DatasetScan, settings: VariantSettings, counts: Mapping[int, int]) -> Sources:
+    """The source images. Those that get variants are cut out, if an engine needs that."""
+    needs_masks = any(ENGINES.get(name).needs_masks for name in settings.engines)
+    return Sources(scan, settings, list(counts) if needs_masks else [])
+
+
+def paint_for_training(
+    sources: Sources, engines: Mapping[str, Engine], counts: Mapping[int, int], folder: Path, on_the_fly: bool = False
+) -> Painter:
+    """Paint `counts[index]` variants of each source. The engines and their modes take turns."""
+    settings = sources.settings
+    store = STORES[choose_storage(sum(counts.values()), settings, on_the_fly)](folder.resolve())
+    gate = IdentityGate(sources, list(counts), settings) if settings.gate.enabled else None
+    painter = Painter(sources, engines, store, gate)
+    if counts:
+        modes = {name: engine.modes(settings) for name, engine in engines.items()}
+        rounds = math.lcm(*map(len, modes.values()))
+        names = settings.variants.engine  # one that is named twice gets two turns
+        turns = [(name, modes[name][turn % len(modes[name])]) for turn in range(rounds) for name in names]
+        _paint_and_report(painter, _plan(painter, counts, turns, "training"), "training")
+    return painter
+
+
+def _paint_held_out(sources: Sources, folder: Path) -> Painter:
+    """Variants that serve as queries where a run has no validation data. Each shows its own instance and no other."""
+    sources = sources.without_clutter()
+    engine = ENGINES.get(HELD_OUT_ENGINE)(sources, sources.settings)
+    painter = Painter(sources, {HELD_OUT_ENGINE: engine}, FileStore(folder.resolve()))
+    if counts := held_out_counts(sources.digests):
+        _paint_and_report(painter, _plan(painter, counts, [(HELD_OUT_ENGINE, None)], "held-out"), "held-out")
+    return painter
+
+
+def _plan(
+    painter: Painter, counts: Mapping[int, int], turns: Sequence[tuple[str, str | None]], purpose: str
+) -> list[VariantSpec]:
+    """A source's seeds come from its pixels, so its variants stay the same when other images are added."""
+    specs = []
+    for source, count in counts.items():
+        series = stable_hash(painter.sources.settings.variants.seed, purpose, painter.sources.digests[source])
+        for position in range(count):
+            engine, mode = turns[(series + position) % len(turns)]
+            specs.append(painter.plan(engine, source, position, series, mode))
+    return specs
+
+
+def _paint_and_report(painter: Painter, specs: Sequence[VariantSpec], purpose: str) -> None:
+    folder = painter.store.folder
+    try:
+        painter.paint(specs, f"Making {purpose} variants")
+    finally:  # the verdicts explain why a job stopped
+        if distributed.is_main():
+            write_verdicts(painter)
+    distributed.on_main(lambda: _write_manifest(painter))
+    distributed.on_main(lambda: write_contact_sheet(painter))
+
+    varied = {spec.source for spec in specs}
+    message = f"{len(painter.variants)} {purpose} variants of {len(varied)} images: see {folder / 'contact_sheet.png'}."
+    needs_masks = any(engine.needs_masks for engine in painter.engines.values())
+    if needs_masks and (whole := sum(not painter.sources.looks[source].is_cut_out for source in varied)):
+        message += f" {whole} were not cut out and got whole-image edits."
+    info(message)
+    if painter.rejected:
+        info(f"{painter.rejected} others were rejected: see {folder / 'gate.html'}.")
+    if bare := varied - {attempt.spec.source for attempt in painter.kept}:
+        warn(f"{len(bare)} images were left with no variant. Look at their masks, or raise gate.retries.")
+
+
+def _write_manifest(painter: Painter) -> None:
+    manifest = painter.store.folder / "manifest.csv"
+    if any(isinstance(image, PaintedImage) for image in painter.lazy.values()):
+        manifest.unlink(missing_ok=True)  # there are no files for it to name
+    else:
+        write_manifest(manifest, painter.variants)
+
+
+def generate_objects(
+    data: Sequence[str], settings: VariantSettings, folder: Path, overwrite: bool = False, command: str = "train"
+) -> list[str]:
+    """The names in `data`, with each `words:mug,teapot` replaced by the manifest of objects generated in `folder`."""
+    names = list(data)
+    for index, name in enumerate(data):
+        if DataSpec.of(name).words is None:
+            continue
+        words = optional("mmcontent.variants.engines.diffusion.words", "diffusion")
+        classes = words.class_names(name)
+        objects = folder / (f"objects-{index}" if index else "objects")
+        with variants_folder(objects, command, overwrite=overwrite):
+            names[index] = str(words.paint_objects(classes, settings, objects))
+    return names

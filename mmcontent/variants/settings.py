@@ -1,15 +1,13 @@
 """The part of a recipe that shapes variants."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from mmcontent.config.schema import MAX_UNREADABLE, Recipe
 from mmcontent.config.sections.variants import Captions, Diffusion, Gate, Masks, Variants
-from mmcontent.utils.errors import UserError
 from mmcontent.variants.edits import Vocabulary, load_vocabulary
-from mmcontent.variants.engines.registry import ENGINES
+from mmcontent.variants.engines.compose.effects import check_vocabulary
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,6 @@ class VariantSettings:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        from mmcontent.variants.engines.compose.effects import check_vocabulary
-
         vocabulary = load_vocabulary(self.variants.vocabulary)
         check_vocabulary(vocabulary, self.variants.vocabulary)
         return vocabulary
@@ -55,19 +51,11 @@ class VariantSettings:
 
     @property
     def modes(self) -> list[str]:
-        """The modes in which those engines will paint."""
-        return [mode for name in self.engines for mode in ENGINES.get(name).modes(self) if mode]
+        from mmcontent.variants.planning import engine_modes
 
-    def check(self, data: Sequence[str] = ()) -> None:
-        """Raise a `UserError` for settings that cannot work on `data`. No weights are loaded."""
-        _ = self.vocabulary
-        for name in self.engines:
-            ENGINES.get(name).check(self)
-        names_generator = self.diffusion.generator != Diffusion().generator
-        generates_objects = any(str(name).startswith("words:") for name in data)
-        uses_generator = any(ENGINES.get(name).uses_generator for name in self.variants.engine)
-        if names_generator and not generates_objects and not uses_generator:
-            raise UserError(
-                f"A generator is named, but the engine is {', '.join(self.variants.engine)}. "
-                "Add --engine diffusion or variants.engine=diffusion."
-            )
+        return engine_modes(self)
+
+    def check(self, data: Any = ()) -> None:
+        from mmcontent.variants.planning import check_settings
+
+        check_settings(self, data)

@@ -1,10 +1,10 @@
 """The source images of a data set, with what the engines and the gate need to know of them."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,31 +13,30 @@ from mmcontent.records.scan import DatasetScan
 from mmcontent.utils.hashing import file_digest, stable_hash
 from mmcontent.utils.progress import distributed_map
 from mmcontent.variants.edits import Choice, Trait
-from mmcontent.variants.lookalikes import Look, LookAlikes
+from mmcontent.variants.lookalikes import Look, LookAlikes, turned_lookalikes
 from mmcontent.variants.masks.automatic import find_masks
+from mmcontent.variants.masks.boxes import isolate
 from mmcontent.variants.masks.cutouts import Source, load_source
-from mmcontent.variants.orientation import turned_lookalikes
-
-if TYPE_CHECKING:
-    from mmcontent.variants.settings import VariantSettings
+from mmcontent.variants.settings import VariantSettings
 
 CLUTTER_POOL = 48  # cut-outs that may appear behind the objects
 ALL_TRAITS: tuple[Trait, ...] = ("colour", "texture", "orientation")
 
 
 def source_rows(records: Sequence[Record]) -> list[list[Record]]:
-    """For each source image of each instance, its rows: one for each caption."""
-    rows: dict[tuple[Path, str], list[Record]] = defaultdict(list)
+    """The rows of each source, one for each caption. A source is an image, or a box in one, that shows an instance."""
+    rows = defaultdict(list)
     for record in records:
         if record.source is None:
-            rows[record.image, record.instance].append(record)
+            rows[record.image, record.box, record.instance].append(record)
     return list(rows.values())
 
 
 class Sources:
     """The source images, indexed as `source_rows` is.
 
-    `looks` takes a pass over the images, so it waits until it is asked for. All processes must ask together.
+    `records`, `digests` and `looks` may take a pass over the images, so they are computed on first use. All processes
+    must reach that first use together.
 
     Args:
         scan: The data.
@@ -45,26 +44,40 @@ class Sources:
         to_cut_out: The sources that get a mask from their box or from models, if they have no other.
 
     Attributes:
-        rows: For each source, its records: one for each caption.
-        records: For each source, one record, which has its mask.
-        digests: For each source, a name for its pixels and its mask.
+        rows: For each source, its records as they were given: one for each caption.
     """
 
-    def __init__(self, scan: DatasetScan, settings: "VariantSettings", to_cut_out: Sequence[int]) -> None:
+    def __init__(self, scan: DatasetScan, settings: VariantSettings, to_cut_out: Sequence[int] = ()) -> None:
+        self.settings = settings
         self.vocabulary = settings.vocabulary
-        self.exact_search = settings.variants.exact_search
         self.rows = source_rows(scan.records)
-        self.records = [next((row for row in rows if row.mask or row.box), rows[0]) for rows in self.rows]
+        self._file_digests = {path: seen.digest for path, seen in scan.seen.items()}
         if to_cut_out:
-            self._add_masks(to_cut_out, settings)
-        self.digests = [
-            "".join(scan.seen[path].digest if path in scan.seen else file_digest(path) for path in files if path)
-            for files in ((record.image, record.mask) for record in self.records)
-        ]
+            self._add_masks(to_cut_out)
 
     def __getstate__(self) -> dict[str, Any]:
         """A loader's worker gets all but the decoded pictures."""
         return {name: value for name, value in vars(self).items() if name not in ("load", "cutout")}
+
+    @cached_property
+    def records(self) -> list[Record]:
+        """For each source, the record that engines paint from. It has the mask, and a boxed object's own picture."""
+        records = [next((row for row in rows if row.mask), rows[0]) for rows in self.rows]
+        boxed = defaultdict(list)
+        for record in records:
+            if record.box:
+                boxed[record.image].append(record)
+
+        def isolated(record: Record) -> Record:
+            others = [one.box for one in boxed[record.image] if one.box and one.instance != record.instance]
+            return isolate(record, others, self._digest(record)) if record.box or others else record
+
+        return distributed_map("Cropping boxes", isolated, records) if boxed else records
+
+    @cached_property
+    def digests(self) -> list[str]:
+        """For each source, a hash of its pixels and its mask."""
+        return list(map(self._digest, self.records))
 
     @cached_property
     def load(self) -> Callable[[int, int], Source]:
@@ -87,7 +100,7 @@ class Sources:
     @cached_property
     def protected(self) -> Mapping[str, Collection[Trait]]:
         """For each instance, the traits that no edit may remove."""
-        traits = self.lookalikes.protected(self.exact_search)
+        traits = self.lookalikes.protected()
         if any(
             "orientation" in choice.removes for choices in self.vocabulary.properties.values() for choice in choices
         ):
@@ -105,12 +118,18 @@ class Sources:
         return self.vocabulary.allowed(self.protected.get(instance, ALL_TRAITS))
 
     def unlike(self, index: int) -> list[int]:
-        """Cut-outs that could not be mistaken for this one."""
+        """Some other sources that are cut out, and could not be mistaken for this one."""
         return self._pool[~self.lookalikes.resembling(index, self._pool)].tolist()
 
     def clutter(self, index: int, seed: int) -> list[int]:
-        """A few of those, to scatter behind it."""
+        """A few of `unlike`, chosen by the seed, from which to make a variant's surroundings."""
         return sorted(self.unlike(index), key=lambda other: stable_hash(seed, self.digests[other]))[:4]
+
+    def without_clutter(self) -> "Sources":
+        """The same sources, of which none may appear in another's variants, as clutter or as background."""
+        alone = copy.copy(self)
+        alone._pool = np.zeros(0, int)
+        return alone
 
     @cached_property
     def _pool(self) -> np.ndarray:
@@ -118,8 +137,12 @@ class Sources:
         cut_out = [index for index, look in enumerate(self.looks) if look.is_cut_out]
         return np.array(sorted(cut_out, key=self.digests.__getitem__)[:CLUTTER_POOL], dtype=int)
 
-    def _add_masks(self, indices: Sequence[int], settings: "VariantSettings") -> None:
-        masked = find_masks(self.records, [look.is_cut_out for look in self.looks], indices, settings)
+    def _digest(self, record: Record) -> str:
+        files = filter(None, (record.image, record.mask))
+        return "".join(self._file_digests.get(path) or file_digest(path) for path in files)
+
+    def _add_masks(self, indices: Sequence[int]) -> None:
+        masked = find_masks(self.records, [look.is_cut_out for look in self.looks], indices, self.settings)
         looks = distributed_map("Finding the objects", look_of, masked.values())
         for (index, record), look in zip(masked.items(), looks, strict=True):
             if look.is_cut_out:

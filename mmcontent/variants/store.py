@@ -1,13 +1,13 @@
 """What an engine paints, and the places that keep it: files, shards or nowhere.
 
-A variant's name covers all that shapes its pixels, so what a store holds is finished work and is never stale.
+A variant's name is a hash of everything that shapes its pixels, so a stored variant is never out of date.
 """
 
 import hashlib
 import io
 import json
 import tarfile
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +18,20 @@ from mmcontent.records.images import UnreadableImage, load_image
 from mmcontent.records.lazy import ArchivedImage
 from mmcontent.utils import distributed
 from mmcontent.utils.files import atomic, write_json
+from mmcontent.utils.outputs import Inputs, output_folder
 
 IMAGES_PER_SHARD = 5000
 FAILURE = "spoilt"  # the key of a note that holds a failure's reason
+WRITES = ("manifest.csv", "verdicts.csv", "contact_sheet.png", "gate.html", "shards/*")
+SCRATCH = ("images", "notes", "verdicts")
+
+
+def variants_folder(
+    folder: Path, command: str, *, inputs: Inputs = (), overwrite: bool = False, is_streamed: bool = False
+) -> AbstractContextManager[None]:
+    """`output_folder` for variants. Copies of streamed shards are only ever added to, so they count as scratch."""
+    scratch = (*SCRATCH, "shards") if is_streamed else SCRATCH
+    return output_folder(folder, command, inputs=inputs, overwrite=overwrite, writes=WRITES, scratch=scratch)
 
 
 class GeneratedImage(NamedTuple):
@@ -36,7 +47,7 @@ class GeneratedImage(NamedTuple):
 
 
 class GenerationFailure(NamedTuple):
-    """In place of a picture that must not be kept, with or without the gate."""
+    """What an engine returns for a picture that must not be kept, even when the gate is off."""
 
     reason: str
 

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from mmcontent.config.schema import values_when_absent
 from mmcontent.records.manifest import read_manifest
 from mmcontent.records.pack import shard_file, write_shard
 from mmcontent.records.record import Record, required_role
@@ -22,17 +21,16 @@ from mmcontent.utils.logging import info
 from mmcontent.utils.outputs import Inputs
 from mmcontent.variants.captions.wording import mark_words, word_records
 from mmcontent.variants.edits import Choice, Vocabulary
-from mmcontent.variants.engines.base import Engine
-from mmcontent.variants.engines.registry import ENGINES
-from mmcontent.variants.maker import VariantMaker
-from mmcontent.variants.outputs import STREAM_MARK, variants_folder
-from mmcontent.variants.planning import default_views
+from mmcontent.variants.engines.base import ENGINES, Engine
+from mmcontent.variants.generation import paint_for_training, prepare_sources
+from mmcontent.variants.planning import default_views, variant_counts
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import ALL_TRAITS
+from mmcontent.variants.store import variants_folder
 
 SECTIONS = ("variants", "diffusion", "gate", "masks", "captions")
-NOT_SHAPING = ("variants.prompts", "variants.shards", "variants.storage", "diffusion.batch_size", "diffusion.offload")
-SINCE_FORMAT_2 = ("variants.exact_search", "masks.instance_only", "captions.find_instance")
+NOT_SHAPING = ("variants.prompts", "variants.storage", "diffusion.batch_size", "diffusion.offload")
+STREAM_MARK = "shards/made_from.json"  # a hash of the data and settings that the copies were made from
 
 
 @dataclass(frozen=True)
@@ -70,8 +68,8 @@ def generate_streamed_variants(
     """Prepare shards for a run. They are copied only if the settings ask for variants or for a caption model."""
     variants = settings.variants
     has_costly_engine = any(not ENGINES.get(name).is_cheap for name in settings.engines)
-    is_implied = variants.per_image is None and (has_costly_engine or variants.fraction < 1 or variants.shards)
-    if variants.per_image or is_implied:
+    is_implied = has_costly_engine or variants.fraction < 1 or variants.storage == "webdataset"
+    if variants.per_image or (variants.per_image is None and is_implied):
         copies = vary_shards(sources, settings, folder, "train", overwrite=overwrite)
     elif settings.captions.model or settings.captions.captioner:
         copies = vary_shards(sources, settings.with_variants(per_image=0), folder, "train", overwrite=overwrite)
@@ -99,8 +97,8 @@ def vary_shards(
     shards = [(source, shard) for source in sources for shard in range(source.count)]
     settings = settings.with_variants(enough_views=settings.variants.enough_views or default_views(1))
     mark = digest([source.fingerprint for source in sources], _shaping(settings))
-    settings = replace(settings.with_variants(shards=False, storage="files"), cache=False)
-    engines: Mapping[str, Engine] = {}
+    settings = replace(settings.with_variants(storage="files"), cache=False)
+    engines: dict[str, Engine] = {}
     with variants_folder(folder, command, inputs=inputs, overwrite=overwrite, is_streamed=True):
         distributed.on_main(lambda: _claim(folder, mark, overwrite))
         try:
@@ -115,9 +113,7 @@ def vary_shards(
                 scan.require_usable(settings.max_unreadable)
                 records = word_records(scan.records, settings)
                 if trained := [record for record in records if required_role(record.split, record.origin) == "train"]:
-                    maker = VariantMaker(replace(scan, records=trained), settings, engines)
-                    engines = maker.engines
-                    records = records + maker.for_training(work)
+                    records = records + _vary_shard(replace(scan, records=trained), settings, engines, work)
                 distributed.on_main(partial(_finish, target, records, work))
         finally:
             for engine in engines.values():
@@ -125,12 +121,19 @@ def vary_shards(
     return f"{(folder / 'shards').resolve()}/shard-{{000000..{len(shards) - 1:06}}}.tar"
 
 
+def _vary_shard(scan: DatasetScan, settings: VariantSettings, engines: dict[str, Engine], work: Path) -> list[Record]:
+    """The variants of one shard. `engines` is updated, so that the next shard can take over their loaded weights."""
+    counts = variant_counts(scan.records, settings.variants, lambda path: scan.seen[path].digest)
+    images = prepare_sources(scan, settings, counts)
+    for name in settings.engines:
+        engines[name] = engines[name].for_sources(images) if name in engines else ENGINES.get(name)(images, settings)
+    return paint_for_training(images, engines, counts, work).variants
+
+
 def _shaping(settings: VariantSettings) -> dict[str, Any]:
-    """The keys that shape the copies. Those that format 1 lacked count only where they depart from it."""
-    implied = values_when_absent()
+    """The keys that shape the copies."""
     keys = {f"{name}.{key}": value for name in SECTIONS for key, value in getattr(settings, name).model_dump().items()}
-    unsaid = [key for key in SINCE_FORMAT_2 if keys[key] == implied[key]]
-    return {key: value for key, value in keys.items() if key not in NOT_SHAPING and key not in unsaid}
+    return {key: value for key, value in keys.items() if key not in NOT_SHAPING}
 
 
 def _claim(folder: Path, mark: str, overwrite: bool) -> None:

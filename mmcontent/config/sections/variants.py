@@ -4,22 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mmcontent.config.fields import (
-    MAY_CHANGE,
-    PATH,
-    AsList,
-    Count,
-    Fraction,
-    NonNegative,
-    Section,
-    Text,
-    WhenAbsent,
-)
+from mmcontent.config.fields import MAY_CHANGE, PATH, AsList, Count, Fraction, NonNegative, Section, Text
 
 Mode = Literal["scene", "restyle", "lookalike", "caption"]
-Storage = Literal["files", "shards", "none"]
 
-# A stored run checks its vocabulary's fingerprint, so a file that runs have used never changes.
 VOCABULARIES = {
     "general": "data/general_edits.yaml",
     "camera": "data/general_edits.yaml",
@@ -36,7 +24,7 @@ class Variants(Section):
     per_image: Annotated[int, Field(ge=0)] | None = None
     """Variants of each source image; 0 for none. By default each instance is topped up to `enough_views`."""
 
-    enough_views: Annotated[Count | None, WhenAbsent(17)] = None
+    enough_views: Count | None = None
     """Without `per_image`, each instance is topped up to this many images. By default that
     [falls](variants.md#large-data) as the number of instances grows."""
 
@@ -49,26 +37,18 @@ class Variants(Section):
     size: Annotated[int, Field(ge=32, le=2048)] = 256
     """A variant's longer side in pixels. Raise it for a model with larger input."""
 
-    vocabulary: Annotated[Text | None, PATH, MAY_CHANGE, WhenAbsent(None)] = "general"
-    """The [edits](edits.md) to draw from: `general`, `camera`, `store`, `shape`, or your own file. `null` means
-    `store`."""
+    vocabulary: Annotated[Text, PATH, MAY_CHANGE] = "general"
+    """The [edits](variants.md#edits) to draw from: `general`, `camera`, `store`, `shape`, or your own file."""
 
-    prompts: Annotated[int, Field(ge=0), WhenAbsent(4)] = 0
-    """Augmented [prompts](captions.md#prompts) for each caption of an instance."""
+    prompts: Annotated[int, Field(ge=0)] = 0
+    """Augmented [prompts](variants.md#prompts) for each caption of an instance."""
 
     describe: bool = True
     """A variant's caption names its edit. If not, it is its source's."""
 
-    shards: Annotated[bool, MAY_CHANGE] = False
-    """Also write WebDataset shards."""
-
-    storage: Annotated[Storage | Literal["auto"], MAY_CHANGE, WhenAbsent("files")] = "auto"
-    """Where variants are [kept](variants.md#large-data): in `files`, in `shards`, or `none` to paint each when it is
-    needed. The pixels are the same. `auto` uses files for up to 10,000."""
-
-    exact_search: Annotated[bool, WhenAbsent(True)] = False
-    """Compare every pair of images when seeking look-alikes and the gate's hard negatives. Otherwise an index serves
-    above 1,024 images."""
+    storage: Annotated[Literal["auto", "files", "shards", "none", "webdataset"], MAY_CHANGE] = "auto"
+    """Where variants are [kept](variants.md#large-data): in `files`, in tar `shards`, or `none` to paint each when it
+    is needed. `auto` uses files for up to 10,000. `webdataset` is `auto`, and also writes WebDataset shards."""
 
 
 class Diffusion(Section):
@@ -120,7 +100,7 @@ class Diffusion(Section):
 
 class Gate(Section):
     enabled: bool = True
-    """Reject variants whose object changed. See [the gate](gate.md)."""
+    """Reject variants whose object changed. See [the gate](variants.md#the-gate)."""
 
     model: Annotated[Text, PATH] = "facebook/dinov2-small"
     """A DINOv2 or DINOv3 ViT. It also checks automatic masks against an instance's other photos."""
@@ -145,17 +125,10 @@ class Masks(Section):
     confidence: Fraction = 0.5
     """Below this, an image gets whole-image edits."""
 
-    instance_only: Annotated[bool, WhenAbsent(False)] = True
-    """Cut out the instance alone, checked against its other photos, and pass over tight crops. Otherwise each image is
-    taken by itself, and its mask holds everything that its content words name."""
-
 
 class Captions(Section):
     split: bool = True
-    """Mark the style words of [free captions](captions.md)."""
-
-    find_instance: Annotated[bool, WhenAbsent(False)] = True
-    """Find the instance in each sentence, and take the rest for style. Otherwise only the vocabulary's cues mark it."""
+    """Find the instance's words in each [caption](variants.md#captions), and treat the other words as style."""
 
     model: Annotated[Text | None, PATH] = None
     """An instruction-tuned model that splits and rewords captions."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -16,8 +17,8 @@ from mmcontent.records.record import Record
 from mmcontent.utils.cache import cache_get_or_compute
 from mmcontent.utils.hashing import digest, file_digest, model_cache_key, stable_hash
 from mmcontent.variants.captions.prompts import INSTANCE, SETTING, caption_prompt, content_words
-from mmcontent.variants.captions.rules import is_faithful, with_style
-from mmcontent.variants.captions.words import PLACING
+from mmcontent.variants.captions.rules import with_style
+from mmcontent.variants.captions.words import COLOUR_WORDS, FUNCTION_WORDS, PLACING
 
 MAX_TOKENS = 48
 TRIES = 8  # rewordings sampled for each caption
@@ -139,3 +140,17 @@ class CaptionWriter:
             return pretrained(kind, self.name), transformers.AutoTokenizer.from_pretrained(
                 self.name, trust_remote_code=False
             )
+
+
+def is_faithful(original: str, rewrite: str) -> bool:
+    """Whether the rewrite has the same content words, and each colour and number still stands by its thing."""
+    before = _stems(original)
+    after = _stems(rewrite)
+    neighbours = set(map(frozenset, pairwise(after)))
+    bound = [pair for pair in pairwise(before) if COLOUR_WORDS.fullmatch(pair[0]) or pair[0][0].isdigit()]
+    return set(before) == set(after) and all(frozenset(pair) in neighbours for pair in bound)
+
+
+def _stems(text: str) -> list[str]:
+    words = re.findall(r"\d+(?:[.,]\d+)*%?|[^\W\d]+[+#]*", text.casefold())
+    return [re.sub(r"(?<=\w{3})ing$", "", word) for word in words if word not in FUNCTION_WORDS]

@@ -1,4 +1,4 @@
-"""Rules for free captions: which words are style, which things are named, and whether a rewrite is faithful.
+"""Rules for free captions: which words are style, and which things are named.
 
 They are for English, and lean to caution. Words that they do not recognise stay content, which no edit touches.
 """
@@ -6,13 +6,13 @@ They are for English, and lean to caution. Words that they do not recognise stay
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from mmcontent.records.record import Record
 from mmcontent.variants.captions.prompts import caption_prompt
-from mmcontent.variants.captions.words import COLOUR_WORDS, DEPICTS, DETERMINER, FUNCTION_WORDS, PLACING, RELATION
+from mmcontent.variants.captions.words import COLOUR_WORDS, DEPICTS, DETERMINER, PLACING, RELATION
 
 ADJECTIVES = rf"(?:(?!(?:{RELATION}|and|or|with|of|{DETERMINER})\b)[a-z-]+,?\s+){{0,3}}?"
+PLURAL = re.compile(r"(?:two|three|four|five|several|some|many|\d+)\s|(?!an?\s).*[^s]s$")
 
 
 def mark_style(record: Record, cues: Mapping[str, Sequence[str]]) -> Record:
@@ -52,20 +52,6 @@ def named_things(record: Record) -> list[str]:
     parts = re.split(rf"\s+(?:and|{RELATION})\s+|(?<!\bof)\s+(?={DETERMINER}\s)", words)
     trimmed = [re.sub(r"(?<=\w)(?:,|\s+(?:with|is|are|to))*$", "", part.strip()) for part in parts]
     return [part for part in trimmed if part and not COLOUR_WORDS.fullmatch(part)]
-
-
-def is_faithful(original: str, rewrite: str) -> bool:
-    """Whether the rewrite has the same content words, and each colour and number still stands by its thing."""
-    before = _stems(original)
-    after = _stems(rewrite)
-    neighbours = set(map(frozenset, pairwise(after)))
-    bound = [pair for pair in pairwise(before) if COLOUR_WORDS.fullmatch(pair[0]) or pair[0][0].isdigit()]
-    return set(before) == set(after) and all(frozenset(pair) in neighbours for pair in bound)
-
-
-def _stems(text: str) -> list[str]:
-    words = re.findall(r"\d+(?:[.,]\d+)*%?|[^\W\d]+[+#]*", text.casefold())
-    return [re.sub(r"(?<=\w{3})ing$", "", word) for word in words if word not in FUNCTION_WORDS]
 
 
 def _subject(record: Record) -> str:

@@ -45,14 +45,12 @@ def mark_words(
 
     Args:
         records: Records of any instances. Those of one instance are compared with each other.
-        settings: `captions.split`, `captions.find_instance` and the vocabulary's cues apply.
+        settings: `captions.split` and the vocabulary's cues apply.
         has_plain_backdrop: Asked only of a record whose last words may be either a setting or a design.
     """
     if not settings.captions.split:
         return list(records)
     cues = settings.vocabulary.cues
-    if not settings.captions.find_instance:
-        return [mark_style(record, cues) for record in records]
     rows_of = defaultdict(list)
     for row, record in enumerate(records):
         if record.caption and record.engine is None and not instance_words(record):

@@ -1,4 +1,4 @@
-"""The base class of engines."""
+"""The base class of engines, the description of one variant that they paint from, and the engines by name."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -14,16 +14,44 @@ from PIL import Image
 from mmcontent.records.record import Record
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest, stable_hash
+from mmcontent.utils.registry import Registry
 from mmcontent.utils.threads import threaded
 from mmcontent.variants.captions.prompts import SETTING, Prompt
-from mmcontent.variants.edits import Choice, draw_edit
+from mmcontent.variants.edits import Choice, Edit, draw_edit
 from mmcontent.variants.masks.cutouts import Source
-from mmcontent.variants.specs import VariantSpec
+from mmcontent.variants.settings import VariantSettings
+from mmcontent.variants.sources import Sources
 from mmcontent.variants.store import GeneratedImage, GenerationFailure, Outcome
 
-if TYPE_CHECKING:
-    from mmcontent.variants.settings import VariantSettings
-    from mmcontent.variants.sources import Sources
+
+class VariantSpec(NamedTuple):
+    """One variant to make.
+
+    Attributes:
+        source: The index of its source image.
+        position: Its number among the variants of that source.
+        series: The seed that those variants share. It covers the source's pixels and mask.
+        mode: The engine's mode, if it has modes.
+        edit: The choice for each style property, and the words for it.
+        seed: The variant's own seed.
+        prompt: What the result will show. Its subject is empty if the source has no words.
+        engine: The name of the engine.
+        identity: Whether the result should show the `same` instance, an `other` one, or `any`.
+    """
+
+    source: int
+    position: int
+    series: int
+    mode: str | None
+    edit: Edit
+    seed: int
+    prompt: Prompt
+    engine: str = ""
+    identity: Literal["same", "other", "any"] = "same"
+
+    def rng(self) -> np.random.Generator:
+        """A generator that starts from the variant's seed."""
+        return np.random.default_rng(self.seed)
 
 
 class Engine(ABC):
@@ -56,7 +84,7 @@ class Engine(ABC):
     is_cheap: ClassVar[bool] = False
     uses_generator: ClassVar[bool] = False
 
-    def __init__(self, sources: "Sources", settings: "VariantSettings") -> None:
+    def __init__(self, sources: Sources, settings: VariantSettings) -> None:
         self.sources = sources
         self.settings = settings
         self.size = settings.variants.size
@@ -75,11 +103,11 @@ class Engine(ABC):
         """
 
     @classmethod  # noqa: B027 - optional
-    def check(cls, settings: "VariantSettings") -> None:
+    def check(cls, settings: VariantSettings) -> None:
         """Raise a `UserError` for settings that cannot work, before any work is done."""
 
     @classmethod
-    def modes(cls, settings: "VariantSettings") -> Sequence[str | None]:
+    def modes(cls, settings: VariantSettings) -> Sequence[str | None]:
         """The kinds of variant that take turns, for an engine that has several."""
         return [None]
 
@@ -109,22 +137,23 @@ class Engine(ABC):
         return VariantSpec(index, position, series, mode, edit, stable_hash(series, position) % 2**31, prompt)
 
     def file_name(self, spec: VariantSpec) -> str:
-        """A name that covers everything that shapes the pixels. The series covers the source's."""
+        """A hash of everything that shapes the pixels. The source's own pixels enter it through `spec.series`."""
         edit = {name: choice.model_dump() for name, choice in spec.edit.choices.items()}
         painter = (type(self).__name__, self.version, self._code)
         return f"{digest(painter, spec.series, spec.seed, spec.mode, self.size, edit, spec.edit.style)[:20]}.jpg"
 
     def record(self, spec: VariantSpec, image: Path) -> Record:
         """The manifest row of a variant."""
+        row = self.sources.row(spec.source, spec.position)
         return replace(
-            self.sources.row(spec.source, spec.position),
+            row,
             image=image,
             caption=str(spec.prompt) if spec.prompt.subject else None,
             style=spec.prompt.style,
             mask=None,
             box=None,
             extra={},
-            source=self.sources.records[spec.source].image,
+            source=row.image,
             engine=spec.engine,
             seed=str(spec.seed),
             mode=spec.mode,
@@ -150,7 +179,7 @@ class Engine(ABC):
         image.thumbnail((self.size, self.size), Image.Resampling.LANCZOS)
         return GeneratedImage(np.asarray(image), source.placement(*image.size))
 
-    def for_sources(self, sources: "Sources") -> "Engine":
+    def for_sources(self, sources: Sources) -> "Engine":
         """An engine for the next shard of streamed data. Override this to hand on weights that are loaded."""
         return type(self)(sources, self.settings)
 
@@ -164,3 +193,30 @@ class Engine(ABC):
         except (OSError, TypeError):  # a class from a notebook has no file
             code = self.paint.__code__
             return code.co_code, code.co_names, [value for value in code.co_consts if not inspect.iscode(value)]
+
+
+ENGINES: Registry[Engine] = Registry(
+    "engine",
+    Engine,
+    {
+        "compose": "mmcontent.variants.engines.compose.engine:Composer",
+        "diffusion": "mmcontent.variants.engines.diffusion.engine:Diffuser",
+        "crops": "mmcontent.variants.engines.crops:Cropper",
+    },
+    extras={"diffusion": "diffusion"},
+)
+
+Engines = str | type[Engine] | Sequence[str | type[Engine]]
+
+
+def engine_names(engines: Engines) -> list[str]:
+    """The value of `variants.engine` for names and classes. A class is registered under its import path."""
+    names = []
+    for engine in engines if isinstance(engines, list | tuple) else [engines]:
+        if isinstance(engine, str):
+            names.append(engine)
+            continue
+        kind = engine if isinstance(engine, type) else type(engine)
+        names.append(f"{kind.__module__}:{kind.__name__}")
+        ENGINES.register(names[-1], engine)  # type: ignore[arg-type]
+    return names

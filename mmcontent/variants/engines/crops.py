@@ -1,45 +1,74 @@
-"""The crops engine: plain crops as fixed files, for baselines. They keep hue and handedness, which may be identity."""
+"""Random crops: fresh at each step under `train.augment`, or as fixed variants from the `crops` engine."""
 
+import math
+from pathlib import Path
+from typing import BinaryIO
+
+import cv2
 import numpy as np
-from PIL import Image, ImageEnhance
+from PIL import Image
 
 from mmcontent.records.images import load_image
-from mmcontent.utils.hashing import digest
-from mmcontent.variants.engines.base import Engine
+from mmcontent.records.lazy import LazyImage
+from mmcontent.variants.engines.base import Engine, VariantSpec
 from mmcontent.variants.masks.cutouts import Source
-from mmcontent.variants.specs import VariantSpec
 from mmcontent.variants.store import GeneratedImage
 
+MIN_AREA = 0.4
+MAX_LOG_ASPECT = 0.29
+COLOUR_CHANGE = 0.25
+LUMA = np.array([0.299, 0.587, 0.114])
 
-def random_crop(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """At least 40% of the picture, with a little change of brightness, contrast and saturation."""
-    area = rng.uniform(0.4, 1)
-    aspect = np.exp(rng.uniform(-0.29, 0.29))
-    size = np.maximum(1, np.minimum(1, np.sqrt([area * aspect, area / aspect])) * image.size)
-    corner = rng.random(2) * (image.size - size)
-    left, top, right, bottom = np.concatenate([corner, corner + size]).astype(int).tolist()
-    image = image.crop((left, top, right, bottom))
-    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-        image = enhancer(image).enhance(rng.uniform(0.75, 1.25))
-    return image
+
+def random_crop(
+    image: Path | BinaryIO | Image.Image | LazyImage, size: int | tuple[int, int], rng: np.random.Generator
+) -> Image.Image:
+    """A random crop with a little change of brightness, contrast and saturation, as in SimCLR (Chen et al., 2020).
+
+    Hue and handedness stay, since they may be identity. A JPEG is decoded at the smallest scale that leaves the
+    crop its detail, the crop is resized in the same step, and the colour changes are one matrix on the result.
+
+    Args:
+        image: The picture.
+        size: The view's width and height; or its shorter side, to keep the crop's shape.
+        rng: The source of randomness.
+    """
+    area = rng.uniform(MIN_AREA, 1)
+    aspect = math.exp(rng.uniform(-MAX_LOG_ASPECT, MAX_LOG_ASPECT))
+    shares = np.minimum(1, np.sqrt([area * aspect, area / aspect]))
+    corner = rng.random(2) * (1 - shares)
+    at_least = math.ceil(np.max(size) / shares.max())
+    decoded = image.load_reduced(at_least) if isinstance(image, LazyImage) else load_image(image, at_least)
+    extent = np.maximum(1, shares * decoded.size).round().astype(int)
+    left, top = np.minimum(corner * decoded.size, decoded.size - extent).astype(int)
+    crop = np.asarray(decoded)[top : top + extent[1], left : left + extent[0]]
+    if isinstance(size, int):
+        width, height = np.minimum(extent * size / extent.min(), 8 * size).round().astype(int).tolist()
+        size = (width, height)
+    is_much_larger = extent[0] > 1.5 * size[0] or extent[1] > 1.5 * size[1]  # then interpolation would alias
+    view = cv2.resize(crop, size, interpolation=cv2.INTER_AREA if is_much_larger else cv2.INTER_LINEAR)
+    return Image.fromarray(cv2.transform(view, _colour_matrix(view, rng)))
+
+
+def _colour_matrix(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Brightness, then contrast about the mean grey, then saturation, as one affine map [3, 4]."""
+    brightness, contrast, saturation = rng.uniform(1 - COLOUR_CHANGE, 1 + COLOUR_CHANGE, 3)
+    grey = brightness * LUMA @ cv2.mean(pixels)[:3]
+    mixing = saturation * np.eye(3) + (1 - saturation) * LUMA
+    return np.column_stack([brightness * contrast * mixing, np.full(3, (1 - contrast) * grey)])
 
 
 class Cropper(Engine):
-    """Random crops, which the activation cache can hold. Captions stay as they are."""
+    """Random crops as files, for baselines whose activations can be cached. Captions stay as they are."""
 
     is_cheap = True
 
-    def file_name(self, spec: VariantSpec) -> str:
-        return f"{digest('crops', spec.series, spec.seed, self.size)[:20]}.jpg"
-
     def paint(self, source: Source, spec: VariantSpec) -> GeneratedImage:
-        return self._crop(source.image, spec)
+        return self.paint_one(spec)
 
     def paint_one(self, spec: VariantSpec) -> GeneratedImage:
-        """From the picture as decoded, since a crop needs no mask and all the detail that there is."""
-        return self._crop(load_image(self.sources.records[spec.source].image, at_least=2 * self.size), spec)
-
-    def _crop(self, image: Image.Image, spec: VariantSpec) -> GeneratedImage:
-        crop = random_crop(image, spec.rng())
+        """Crop the picture that training sees, so no mask is loaded."""
+        row = self.sources.row(spec.source, spec.position)
+        crop = random_crop(load_image(row.image).crop(row.box) if row.box else row.image, self.size, spec.rng())
         crop.thumbnail((self.size, self.size), Image.Resampling.LANCZOS)
         return GeneratedImage(np.asarray(crop), np.diag([crop.width, crop.height, 1.0]))

@@ -13,14 +13,13 @@ from mmcontent.utils.logging import warn
 from mmcontent.utils.progress import bar
 from mmcontent.utils.threads import threaded
 from mmcontent.variants.edits import draw_edit, load_vocabulary
+from mmcontent.variants.engines.base import VariantSpec
 from mmcontent.variants.engines.compose.effects import compose, paintable
 from mmcontent.variants.gate.descriptors import as_generated, describe, flattened, object_view, outline
 from mmcontent.variants.gate.negatives import NEAR_DUPLICATE, NEGATIVES, HardNegatives
-from mmcontent.variants.gate.verdicts import Verdict
 from mmcontent.variants.neighbours import MAX_EXACT
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import Sources
-from mmcontent.variants.specs import VariantSpec
 from mmcontent.variants.store import GeneratedImage
 
 VERSION = 1  # part of the key of cached verdicts: raise it when a variant would get another
@@ -28,6 +27,14 @@ TRIALS = 64  # true composites, and as many false ones, that set a threshold
 TRIAL_VOCABULARY = "store"  # whichever the variants use, so that a threshold depends on the data alone
 MIN_CHANGE = 3  # the mean difference from the source, out of 255
 BATCH = 32
+
+
+class Verdict(NamedTuple):
+    """What became of one variant. It has a score only if the gate judged it."""
+
+    reason: str | None = None  # why the variant is rejected
+    score: float | None = None
+    threshold: float | None = None
 
 
 class Trial(NamedTuple):
@@ -48,7 +55,7 @@ class IdentityGate:
         self.sources = sources
         self.members = list(members)
         self.settings = settings
-        self.is_exact = settings.variants.exact_search or len(members) <= MAX_EXACT
+        self.is_exact = len(members) <= MAX_EXACT
         self.row_of = {index: row for row, index in enumerate(self.members)}
         self.outline = lru_cache(4 * BATCH)(lambda index: outline(sources.load(index, 256)))
         self.thresholds: dict[bool, float] = {}  # by whether the medium changes
@@ -61,7 +68,7 @@ class IdentityGate:
         traits = [sorted(self._protected(index)) for index in self.members]
         gate = self.settings.gate
         settings = (model_cache_key(gate.model), gate.keep, self.settings.variants.size)
-        return digest(VERSION if self.is_exact else (VERSION, "indexed"), settings, self.members, members, traits)
+        return digest(VERSION, settings, self.members, members, traits)
 
     def prepare(self, specs: Iterable[VariantSpec]) -> None:
         """Load the model, describe the sources and set the thresholds, as far as these specs need."""
@@ -170,7 +177,7 @@ class IdentityGate:
                     advance(len(views))
             return parts
 
-        return np.concatenate([part for parts in distributed.all_gather_object(describe_mine) for part in parts])
+        return np.concatenate([part for parts in distributed.on_all(describe_mine) for part in parts])
 
 
 def threshold(true: np.ndarray, false: np.ndarray, keep: float) -> float:

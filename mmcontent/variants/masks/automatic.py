@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,11 +15,8 @@ from mmcontent.utils.logging import info
 from mmcontent.utils.progress import distributed_map
 from mmcontent.variants.captions.prompts import SETTING
 from mmcontent.variants.captions.words import BESIDE
-from mmcontent.variants.masks.cutouts import box_shares, load_source
-from mmcontent.variants.masks.files import LONGEST, cached_mask
-
-if TYPE_CHECKING:
-    from mmcontent.variants.settings import VariantSettings
+from mmcontent.variants.masks.cutouts import LONGEST, box_shares, cached_mask, load_source
+from mmcontent.variants.settings import VariantSettings
 
 MIN_SCENE = 160  # pixels: an image with a shorter side is a crop of its object, not a scene
 NEIGHBOURS = re.compile(rf"\b(?:{BESIDE}|between)\b|^with\s")  # in a setting, these bring in other objects
@@ -36,7 +32,7 @@ def needs_model(record: Record, is_cut_out: bool, settings: Masks) -> bool:
     """
     if record.mask or not settings.auto:
         return False
-    if record.box or not settings.instance_only:
+    if record.box:
         return not is_cut_out
     setting = record.style.get(SETTING, "")
     if is_cut_out:  # a plain backdrop would leave the props with the object, but transparency is trusted
@@ -45,7 +41,7 @@ def needs_model(record: Record, is_cut_out: bool, settings: Masks) -> bool:
 
 
 def find_masks(
-    records: Sequence[Record], is_cut_out: Sequence[bool], indices: Sequence[int], settings: "VariantSettings"
+    records: Sequence[Record], is_cut_out: Sequence[bool], indices: Sequence[int], settings: VariantSettings
 ) -> dict[int, Record]:
     """Those of the records at `indices` that got a mask, with it. All processes must call this together."""
     needed = distributed_map(

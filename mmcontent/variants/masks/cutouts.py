@@ -1,17 +1,22 @@
 """Cutting the object out of its picture: by its mask, its transparency, or a plain backdrop."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from mmcontent.records.images import image_size, load_with_mask
+from mmcontent.records.images import ORIENTATION_TAG, image_size, load_with_mask
 from mmcontent.records.record import Record
+from mmcontent.utils.cache import cache_get_or_compute, entry_path
+from mmcontent.utils.files import atomic
 
 PLAIN_BORDER = 0.8  # the share of the border that must have the backdrop's colour
 MIN_AREA = 0.002  # of the image, for a mask to count
 MAX_AREA = 0.97
+LONGEST = 1024  # pixels of the picture that a mask is made from
 
 
 class Source(NamedTuple):
@@ -62,6 +67,30 @@ def load_source(record: Record, longest: int) -> Source:
 def box_shares(record: Record) -> np.ndarray:
     """A record's box as shares of its image: left, top, right and bottom."""
     return (np.array(record.box) / np.tile(image_size(record.image), 2)).clip(0, 1)
+
+
+def cached_mask(key: str, make: Callable[[], tuple[np.ndarray, float]], min_confidence: float) -> Path | None:
+    """A mask's file in the cache, or None if its confidence is too low. `make` gives booleans and the confidence."""
+    path = entry_path("masks", key, ".png")
+
+    def make_and_save() -> float:
+        mask, confidence = make()
+        save_mask(cv2.GaussianBlur(mask.astype(np.uint8) * 255, (0, 0), 0.7), path)
+        return confidence
+
+    if cache_get_or_compute("masks", key, make_and_save) < min_confidence:
+        return None
+    if not path.exists():
+        make_and_save()
+    return path
+
+
+def save_mask(alpha: np.ndarray, path: Path) -> None:
+    """Save uint8 values as transparency and marked upright, so that reading neither inverts nor turns them."""
+    exif = Image.Exif()
+    exif[ORIENTATION_TAG] = 1
+    with atomic(path) as draft:
+        Image.fromarray(np.dstack([alpha, alpha])).save(draft, exif=exif)
 
 
 def backdrop_mask(pixels: np.ndarray) -> np.ndarray | None:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torchvision.ops import box_convert, box_iou
 
 from mmcontent.encoders.hub import loading, pretrained
+from mmcontent.utils.devices import inference
 from mmcontent.utils.hashing import model_cache_key
 
 SIDE = 512  # of the segmenter's input: half of what it was trained on, a quarter of the work, and enough for variants
@@ -26,7 +27,6 @@ class Detector:
         self.name = name
         self.cache_key = model_cache_key(name)
 
-    @torch.no_grad()
     def detect(self, image: Image.Image, names: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Boxes [n, 4] as shares of the image, left top right bottom, and their scores [n, names] from 0 to 1."""
         model, processor = self._loaded
@@ -39,9 +39,10 @@ class Detector:
         )
         # Made square here, so that boxes mean the same whether the processor stretches or pads.
         pixels = processor.image_processor(image.resize((max(image.size),) * 2), return_tensors="pt")
-        output = model(**texts.to(model.device), **pixels.to(model.device))
-        boxes = box_convert(output.pred_boxes[0].cpu(), "cxcywh", "xyxy").clamp(0, 1)
-        return boxes, output.logits[0].cpu().sigmoid()
+        with inference(model.device):
+            output = model(**texts.to(model.device), **pixels.to(model.device))
+        boxes = box_convert(output.pred_boxes[0].float().cpu(), "cxcywh", "xyxy").clamp(0, 1)
+        return boxes, output.logits[0].float().cpu().sigmoid()
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -60,16 +61,17 @@ class Segmenter:
         self.name = name
         self.cache_key = model_cache_key(name)
 
-    @torch.no_grad()
     def outline(self, image: Image.Image, boxes: Tensor) -> tuple[np.ndarray, float]:
         """One mask of what is in the boxes [n, 4], as booleans of the image's size, and how good its worst part is."""
         model, processor = self._loaded
         pixels = processor(image, size={"height": SIDE, "width": SIDE}, return_tensors="pt")["pixel_values"]
-        features = model.get_image_embeddings(pixels.to(model.device))
-        output = model(image_embeddings=features, input_boxes=(boxes * SIDE)[None].to(model.device))
+        with inference(model.device):
+            features = model.get_image_embeddings(pixels.to(model.device))
+            output = model(image_embeddings=features, input_boxes=(boxes * SIDE)[None].to(model.device))
+        outlines = output.pred_masks[0].float().cpu()
         masks = []
         qualities = []
-        for box, options, scores in zip(boxes, output.pred_masks[0].cpu(), output.iou_scores[0].cpu(), strict=True):
+        for box, options, scores in zip(boxes, outlines, output.iou_scores[0].float().cpu(), strict=True):
             # Of a part, an object and a group, the one that fills the box is the thing that was meant.
             fits = box_iou(torch.stack([_bounds(option > 0) for option in options]), box[None])[:, 0]
             best = int((fits * scores).argmax())

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,15 +12,12 @@ from mmcontent.utils.logging import info
 from mmcontent.utils.progress import distributed_map
 from mmcontent.variants.captions.instances import name_words
 from mmcontent.variants.captions.prompts import content_words, instance_words
-from mmcontent.variants.captions.rules import named_things
+from mmcontent.variants.captions.rules import PLURAL, named_things
 from mmcontent.variants.captions.words import MEANS
 from mmcontent.variants.masks.cutouts import box_shares, load_source
 from mmcontent.variants.masks.models import Detector, Segmenter
-from mmcontent.variants.masks.named import PLURAL, mask_named_things
-from mmcontent.variants.masks.selection import Candidates, InstanceMasker, choose_box
-
-if TYPE_CHECKING:
-    from mmcontent.variants.settings import VariantSettings
+from mmcontent.variants.masks.selection import Candidates, Masker, choose_box
+from mmcontent.variants.settings import VariantSettings
 
 T = TypeVar("T")
 
@@ -30,16 +27,14 @@ MAX_SCENE_SHARE = 0.6  # of its image, for an object to have a setting around it
 
 
 def predict_masks(
-    records: Sequence[Record], is_cut_out: Sequence[bool], indices: Sequence[int], settings: "VariantSettings"
+    records: Sequence[Record], is_cut_out: Sequence[bool], indices: Sequence[int], settings: VariantSettings
 ) -> dict[int, Path | None]:
     """The mask of each of the records at `indices`, or None where the models are in doubt."""
     min_confidence = settings.masks.confidence
-    detector = Detector(settings.masks.detector)
-    segmenter = Segmenter(settings.masks.segmenter)
-    masker = InstanceMasker(detector, segmenter, settings.gate.model)
+    masker = Masker(Detector(settings.masks.detector), Segmenter(settings.masks.segmenter), settings.gate.model)
     boxed = [index for index in indices if records[index].box]
     unboxed = [index for index in indices if not records[index].box]
-    single = {index for index in unboxed if settings.masks.instance_only and shows_one_thing(records[index])}
+    single = {index for index in unboxed if shows_one_thing(records[index])}
     several = [index for index in unboxed if index not in single]
     boxes = {index: (box_shares(records[index]), 1.0) for index in boxed}
     boxes |= _choose_boxes(records, is_cut_out, _without_tight_crops(records, sorted(single), masker), masker)
@@ -51,7 +46,7 @@ def predict_masks(
         return masker.outline(records[index].image, box, min_confidence / max(certainty, 1e-6))
 
     def outline_all(index: int) -> Path | None:
-        return mask_named_things(records[index], detector, segmenter, min_confidence)
+        return masker.outline_all(records[index], min_confidence)
 
     return _map("Making masks", outline, list(boxes)) | _map("Making masks", outline_all, several)
 
@@ -66,7 +61,7 @@ def shows_one_thing(record: Record) -> bool:
     return len(things) < 2 and not (things and PLURAL.match(things[0]))
 
 
-def _without_tight_crops(records: Sequence[Record], indices: Sequence[int], masker: InstanceMasker) -> list[int]:
+def _without_tight_crops(records: Sequence[Record], indices: Sequence[int], masker: Masker) -> list[int]:
     """Leave out all images without words if a few of them show that there is little to cut away."""
     wordless = {index for index in indices if not (records[index].caption or records[index].label)}
     if len(wordless) <= 2 * PROBES:
@@ -80,13 +75,13 @@ def _without_tight_crops(records: Sequence[Record], indices: Sequence[int], mask
         return list(indices)
     info(
         f"Only {scenes} of {len(probes)} images without words show a clear object in a setting, so none of the "
-        f"{len(wordless)} is cut out. Add captions or boxes, or set masks.instance_only=false to try them all."
+        f"{len(wordless)} is cut out. To have them cut out, add captions, classes or boxes."
     )
     return [index for index in indices if index not in wordless]
 
 
 def _choose_boxes(
-    records: Sequence[Record], is_cut_out: Sequence[bool], indices: Sequence[int], masker: InstanceMasker
+    records: Sequence[Record], is_cut_out: Sequence[bool], indices: Sequence[int], masker: Masker
 ) -> dict[int, tuple[np.ndarray, float]]:
     """Each image's box and its certainty. Photos whose object is given are the first references for the others."""
     proposed = _map("Finding the objects", lambda index: masker.propose(records[index]), indices)

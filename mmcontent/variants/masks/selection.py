@@ -1,4 +1,4 @@
-"""Cutting out the instance alone. The detector proposes boxes, and the instance's other photos pick among them."""
+"""Masking one image: the detector proposes boxes, the instance's other photos pick one, and SAM 2 outlines it."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,24 +7,32 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
+from torch import Tensor
 from torchvision.ops import nms
 
 from mmcontent.encoders.backbone import CELLS, load_backbone
 from mmcontent.encoders.cache import Activations
+from mmcontent.records.images import load_image
 from mmcontent.records.record import Record
 from mmcontent.utils.cache import cache_get_or_compute
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest, file_digest, model_cache_key
 from mmcontent.variants.captions.prompts import caption_prompt
-from mmcontent.variants.masks.files import cached_mask, load_for_masking
+from mmcontent.variants.captions.rules import PLURAL, named_things
+from mmcontent.variants.masks.cutouts import LONGEST, cached_mask
 from mmcontent.variants.masks.models import OTHERWISE, Detector, Segmenter, prominence
-from mmcontent.variants.masks.named import ANYTHING, SURE, SURE_OF_ANYTHING
 
 VERSION = 1  # part of the cache's keys: raise it when an image would get other candidates or another outline
 CANDIDATES = 6
 PRIOR_WEIGHT = 0.3  # of the detector's opinion, beside the cosine between two crops
 UNRELATED = 0.2  # the agreement of crops that have nothing in common
 CONVINCING = 0.6  # the agreement that leaves no doubt, however low the detector's score
+ANYTHING = ["an object", "an animal", "a person", "a toy", "a product"]
+# The detector's scores that leave no doubt. Vague words score low, and missing one of several falsifies a caption.
+SURE = 0.1
+SURE_OF_ANYTHING = 0.04
+SURE_OF_SEVERAL = 0.2
 
 
 class Candidates(NamedTuple):
@@ -63,7 +71,7 @@ def choose_box(own: Candidates, others: Sequence[Candidates]) -> tuple[np.ndarra
     return own.boxes[best], float(max(own.certainties[best], confirmation))
 
 
-class InstanceMasker:
+class Masker:
     """The steps that need a model. Each result is cached, and a model loads when the first one is missing.
 
     Args:
@@ -96,15 +104,30 @@ class InstanceMasker:
         """The file of the mask of what is in the box, or None if the segmenter doubts it."""
 
         def make() -> tuple[np.ndarray, float]:
-            return self.segmenter.outline(load_for_masking(image), torch.tensor(box[None], dtype=torch.float32))
+            return self.segmenter.outline(_load(image), torch.tensor(box[None], dtype=torch.float32))
 
         key = digest("outline", VERSION, self.segmenter.cache_key, file_digest(image), box.tolist())
         return cached_mask(key, make, min_quality)
 
+    def outline_all(self, record: Record, min_confidence: float) -> Path | None:
+        """The file of one mask for an instance of several things, or None if any of them is in doubt."""
+        wanted = [[words] for words in named_things(record)]
+        if len(wanted) == 1 and record.label:
+            wanted[0].append(record.label.replace("_", " "))
+
+        def make() -> tuple[np.ndarray, float]:
+            image = _load(record.image)
+            boxes, presence = _find_all(self.detector, image, wanted)
+            mask, quality = self.segmenter.outline(image, boxes)
+            return mask, min(1.0, presence / (SURE_OF_SEVERAL if wanted[1:] else SURE)) * quality
+
+        key = digest((VERSION, self.detector.cache_key, self.segmenter.cache_key), file_digest(record.image), wanted)
+        return cached_mask(key, make, min_confidence)
+
     def _detect(self, image: Path, names: Sequence[str]) -> list[list]:
-        boxes, scores = self.detector.detect(load_for_masking(image), [*names, *ANYTHING])
+        boxes, scores = self.detector.detect(_load(image), [*names, *ANYTHING])
         anything = scores[:, len(names) :].amax(dim=1)
-        if names:  # a name may mean nothing to the detector, so that other objects must get a hearing too
+        if names:  # a name may mean nothing to the detector, so other objects are candidates too
             named = scores[:, : len(names)].amax(dim=1)
             priors = torch.maximum(named / named.max(), 0.5 * anything / anything.max()) * prominence(boxes).sqrt()
             certainties = named / SURE
@@ -115,7 +138,7 @@ class InstanceMasker:
         return [boxes[best].tolist(), (priors[best] / priors.max()).tolist(), certainties[best].clamp(max=1).tolist()]
 
     def _describe(self, image: Path, boxes: np.ndarray) -> list[list[float]]:
-        picture = load_for_masking(image)
+        picture = _load(image)
         crops = []
         for left, top, right, bottom in (boxes * np.tile(picture.size, 2)).round().astype(int).tolist():
             crops.append(picture.crop((left, top, max(right, left + 1), max(bottom, top + 1))))
@@ -130,3 +153,27 @@ class InstanceMasker:
             return load_backbone(self.backbone_name, cache=False)
         except UserError as error:  # its advice is to turn off the gate, which would not help here
             raise UserError(f"{str(error).partition(', or turn')[0]}, {OTHERWISE}.") from None
+
+
+def _find_all(detector: Detector, image: Image.Image, wanted: Sequence[Sequence[str]]) -> tuple[Tensor, float]:
+    """Boxes for the things, each given by its names, and the score of the one that was hardest to find."""
+    boxes, by_name = detector.detect(image, [name for names in wanted for name in names])
+    columns = by_name.split([len(names) for names in wanted], dim=1)
+    by_thing = torch.stack([column.amax(dim=1) for column in columns])
+    by_thing *= by_thing == by_thing.amax(dim=0)  # a box is one thing's, so a dog cannot stand in for its owner
+    chosen = []
+    presence = 1.0
+    for names, scores in zip(wanted, by_thing, strict=True):
+        best = (scores * prominence(boxes)).argmax()
+        presence = min(presence, scores[best].item())
+        chosen.append(boxes[best, None])
+        if PLURAL.match(names[0]):
+            others = nms(boxes, scores, 0.3)[:8]
+            chosen.append(boxes[others[scores[others] > scores[best] / 2]])
+    return torch.cat(chosen), presence
+
+
+def _load(path: Path) -> Image.Image:
+    image = load_image(path, at_least=LONGEST)
+    image.thumbnail((LONGEST, LONGEST))
+    return image

@@ -16,13 +16,12 @@ from mmcontent.utils.hashing import digest
 from mmcontent.utils.logging import info
 from mmcontent.variants.captions.prompts import Prompt
 from mmcontent.variants.edits import Choice
-from mmcontent.variants.engines.base import Engine
+from mmcontent.variants.engines.base import Engine, VariantSpec
 from mmcontent.variants.engines.diffusion.generator import Generator, Request
 from mmcontent.variants.engines.diffusion.modes import PLANS, Plan, choices_for, edges
 from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import Sources
-from mmcontent.variants.specs import VariantSpec
 from mmcontent.variants.store import GenerationFailure, Outcome
 
 ADVICE = {

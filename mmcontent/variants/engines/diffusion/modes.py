@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 
 from mmcontent.variants.edits import SCENE, Choice
+from mmcontent.variants.engines.base import VariantSpec
 from mmcontent.variants.engines.compose.canvas import resized
 from mmcontent.variants.engines.compose.framing import FRAMINGS
 from mmcontent.variants.engines.compose.layout import place
 from mmcontent.variants.masks.cutouts import Source
-from mmcontent.variants.specs import VariantSpec
 from mmcontent.variants.store import GeneratedImage
 
 

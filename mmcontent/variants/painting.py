@@ -1,0 +1,242 @@
+"""Carrying out planned variants: paint what is not stored yet, judge it, and try again where it was rejected."""
+
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from mmcontent.records.images import load_image
+from mmcontent.records.lazy import ArchivedImage, LazyImage
+from mmcontent.records.record import Record
+from mmcontent.utils import cache, distributed
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.hashing import digest, stable_hash
+from mmcontent.utils.progress import Advance, bar
+from mmcontent.utils.threads import threaded
+from mmcontent.variants.engines.base import Engine, VariantSpec
+from mmcontent.variants.gate.identity import IdentityGate, Verdict
+from mmcontent.variants.sources import Sources
+from mmcontent.variants.store import FileStore, GeneratedImage, GenerationFailure, Outcome, Store, encode
+
+ROUND = 64  # variants that each process paints before the verdicts are counted
+MIN_KEPT = 0.1  # the job stops if a mode keeps a smaller share of its variants
+ENOUGH_TO_TELL = 48  # attempts after which that share is checked
+
+Place = Path | ArchivedImage
+
+
+class Attempt(NamedTuple):
+    """One try at a variant, and what became of it."""
+
+    spec: VariantSpec
+    record: Record
+    verdict: Verdict
+
+
+class PaintedImage(LazyImage):
+    """A variant that is painted whenever it is needed. Its pixels are those that its file would have."""
+
+    def __init__(self, engine: Engine, spec: VariantSpec, name: str) -> None:
+        self.engine = engine
+        self.spec = spec
+        self.name = name
+
+    @property
+    def cache_key(self) -> str:
+        return digest("variant", self.name)
+
+    def read_bytes(self) -> bytes:
+        outcome = self.engine.paint_one(self.spec)
+        if isinstance(outcome, GenerationFailure):
+            raise UserError(f"{self.spec.engine} failed on the fly: {outcome.reason}. Set variants.storage=shards.")
+        return encode(self.name, outcome.pixels)
+
+    def load(self) -> Image.Image:
+        return load_image(io.BytesIO(self.read_bytes()))
+
+
+class Painter:
+    """Paints the variants of one folder, and holds the result. All processes must call `paint` together.
+
+    Args:
+        sources: The source images and the settings.
+        engines: The engines by name.
+        store: Where the pictures go.
+        gate: Judges the variants that their engine wants judged.
+
+    Attributes:
+        attempts: Every try so far, in the order in which they were made.
+        lazy: The variants that have no file of their own, by the path in their records.
+    """
+
+    def __init__(
+        self, sources: Sources, engines: Mapping[str, Engine], store: Store, gate: IdentityGate | None = None
+    ) -> None:
+        self.sources = sources
+        self.engines = engines
+        self.store = store
+        self.gate = gate
+        self.attempts: list[Attempt] = []
+        self.lazy: dict[Path, ArchivedImage | PaintedImage] = {}
+        self._reasons: dict[tuple[str, str | None], Counter[str | None]] = defaultdict(Counter)
+
+    @property
+    def kept(self) -> list[Attempt]:
+        """The attempts that were not rejected, by source and position."""
+        kept = [attempt for attempt in self.attempts if not attempt.verdict.reason]
+        return sorted(kept, key=lambda attempt: (attempt.spec.source, attempt.spec.position))
+
+    @property
+    def variants(self) -> list[Record]:
+        return [attempt.record for attempt in self.kept]
+
+    @property
+    def rejected(self) -> int:
+        return sum(bool(attempt.verdict.reason) for attempt in self.attempts)
+
+    def read(self, image: Path) -> bytes:
+        """The bytes of a variant, wherever it is kept, or of any other file."""
+        return self.lazy.get(image, image).read_bytes()
+
+    def can_reject(self, spec: VariantSpec) -> bool:
+        """Whether the gate judges this variant, or its engine may fail."""
+        return self._is_gated(spec) or not self.engines[spec.engine].is_cheap
+
+    def plan(self, engine: str, source: int, position: int, series: int, mode: str | None) -> VariantSpec:
+        return self.engines[engine].plan(source, position, series, mode)._replace(engine=engine)
+
+    def paint(self, specs: Sequence[VariantSpec], title: str) -> None:
+        """Carry out the specs. A rejected one is planned again with another seed, up to `gate.retries` times."""
+        for name, engine in self.engines.items():
+            engine.prepare([spec for spec in specs if spec.engine == name and not self.store.has(self._name(spec))])
+        try:
+            for _ in range(1 + self.sources.settings.gate.retries):
+                again = []
+                for spec, place, verdict in self._try_all(specs, title):
+                    self.attempts.append(Attempt(spec, self._record(spec, place), verdict))
+                    self._reasons[spec.engine, spec.mode][verdict.reason] += 1
+                    self._require_some_kept(spec.engine, spec.mode, after=ENOUGH_TO_TELL)
+                    if verdict.reason:
+                        series = stable_hash(spec.series, "again")
+                        again.append(self.plan(spec.engine, spec.source, spec.position, series, spec.mode))
+                specs = again
+                title = "Replacing rejected variants"
+        finally:
+            self.store.close()
+        for name, mode in self._reasons:
+            self._require_some_kept(name, mode, after=0)
+        if self.sources.settings.cache and distributed.is_main():
+            cache.trim()
+
+    def _try_all(self, specs: Sequence[VariantSpec], title: str) -> Iterator[tuple[VariantSpec, Place, Verdict]]:
+        """Share the specs among the processes, a round at a time. Every process gets all results."""
+        gated = [spec for spec in specs if self._is_gated(spec)]
+        key = self._verdicts_key(gated)
+        known = distributed.on_main(partial(cache.cache_get, "verdicts", key)) if key else None
+        if self.gate and known is None:
+            self.gate.prepare(gated)
+        verdicts: list[Verdict] = []  # of the gated specs
+        size = ROUND * distributed.world_size()
+        with bar(title, len(specs), transient=True) as advance:
+            for start in range(0, len(specs), size):
+                part = specs[start : start + size]
+                work = partial(self._try, distributed.shard(part), known is None, advance)
+                for spec, (place, verdict) in zip(part, chain(*distributed.on_all(work)), strict=True):
+                    if self._is_gated(spec):
+                        verdict = verdict if known is None else Verdict(*known[len(verdicts)])
+                        verdicts.append(verdict)
+                    yield spec, place, verdict
+        if key and known is None and distributed.is_main():
+            cache.cache_set("verdicts", key, verdicts)
+
+    def _try(self, specs: Sequence[VariantSpec], judges: bool, advance: Advance) -> list[tuple[Place, Verdict]]:
+        """Paint and judge this process's share. With a store that keeps nothing, only what is judged is painted."""
+        names = [self._name(spec) for spec in specs]
+        by_name = dict(zip(names, specs, strict=True))
+        to_judge = {name: spec for name, spec in by_name.items() if judges and self._is_gated(spec)}
+        to_paint = by_name if isinstance(self.store, FileStore) else to_judge
+        advance((len(specs) - len(to_paint)) * distributed.world_size())
+        outcomes = self._load_or_paint(to_paint, advance)
+        failed = {name: Verdict(one.reason) for name, one in outcomes.items() if isinstance(one, GenerationFailure)}
+        made = {
+            row: (spec, image)
+            for row, (name, spec) in enumerate(zip(names, specs, strict=True))
+            if name in to_judge and isinstance(image := outcomes[name], GeneratedImage)
+        }
+        judged = dict(zip(made, self.gate.judge(list(made.values())), strict=True)) if self.gate and made else {}
+        return [
+            (self.store.locate(name), judged.get(row, failed.get(name, Verdict()))) for row, name in enumerate(names)
+        ]
+
+    def _load_or_paint(self, specs: Mapping[str, VariantSpec], advance: Advance) -> dict[str, Outcome]:
+        """The outcome for each name: from the store, from the cache that runs share, or else from its engine."""
+        store = self.store
+        shared = FileStore(cache.cache_home() / "variants")
+
+        def load(name: str) -> Outcome | None:
+            # Only single files are shared: in the cache, each variant of a large set would be two more files.
+            if type(store) is FileStore and self._is_shared(specs[name]) and not store.has(name):
+                shared.copy_to(store, name)
+            return store.load(name)
+
+        stored = threaded(load, list(specs))
+        outcomes = {name: outcome for name, outcome in zip(specs, stored, strict=True) if outcome is not None}
+        advance(len(outcomes) * distributed.world_size())
+        for engine_name, engine in self.engines.items():
+            missing = [spec for name, spec in specs.items() if name not in outcomes and spec.engine == engine_name]
+            for spec, outcome in engine.paint_all(missing):
+                name = self._name(spec)
+                outcomes[name] = store.save(name, outcome)
+                if type(store) is FileStore and self._is_shared(spec):
+                    store.copy_to(shared, name)
+                advance(distributed.world_size())
+        return outcomes
+
+    def _record(self, spec: VariantSpec, place: Place) -> Record:
+        engine = self.engines[spec.engine]
+        path = place if isinstance(place, Path) else place.path
+        if isinstance(place, ArchivedImage):
+            self.lazy[path] = place
+        elif not isinstance(self.store, FileStore):
+            self.lazy[path] = PaintedImage(engine, spec, path.name)
+        record = engine.record(spec, path)
+        if self.sources.settings.variants.describe or spec.identity == "other":
+            return record
+        source = self.sources.records[spec.source]
+        return replace(record, caption=source.caption, style=source.style, content=source.content)
+
+    def _require_some_kept(self, engine: str, mode: str | None, after: int) -> None:
+        """Stop the job if an engine's mode has had `after` attempts, and nearly all were rejected."""
+        reasons = self._reasons[engine, mode]
+        if reasons.total() < after or reasons[None] >= MIN_KEPT * reasons.total():
+            return
+        commonest = next(reason for reason, _ in reasons.most_common() if reason)
+        advice = "Try other captions, or other settings of the engine"
+        if any(one.verdict.score is not None for one in self.attempts if one.verdict.reason == commonest):
+            advice = f"{self.engines[engine].advice(mode)}, or turn the gate off with --no-gate or gate.enabled=false"
+        raise UserError(
+            f"{reasons.total() - reasons[None]} of {reasons.total()} {mode or engine} variants were rejected, most "
+            f"with '{commonest}': see {self.store.folder / 'gate.html'}. {advice}."
+        )
+
+    def _verdicts_key(self, gated: Sequence[VariantSpec]) -> str | None:
+        """The cache key of these specs' verdicts, or None if they are not shared between runs."""
+        if not (self.gate and gated and all(map(self._is_shared, gated))):
+            return None
+        return digest(self.gate.fingerprint, [(spec.source, self._name(spec)) for spec in gated])
+
+    def _name(self, spec: VariantSpec) -> str:
+        return self.engines[spec.engine].file_name(spec)
+
+    def _is_gated(self, spec: VariantSpec) -> bool:
+        return self.gate is not None and self.engines[spec.engine].is_gated(spec)
+
+    def _is_shared(self, spec: VariantSpec) -> bool:
+        """Whether other runs may reuse this variant: a cheap engine paints the same pixels on any machine."""
+        return self.sources.settings.cache and self.engines[spec.engine].is_cheap
