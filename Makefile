@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := dev,diffusion,lora,onnx,openclip,tensorboard,trackio,wandb
+PYTEST := pytest --numprocesses 2 --dist worksteal
+# A peer for tests. Its metrics need none of its dependencies.
+PEER := --no-deps clip_benchmark==1.6.2
 
-.PHONY: setup demo test test-quick
+.PHONY: setup demo test test-quick test-lowest
 
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev,diffusion,lora,onnx,openclip,tensorboard,trackio,wandb]"
-	$(BIN)/pip install --no-deps clip_benchmark==1.6.2 # a peer for tests; its metrics need none of its dependencies
+	$(BIN)/pip install --editable ".[$(EXTRAS)]"
+	$(BIN)/pip install $(PEER)
 	$(BIN)/python -m compileall -q mmcontent
 	touch $@
 
@@ -20,7 +24,18 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
 
 test-quick: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow and not real_model"
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m "not slow and not real_model"
+
+# The tests, with the lowest version that pyproject.toml allows of each direct dependency.
+test-lowest: .venv-lowest/.installed
+	OMP_NUM_THREADS=1 .venv-lowest/bin/$(PYTEST)
+
+.venv-lowest/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/pip install uv
+	.venv-lowest/bin/uv pip install --python .venv-lowest --resolution lowest-direct --editable ".[$(EXTRAS)]"
+	.venv-lowest/bin/uv pip install --python .venv-lowest $(PEER)
+	touch $@

@@ -1,4 +1,4 @@
-"""Write the reference that comes from docstrings: docs/api.md, and the keys at the end of docs/recipes.md.
+"""Write the pages that come from the code: docs/api.md and docs/reference.md.
 
 python docs/update.py
 """
@@ -9,17 +9,34 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
+import typer
+
 import mmcontent
+from mmcontent.cli.commands import app
 from mmcontent.config.fields import MAY_CHANGE
 from mmcontent.config.schema import SECTIONS, Recipe, recipe_fields
 from mmcontent.utils.registry import Registry
 
 DOCS = Path(__file__).parent
-KEYS_HEADING = "## Keys\n"
+REFERENCE_OPENING = """# Commands and recipe keys
+
+`python docs/update.py` writes this page from the code. `mmcontent COMMAND --help` prints a command's part of it.
+
+## Commands
+
+A fault that you can fix ends with exit status 2 and one line that gives the cause and the fix.
+[Who owns a file](python.md#who-owns-a-file) says what `--overwrite` allows.
+"""
+KEYS_OPENING = """
+## Recipe keys
+
+[Training](training.md) shows how to give them. ↻ marks a key that a resumed run may change. An empty default is either
+none, or chosen from the data and the model.
+"""
 API_OPENING = """# API reference
 
-Every name in `mmcontent.__all__`; all else may change. [Python](python.md) shows them in use. `python docs/update.py`
-writes this page from the docstrings.
+These are the names in `mmcontent.__all__`. Anything else may change. [Python](python.md) shows them in use, and
+`python docs/update.py` writes this page from the docstrings.
 """
 
 
@@ -36,8 +53,8 @@ def field_docstrings(section):
 
 
 def shown(value):
-    if isinstance(value, list):
-        value = ", ".join(value)
+    if isinstance(value, list | tuple):
+        value = ", ".join(map(str, value))
     if value is None or value == "":
         return ""
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
@@ -51,9 +68,27 @@ def key_tables():
         meaning = field.description or field_docstrings(owner)[name]
         mark = " ↻" if MAY_CHANGE in field.metadata else ""
         default = shown(field.get_default(call_default_factory=True))
-        tables.setdefault(section or "The job", []).append(f"| `{key}`{mark} | {default} | {meaning} |\n")
+        tables.setdefault(section or "Top level", []).append(f"| `{key}`{mark} | {default} | {meaning} |\n")
     header = "| Key | Default | Meaning |\n|---|---|---|\n"
     return "".join(f"\n### {title}\n\n{header}{''.join(rows)}" for title, rows in tables.items())
+
+
+def command_tables(command, words="mmcontent"):
+    if hasattr(command, "commands"):
+        return "".join(command_tables(inner, f"{words} {name}") for name, inner in command.commands.items())
+    rows = []
+    for parameter in command.params:
+        is_option = parameter.param_type_name == "option"
+        names = (
+            [*parameter.opts, *parameter.secondary_opts] if is_option else [parameter.metavar or parameter.name.upper()]
+        )
+        default = "required" if parameter.required else "" if parameter.default is False else shown(parameter.default)
+        meaning = " ".join((parameter.help or "").split())
+        if choices := getattr(parameter.type, "choices", None):
+            meaning += f" One of {', '.join(map(shown, choices))}."
+        rows.append(f"| {', '.join(map(shown, names))} | {default} | {meaning.strip()} |\n")
+    table = f"\n| Argument | Default | Meaning |\n|---|---|---|\n{''.join(rows)}" if rows else ""
+    return f"\n### {words}\n\n{inspect.cleandoc(command.help)}\n{table}"
 
 
 def signature(name, function):
@@ -70,6 +105,8 @@ def as_markdown(docstring):
         title, _, body = paragraph.partition("\n")
         if title in ("Args:", "Attributes:"):
             paragraph = f"{title}\n\n" + re.sub(r"(?m)^    (\S+):", r"- `\1`:", body).replace("\n        ", "\n  ")
+        elif title in ("Returns:", "Yields:", "Raises:"):
+            paragraph = " ".join(paragraph.split())
         elif title == "Example:":
             paragraph = f"{title}\n\n{body}"
         paragraphs.append(paragraph)
@@ -88,7 +125,7 @@ def api_entry(name):
     value = getattr(mmcontent, name)
     entry = f"\n## {name}\n\n"
     if isinstance(value, Registry):
-        return entry + f"The [registry](extending.md) of each {value.kind}.\n"
+        return entry + f"The [registry](python.md#extending) of each {value.kind}.\n"
     if isinstance(value, str):
         return entry + "The package's version.\n"
     function = vars(value).get("__init__") if inspect.isclass(value) else value
@@ -102,9 +139,9 @@ def api_entry(name):
 
 def pages():
     """What each file should hold."""
-    prose, _, rest = (DOCS / "recipes.md").read_text("utf-8").partition(KEYS_HEADING)
+    commands = command_tables(typer.main.get_command(app))
     return {
-        DOCS / "recipes.md": prose + KEYS_HEADING + rest.partition("\n### ")[0] + key_tables(),
+        DOCS / "reference.md": REFERENCE_OPENING + commands + KEYS_OPENING + key_tables(),
         DOCS / "api.md": API_OPENING + "".join(map(api_entry, sorted(mmcontent.__all__, key=str.lower))),
     }
 

@@ -1,4 +1,4 @@
-"""Parts from outside the package, as docs/extending.md shows them."""
+"""Parts from outside the package, as docs/python.md shows them."""
 
 from pathlib import Path
 

@@ -26,20 +26,22 @@ class TrainingSettings(Section):
     """The part of a recipe that the trainer needs."""
 
     format: int = FORMAT
-    """The version of the recipe format. A recipe that states an earlier one keeps the defaults of that version."""
+    """The version of the recipe format. A recipe that states an earlier one is read with that version's defaults."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides batches, crops, dropout and adapters. Variants and prompts follow `variants.seed`."""
 
     tune: TuneMode = "auto"
-    """What trains: `head`, `last:N`, `lora`, `full`, `clap` or [your own mode](extending.md#a-tuning-mode). For `auto`,
-    see [defaults](#defaults)."""
+    """What trains: `head`, `last:N`, `lora`, `full`, `clap` or [your own mode](python.md#a-tuning-mode). `auto` is
+    `head`, or `last:2` for a model with no text tower."""
 
     tune_text: TuneMode | None = None
-    """What trains in the text tower, if that is not what `tune` says. `frozen` is nothing."""
+    """What trains in the text tower: any mode of `tune`, or `frozen`. By default it follows `tune`, except that
+    `tune=head` leaves it frozen unless `objective.text_text` or `train.text_lr` is set."""
 
     cache: Annotated[bool | Literal["auto"], MAY_CHANGE] = "auto"
-    """Keep frozen layers' activations on disk. `auto` does if they fit under the cap and in half the free space."""
+    """Keep frozen layers' activations on disk. `auto` keeps them if they fit under the cache's size limit
+    and in half of the free space."""
 
     objective: Objective = Objective()
     style: Style = Style()
@@ -62,7 +64,7 @@ class TrainingSettings(Section):
 
 
 class Recipe(TrainingSettings):
-    """All the settings of a run, checked and immutable. docs/recipes.md describes each.
+    """All the settings of a run, checked and immutable. docs/reference.md describes each.
 
     Sections take mappings, as in `Recipe(data="catalog.csv", output="runs/shop", train={"steps": 200})`.
     `data` and `output` may wait until the recipe is passed to `train`.
@@ -72,7 +74,7 @@ class Recipe(TrainingSettings):
     """The base model. See [models](models.md)."""
 
     data: Annotated[Texts, PATH, MAY_CHANGE] = Field(default_factory=list)
-    """What to train on, or a list of such things. See [data](data.md)."""
+    """The training data: a manifest, a folder, shards or a hub id, or a list of them. See [data](data.md)."""
 
     output: Annotated[Text, MAY_CHANGE] = ""
     """The run's folder: new, empty, or a run to resume."""
@@ -81,10 +83,10 @@ class Recipe(TrainingSettings):
     """What the levels of an image folder mean, such as `class/instance`. By default their number decides."""
 
     stream: Annotated[bool | Literal["auto"], MAY_CHANGE] = "auto"
-    """Read shards as a stream. `auto` does above 2 GB, or if the size is unknown."""
+    """Read shards as a stream. `auto` streams them if they exceed 2 GB or their size is unknown."""
 
     max_unreadable: Annotated[Fraction, MAY_CHANGE] = MAX_UNREADABLE
-    """The share of images that may be skipped as corrupt. One always may, unless this is 0."""
+    """The share of images that may be skipped as corrupt. One image may always be skipped, unless this is 0."""
 
     export: Annotated[bool, MAY_CHANGE] = False
     """Also write the finished model to `export/` in the run."""

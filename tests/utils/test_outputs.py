@@ -97,7 +97,7 @@ def test_a_killed_jobs_work_is_kept_and_its_draft_is_cleared(tmp_path):
         (tmp_path / "v/.partial-0123456789ab-table.csv").write_text("half")
         shutil.copytree(tmp_path / "v", tmp_path / "killed")
     fill(tmp_path / "killed", writes=["deep/*"])
-    assert sorted(os.listdir(tmp_path / "killed")) == [".mmcontent", "deep", "work.jpg"]
+    assert {path.name for path in (tmp_path / "killed").iterdir()} == {".mmcontent", "deep", "work.jpg"}
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
@@ -170,7 +170,7 @@ def test_a_failed_write_names_the_file_and_leaves_it_as_it_was(tmp_path, save):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert str(raised.value) == f"Cannot write {path}: File too large. Check its permissions and the free space."
-    assert (os.listdir(tmp_path), path.read_text()) == (["weights"], "old")
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 
 def test_a_failed_read_is_not_blamed_on_the_output(tmp_path):
