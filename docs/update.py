@@ -6,8 +6,10 @@ python docs/update.py
 import ast
 import inspect
 import re
+from enum import EnumType
 from itertools import pairwise
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import typer
 
@@ -73,6 +75,12 @@ def key_tables():
     return "".join(f"\n### {title}\n\n{header}{''.join(rows)}" for title, rows in tables.items())
 
 
+def choices_of(annotation):
+    if isinstance(annotation, EnumType):
+        return [member.value for member in annotation]
+    return [choice for inner in get_args(annotation) for choice in choices_of(inner)]
+
+
 def command_tables(command, words="mmcontent"):
     if hasattr(command, "commands"):
         return "".join(command_tables(inner, f"{words} {name}") for name, inner in command.commands.items())
@@ -84,7 +92,7 @@ def command_tables(command, words="mmcontent"):
         )
         default = "required" if parameter.required else "" if parameter.default is False else shown(parameter.default)
         meaning = " ".join((parameter.help or "").split())
-        if choices := getattr(parameter.type, "choices", None):
+        if choices := choices_of(get_type_hints(command.callback)[parameter.name]):
             meaning += f" One of {', '.join(map(shown, choices))}."
         rows.append(f"| {', '.join(map(shown, names))} | {default} | {meaning.strip()} |\n")
     table = f"\n| Argument | Default | Meaning |\n|---|---|---|\n{''.join(rows)}" if rows else ""
