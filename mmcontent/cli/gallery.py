@@ -36,12 +36,16 @@ Threshold = Annotated[
     float | None, Option(help="What a score must exceed. By default, what `gallery calibrate` stored.")
 ]
 FalseAccept = Annotated[
-    float | None, Option(help='Answer "not in the gallery", and wrongly accept only this share of absent objects.')
+    float | None, Option(help="Set the threshold so that only this share of unknown objects is accepted.")
 ]
-Calibrate = Annotated[str | None, Option(help="Labelled data like your queries, to set that rate on.")]
+Calibrate = Annotated[
+    str | None, Option(help="Real photos of objects that are not in the gallery, on which to set that rate.")
+]
+Detector = Annotated[str | None, Option(help="With --find, the OWL-ViT or OWLv2 model that proposes boxes.")]
+Precision = Annotated[str, Option(help="auto for the fastest on this hardware, fp32 for exact work, bf16 or fp16.")]
 
 app = typer.Typer()
-group = typer.Typer(help="Look after a file that `embed` wrote.", no_args_is_help=True)
+group = typer.Typer(help="Inspect or change a file that `embed` wrote.", no_args_is_help=True)
 app.add_typer(group, name="gallery")
 
 
@@ -58,6 +62,7 @@ def embed(
     variants: Annotated[str | None, Option(help="What `variants` made of the data. Their means are stored.")] = None,
     folders: Folders = None,
     space: Space = "content",
+    precision: Precision = "auto",
     overwrite: Annotated[bool, Option("--overwrite", help="Start afresh, in place of any existing file.")] = False,
 ) -> None:
     """Write embeddings to Parquet. An existing file is extended, and only new images are embedded."""
@@ -66,25 +71,28 @@ def embed(
     from mmcontent.records.directory import input_paths
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.storage import is_gallery, locked
-    from mmcontent.utils.outputs import require_no_input
+    from mmcontent.utils.outputs import output_file, require_no_input
 
     if out.is_dir():
         raise UserError(f"{out} is a folder. Give --out a file, such as {out / 'embeddings.parquet'}.")
     if out.exists() and not overwrite and not is_gallery(out):
         raise UserError(f"{out} is not a file of embeddings. Name another file, or add --overwrite.")
-    require_no_input(out, input_paths(data, variants))
+    inputs = input_paths(data, variants)
+    require_no_input(out, inputs)
     with distributed.init_distributed():
-        loaded = load(model, space=space, cache=True)
+        loaded = load(model, space=space, cache=True, precision=precision)
         with locked(out):
-            gallery = Gallery.open(out, loaded) if out.exists() and not overwrite else Gallery(loaded)
-            before = {row["image"] for row in gallery.rows} if sync else set()
-            if scoring:
-                gallery.holds = scoring.value
-            embedded = gallery.add(data, folders, sync=sync, variants=variants)
-            gallery.save(out, overwrite=overwrite)
+            is_new = overwrite or not out.exists()
+            with output_file(out if is_new else None, "embed", inputs=inputs, overwrite=overwrite):
+                gallery = Gallery(loaded) if is_new else Gallery.open(out, loaded)
+                before = gallery.rows
+                gallery.holds = scoring.value if scoring else gallery.holds
+                embedded = gallery.add(data, folders, sync=sync, variants=variants)
+                gallery.save(out, overwrite=overwrite)
         summary = f"{out}: {len(gallery.rows)} images, {embedded} newly embedded"
         if sync:
-            summary += f", {len(before - {row['image'] for row in gallery.rows})} removed"
+            left = {(row["image"], row.get("box")) for row in gallery.rows}
+            summary += f", {sum((row['image'], row.get('box')) not in left for row in before)} removed"
         distributed.on_main(lambda: print_line(summary))
 
 
@@ -101,7 +109,9 @@ def show(gallery: GalleryFile) -> None:
 def remove(
     gallery: GalleryFile,
     instance: Annotated[list[str] | None, Option(help="An id to remove. May be repeated.")] = None,
-    image: Annotated[list[Path] | None, Option(help="One picture to remove. May be repeated.")] = None,
+    image: Annotated[
+        list[str] | None, Option(help="The path or address of a picture to remove. May be repeated.")
+    ] = None,
 ) -> None:
     """Remove instances, or single pictures."""
     if not (instance or image):
@@ -120,16 +130,31 @@ def calibrate(
     false_accept: FalseAccept = None,
     calibrate: Calibrate = None,
     threshold: Annotated[float | None, Option(help="Store this number instead. -1 rejects nothing.")] = None,
+    find: Annotated[bool, Option("--find", help="Set the threshold of `identify --find`, on whole scenes.")] = False,
+    detector: Detector = None,
     scoring: Scoring = ScoringName.full,
     space: Space = "content",
+    precision: Precision = "auto",
 ) -> None:
     """Store the threshold below which `identify` and `search` answer "not in the gallery"."""
     from mmcontent.cli.tables.search import print_line
     from mmcontent.encoders.model import load
-    from mmcontent.search.calibration import Rejection
+    from mmcontent.search.calibration import Calibration, check_options
+    from mmcontent.search.finding import Finder
     from mmcontent.search.gallery import Gallery
+    from mmcontent.search.proposals import DETECTOR
+    from mmcontent.search.scenes import find_evidence, find_threshold
 
-    Rejection(threshold, false_accept, calibrate).require_set()
-    with Gallery.editing(gallery, load(model, space=space, cache=True)) as known:
-        stored = known.calibrate(false_accept, examples=calibrate, threshold=threshold, scoring=scoring.value)
-    print_line(f"{gallery}: a score must exceed {stored:.4f}")
+    check_options(threshold, false_accept, calibrate, required=True)
+    if detector and not find:
+        raise UserError("--detector proposes the boxes for --find. Add --find, or leave it out.")
+    with Gallery.editing(gallery, load(model, space=space, cache=True, precision=precision)) as known:
+        if not find:
+            threshold = known.calibrate(false_accept, examples=calibrate, threshold=threshold, scoring=scoring.value)
+        else:
+            if threshold is None:
+                finder = Finder(known, scoring.value, detector=detector or DETECTOR)
+                threshold = find_threshold(finder, detector, false_accept, calibrate)
+            evidence = find_evidence(known, scoring.value, detector)
+            known.find_calibration = Calibration(threshold, scoring.value, false_accept, evidence)
+    print_line(f"{gallery}: {'with --find, ' if find else ''}a score must exceed {threshold:.4f}")

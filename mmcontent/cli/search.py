@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,8 +10,9 @@ from typer import Option
 
 from mmcontent.cli import cluster
 from mmcontent.cli import gallery as gallery_commands
-from mmcontent.cli.gallery import Calibrate, Embedded, FalseAccept, Scoring, ScoringName, Threshold
+from mmcontent.cli.gallery import Calibrate, Embedded, FalseAccept, Precision, Scoring, ScoringName, Threshold
 from mmcontent.cli.options import Folders, JsonFile, ModelName, OutFile, Overwrite, Space
+from mmcontent.config.migrate import FORMAT
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
 from mmcontent.utils.logging import info
@@ -20,8 +20,6 @@ from mmcontent.utils.outputs import output_file
 
 if TYPE_CHECKING:
     from mmcontent.search.matches import Match
-
-FORMAT = 1  # of the JSON that `search` writes
 
 app = typer.Typer()
 app.add_typer(gallery_commands.app)
@@ -46,6 +44,7 @@ def search(
     json_file: JsonFile = None,
     folders: Folders = None,
     space: Space = "content",
+    precision: Precision = "auto",
     overwrite: Overwrite = False,
 ) -> None:
     """Find the instances nearest to a photo or to words, or the pictures that fit both."""
@@ -53,17 +52,17 @@ def search(
     from mmcontent.cli.tables.search import print_matches
     from mmcontent.encoders.model import load
     from mmcontent.records.directory import input_paths
-    from mmcontent.search.calibration import Rejection
+    from mmcontent.search.calibration import check_options
     from mmcontent.search.gallery import Gallery
-    from mmcontent.search.identification import describe_scoring, resolve_threshold
+    from mmcontent.search.identification import choose_threshold, describe_scoring
     from mmcontent.search.storage import is_gallery
 
-    rejection = Rejection(threshold, false_accept, calibrate)
+    check_options(threshold, false_accept, calibrate)
     if add and not is_gallery(gallery):
         raise UserError(f"--add extends a file of embeddings, which {gallery} is not. Make one with `mmcontent embed`.")
     inputs = input_paths(gallery, add, calibrate, *(image or ()))
-    with output_file(json_file, "search", inputs=inputs, overwrite=overwrite) if json_file else nullcontext():
-        loaded = load(model, space=space, cache=True)
+    with output_file(json_file, "search", inputs=inputs, overwrite=overwrite):
+        loaded = load(model, space=space, cache=True, precision=precision)
         image_scoring = scoring.value if image and not where else "cosine"
         if add:
             with Gallery.editing(gallery, loaded) as known:
@@ -84,11 +83,11 @@ def search(
                 [{"image": str(path), "where": where} for path in image], "cosine", threshold, images=image, texts=where
             )
         elif image:
-            least = resolve_threshold(known, rejection, image_scoring)
+            least = choose_threshold(known, image_scoring, threshold, false_accept, calibrate)
             info(describe_scoring(known, image_scoring, least))
             run([{"image": str(path)} for path in image], image_scoring, least, images=image)
         if text:
-            least = resolve_threshold(known, rejection, "cosine", text=True)
+            least = known.threshold(false_accept, text=True, examples=calibrate) if false_accept else threshold
             run([{"text": words} for words in text], "cosine", least, texts=text)
         if json_file:
             write_json(json_file, {"format": FORMAT, "searches": searches})
@@ -107,6 +106,7 @@ def project(
     onto: Annotated[bool, Option("--onto/--away", help="Keep only the property, or take it away.")] = False,
     folders: Folders = None,
     space: Space = "content",
+    precision: Precision = "auto",
     overwrite: Overwrite = False,
 ) -> None:
     """Project embeddings onto or away from a property, and back onto the unit sphere."""
@@ -121,7 +121,7 @@ def project(
     if words and len(words) == 1:
         words = _phrases_of(words[0])
     with output_file(out, "project", inputs=input_paths(gallery), overwrite=overwrite):
-        known = Gallery.of(gallery, load(model, space=space, cache=True), folders, holds="cosine")
+        known = Gallery.of(gallery, load(model, space=space, cache=True, precision=precision), folders, holds="cosine")
         values = [row.get(labels or "") for row in known.rows]
         if words:
             subspace = Subspace.from_words(known.model, words)
@@ -146,7 +146,8 @@ def _check_queries(images: Sequence[Path], texts: Sequence[str], where: str | No
 
 
 def _as_json(matches: Sequence["Match"]) -> list[dict[str, Any]]:
-    from mmcontent.search.updates import DIGEST_COLUMNS, as_text
+    from mmcontent.search.storage import DIGEST_COLUMNS
+    from mmcontent.search.updates import as_text
 
     results = []
     for match in matches:

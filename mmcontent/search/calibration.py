@@ -1,100 +1,172 @@
-"""Open-set thresholds, by split conformal calibration: examples search a gallery with their own instance hidden."""
+"""Thresholds that reject unknown objects at a stated rate, by split conformal calibration on real photos."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from mmcontent.search.ranking import equal
-from mmcontent.search.scoring import Descriptors, Scorer
+from torch import Tensor
+
+from mmcontent.config.schema import MAX_UNREADABLE
+from mmcontent.encoders.lineage import Lineage
+from mmcontent.records.folders import BY_INSTANCE
+from mmcontent.records.reading import read_records
+from mmcontent.records.record import Record
+from mmcontent.search.inputs import scan_images, with_gallery_ids
 from mmcontent.search.storage import Row
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.logging import warn
+from mmcontent.utils.logging import info, warn
 
 MAX_EXAMPLES = 5000
-MAX_GROWTH = 1.5  # more pictures give an absent object more chances to pass
-RECALIBRATE = "Run `mmcontent gallery calibrate` again"
-
-
-@dataclass(frozen=True)
-class Rejection:
-    """How the user wants absent objects told: by a number, by a false-accept rate on examples, or by neither."""
-
-    threshold: float | None = None
-    false_accept: float | None = None
-    examples: Any = None
-
-    def __post_init__(self) -> None:
-        if self.threshold is not None and not math.isfinite(self.threshold):
-            raise UserError(f"The threshold {self.threshold} is no score. Give a number, or -1 to reject nothing.")
-        if self.threshold is not None and self.false_accept is not None:
-            raise UserError("--threshold and --false-accept both set the threshold. Give one of them.")
-        if self.examples is not None and self.false_accept is None:
-            raise UserError("--calibrate has no rate to set. Add one, such as --false-accept 0.05.")
-
-    def require_set(self) -> None:
-        if self.threshold is None and self.false_accept is None:
-            raise UserError("There is no threshold to store. Add --threshold, or a rate such as --false-accept 0.05.")
 
 
 class Calibration(NamedTuple):
-    """A threshold for image queries, and what it was set on.
+    """A threshold that is stored with a gallery.
 
     Attributes:
+        threshold: What a score must exceed under `scoring`.
         false_accept: The rate that it was set for. None if it was given as a number.
-        evidence: `Scorer.evidence`, which fixes the scale of the scores.
-        pictures: The size of the gallery.
+        evidence: `Scorer.evidence` under `scoring`, which fixes the scale of the scores.
+        examples: The data that it was set on, so that it can be set again when the gallery changes.
+        others: The thresholds for the same rate under the scorings that use less than `scoring` does.
     """
 
     threshold: float
     scoring: str
     false_accept: float | None
     evidence: list[str]
-    pictures: int
+    examples: str | None = None
+    others: dict[str, float] | None = None
 
-    def threshold_for(self, scoring: str, scorer: Scorer) -> float:
-        """The threshold, provided that it means for these scores what it meant."""
-        if scorer.evidence != self.evidence or (scoring == "cosine") != (self.scoring == "cosine"):
-            raise UserError(
-                f"The gallery's threshold was set for '{self.scoring}' scoring on {', '.join(self.evidence)}, and "
-                f"this is '{scoring}' scoring on {', '.join(scorer.evidence)}. {RECALIBRATE}, or give --threshold."
-            )
-        if len(scorer.gallery) > MAX_GROWTH * self.pictures:
-            warn(
-                f"The threshold was set on {self.pictures} pictures and the gallery has {len(scorer.gallery)}, so "
-                f"more absent objects may pass. {RECALIBRATE}."
-            )
-        return self.threshold
-
-
-def choose_examples(rows: Sequence[Row], column: str, false_accept: float) -> list[int]:
-    """The rows to calibrate on: one for each value of `column`, and few enough to be quick."""
-    distinct = list({row[column]: index for index, row in enumerate(rows) if row.get(column)}.values())
-    chosen = distinct[:: 1 + len(distinct) // MAX_EXAMPLES]
-    if not 0 < false_accept < 1 or _rank(len(chosen), false_accept) > len(chosen):
+    def threshold_for(self, scoring: str, evidence: list[str]) -> float:
+        """The threshold for scores of this kind. It is refused if they are on another scale."""
+        if evidence == self.evidence and (scoring == "cosine") == (self.scoring == "cosine"):
+            return self.threshold
+        is_comparable = scoring == "cosine" or evidence == [part for part in self.evidence if part != "patches"]
+        if self.others and scoring in self.others and is_comparable:
+            return self.others[scoring]
         raise UserError(
-            f"A false-accept rate of {false_accept:g} cannot be set from {len(chosen)} {column}s. "
-            "Choose a rate above 1 / (examples + 1) and below 1, or give more examples with --calibrate."
+            f"The gallery's threshold was set for '{self.scoring}' scoring on {', '.join(self.evidence)}, and "
+            f"this is '{scoring}' scoring on {', '.join(evidence)}. Run `mmcontent gallery calibrate` again, "
+            "or give a threshold."
         )
-    return chosen
+
+    def without_rate(self) -> "Calibration":
+        """The same threshold as a plain number, for a gallery that has changed since it was set."""
+        if self.false_accept:
+            warn(
+                f"The gallery has changed, so its threshold of {self.threshold:.4f} no longer stands for a "
+                f"false-accept rate of {self.false_accept:g}. Run `mmcontent gallery calibrate` again."
+            )
+        return self._replace(false_accept=None, examples=None)
 
 
-def conformal_threshold(
-    scorer: Scorer, gallery: Sequence[Row], examples: Sequence[Row], queries: Descriptors, column: str, rate: float
-) -> float:
-    """The score that an absent object like the examples exceeds with a chance of at most `rate`.
+def check_options(threshold: float | None, false_accept: float | None, examples: Any, required: bool = False) -> None:
+    """Refuse options that contradict each other or are incomplete, before a model is loaded."""
+    if threshold is not None and not math.isfinite(threshold):
+        raise UserError(f"The threshold {threshold} is not a score. Give a number, or -1 to reject nothing.")
+    if threshold is not None and false_accept is not None:
+        raise UserError("--threshold and --false-accept both set the threshold. Give one of them.")
+    if false_accept is None and examples is not None:
+        raise UserError("--calibrate has no rate to set. Add one, such as --false-accept 0.05.")
+    if false_accept is not None and examples is None:
+        raise UserError(
+            f"{_what_is_needed(false_accept)} The gallery's own pictures score differently from real photos, so "
+            "they cannot set it. Name a folder or a manifest with --calibrate (in Python, `examples` or `calibrate`), "
+            "or give a number with --threshold."
+        )
+    if required and threshold is None and false_accept is None:
+        raise UserError("There is no threshold to store. Add --false-accept and --calibrate, or --threshold.")
 
-    Args:
-        queries: The examples' descriptors.
-        column: What they were made from, "image" or "caption". Gallery rows that share it are hidden too.
+
+def examples_needed(false_accept: float) -> int:
+    """The fewest scores from which `conformal_threshold` can set this rate."""
+    if not 0 < false_accept < 1:
+        raise UserError(f"{false_accept:g} is not a false-accept rate. Give a share between 0 and 1, such as 0.05.")
+    return math.ceil(1 / false_accept - 1 - 1e-9)
+
+
+def require_enough(count: int, false_accept: float, note: str = "") -> None:
+    """Refuse a rate that `count` examples cannot support."""
+    if count < examples_needed(false_accept):
+        raise UserError(
+            f"{_what_is_needed(false_accept)} The examples hold {count}.{note} Add some with `unknown` as their "
+            "instance, raise the rate, or give a number with --threshold."
+        )
+
+
+def conformal_threshold(unknown_scores: Tensor, false_accept: float) -> float:
+    """The score that one more unknown object, drawn like these, exceeds with a probability of at most `false_accept`.
+
+    It is the ⌈(n + 1)(1 − rate)⌉-th smallest of the n best scores of unknown objects.
     """
-    same_instance = equal([row["instance"] for row in examples], [row["instance"] for row in gallery])
-    same_query = equal([row[column] for row in examples], [row.get(column) for row in gallery])
-    scores = scorer.best(queries, 1, lambda rows: same_instance(rows) | same_query(rows)).scores[:, 0]
-    if not scores.isfinite().all():
-        raise UserError("The gallery has no other instance to compare with. Pass other objects with --calibrate.")
-    return scores.kthvalue(_rank(len(scores), rate)).values.item()
+    require_enough(len(unknown_scores), false_accept)
+    rank = max(1, math.ceil((len(unknown_scores) + 1) * (1 - false_accept) - 1e-9))
+    return unknown_scores.kthvalue(rank).values.item()
 
 
-def _rank(count: int, rate: float) -> int:
-    return max(1, math.ceil((count + 1) * (1 - rate) - 1e-9))
+def read_examples(examples: Any, gallery: Sequence[Row], lineage: Lineage, whole_photos: bool = False) -> list[Record]:
+    """The real photos of some data that are new to the gallery and to the model.
+
+    Variants, copies of the gallery's pictures, photos that the model was trained on and unreviewed guesses are left
+    out, because their scores say nothing about those of new photos. With `whole_photos`, so are the other boxes of
+    their photos.
+    """
+    records = with_gallery_ids(read_records(examples, None, BY_INSTANCE), {row["instance"] for row in gallery})
+    scan = scan_images(records)
+    scan.require_usable(MAX_UNREADABLE)
+    familiar = {row.get("digest") for row in gallery} | _trained_pictures(lineage)
+    real = [record for record in scan.records if record.source is None and not record.is_pending]
+    new = [record for record in real if scan.seen[record.picture].digest not in familiar]
+    if whole_photos:
+        counts = Counter(record.image for record in scan.records)
+        counts.subtract(record.image for record in new)
+        new = [record for record in new if not counts[record.image]]
+    if left_out := len(scan.records) - len(new):
+        info(
+            f"{left_out:,} of {len(scan.records):,} examples are left out: they are variants, unreviewed guesses, "
+            "pictures of the gallery, or pictures that the model was trained on."
+        )
+    return new
+
+
+def choose_unknowns(
+    records: Sequence[Record], gallery: Sequence[Row], lineage: Lineage, false_accept: float
+) -> list[Record]:
+    """The examples to set a threshold on: those of objects that are not in the gallery.
+
+    If there are too few, photos of known objects stand in, each to be scored with its own instance hidden. That holds
+    only for instances that the model was not trained on: training pushes an instance's photos away from all other
+    instances, so they score lower than those of a truly unknown object.
+    """
+    ids = {row["instance"] for row in gallery}
+    chosen = [record for record in records if record.unknown or record.instance not in ids]
+    trained = _trained_instances(gallery, lineage)
+    if len(chosen) < examples_needed(false_accept) and len(ids) > 1:
+        chosen += [
+            record
+            for record in records
+            if not record.unknown and record.instance in ids and record.instance not in trained
+        ]
+    note = " Photos of objects that the model was trained on cannot stand in for them."
+    require_enough(len(chosen), false_accept, note if any(record.instance in trained for record in records) else "")
+    return chosen[:: 1 + len(chosen) // max(MAX_EXAMPLES, 2 * examples_needed(false_accept))]
+
+
+def _what_is_needed(false_accept: float) -> str:
+    return (
+        f"A false-accept rate of {false_accept:g} needs at least {examples_needed(false_accept)} real photos of "
+        "objects that are not in the gallery."
+    )
+
+
+def _trained_pictures(lineage: Lineage) -> set[str]:
+    return {digest for run in lineage.runs for digest in (run.trained_on or {}).get("images", ())}
+
+
+def _trained_instances(gallery: Sequence[Row], lineage: Lineage) -> set[str]:
+    """The gallery's instances that some run saw, by id or by picture. A streamed run may have seen any of them."""
+    ids = {row["instance"] for row in gallery}
+    pictures = _trained_pictures(lineage)
+    trained = {row["instance"] for row in gallery if row.get("digest") in pictures}
+    return trained.union(*(run.shared_instances(ids) if run.trained_on else ids for run in lineage.runs))

@@ -1,4 +1,4 @@
-"""What is known of some pictures, as tensors, and how a model computes it."""
+"""The tensors that describe pictures for scoring: embeddings, patch codes, and mean captions and variants."""
 
 import math
 from collections import defaultdict
@@ -47,7 +47,7 @@ class Descriptors:
         return Descriptors(**{name: part[rows] for name, part in self.parts().items()})
 
     def parts(self) -> dict[str, Tensor]:
-        """Those that are there, by name."""
+        """The parts that are not None, by name."""
         named = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: part for name, part in named.items() if part is not None}
 
@@ -69,7 +69,7 @@ def describe_images(model: Model, images: Sequence[Any], with_patches: bool) -> 
     if not (with_patches and model.has_patches and images):
         return Descriptors(model.embed_images(images))
     mine = distributed.shard(images)
-    by_process = distributed.all_gather_object(lambda: list(_describe_in_chunks(model, mine)))
+    by_process = distributed.on_all(lambda: list(_describe_in_chunks(model, mine)))
     return Descriptors.concatenate([block for blocks in by_process for block in blocks])
 
 
@@ -86,19 +86,28 @@ def describe_captions(model: Model, texts: Sequence[Sequence[str]], template: st
     return _mean_directions(embeddings, [len(own) for own in texts])
 
 
-def describe_variants(model: Model, pictures: Sequence[Path], variants: Iterable[Record]) -> Tensor | None:
-    """`Descriptors.variants`. Records that were not made from one of the pictures are passed over."""
-    by_source: dict[Path, dict[Path, None]] = defaultdict(dict)
+def describe_variants(
+    model: Model, pictures: Sequence[tuple[Path, str | None]], variants: Iterable[Record]
+) -> Tensor | None:
+    """`Descriptors.variants`. Records that were not made from one of the pictures are ignored.
+
+    Args:
+        pictures: The file of each picture and, if it is a box in that file, its instance.
+    """
+    by_source: dict[Path, list[Record]] = defaultdict(list)
     for variant in variants:
         if variant.original != variant.image:
-            by_source[variant.original.resolve()][variant.image] = None
+            by_source[variant.original.resolve()].append(variant)
     if not by_source:
         return None
-    files = [by_source.get(picture.resolve(), {}) for picture in pictures]
-    if not any(files):
+    own_variants = [
+        dict.fromkeys(one.picture for one in by_source.get(file.resolve(), ()) if instance in (None, one.instance))
+        for file, instance in pictures
+    ]
+    if not any(own_variants):
         return None
-    embeddings = model.embed_images([file for own in files for file in own])
-    return _mean_directions(embeddings, [len(own) for own in files])
+    embeddings = model.embed_images([variant for own in own_variants for variant in own])
+    return _mean_directions(embeddings, [len(own) for own in own_variants])
 
 
 def _describe_in_chunks(model: Model, images: Sequence[Any]) -> Iterator[Descriptors]:
@@ -119,6 +128,8 @@ def _mean_directions(embeddings: Tensor, counts: list[int]) -> Tensor:
 def patch_codes(tokens: Tensor) -> Tensor:
     """Pool the tokens to a grid of regions, subtract the picture's mean, and keep the signs.
 
+    A picture's codes depend on that picture alone, so they can be stored. They take under 5 KB for a ViT-B.
+
     Args:
         tokens: Patch tokens in row-major order, [n, patches, width].
 
@@ -136,7 +147,7 @@ def patch_codes(tokens: Tensor) -> Tensor:
 
 
 def patch_similarity(query: Tensor, candidates: Tensor) -> Tensor:
-    """How well the best regions of two pictures find a partner in the other, averaged over both directions.
+    """A Chamfer similarity: how well the best regions of each picture match a region of the other.
 
     Args:
         query: One picture's codes, [REGIONS, bytes].

@@ -1,7 +1,8 @@
 """A gallery: embedded pictures with their labels, searched by picture, by words or by both."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,42 +13,187 @@ from torch.nn.functional import normalize
 
 from mmcontent.encoders.inputs import as_images
 from mmcontent.encoders.model import Model
+from mmcontent.records.directory import input_paths
 from mmcontent.records.folders import BY_INSTANCE
-from mmcontent.search.calibration import Calibration, Rejection, choose_examples, conformal_threshold
+from mmcontent.records.lazy import Crop
+from mmcontent.records.reading import read_records
+from mmcontent.records.record import Record
+from mmcontent.search import storage
+from mmcontent.search.calibration import Calibration, check_options, choose_unknowns, conformal_threshold, read_examples
+from mmcontent.search.descriptors import Descriptors, describe_images
 from mmcontent.search.inputs import fill, read_usable
 from mmcontent.search.matches import Match, list_matches
-from mmcontent.search.scoring import TEMPLATE, Descriptors, Scorer, compose_query, require_scoring
-from mmcontent.search.storage import is_gallery
-from mmcontent.search.store import GalleryStore
+from mmcontent.search.ranking import equal
+from mmcontent.search.scoring import DEFAULT_SCORING, SCORINGS, TEMPLATE, Scorer, compose_query, require_scoring
+from mmcontent.search.storage import Row
 from mmcontent.search.subspaces import Subspace
+from mmcontent.search.updates import merge_rows, reuse_pictures, rows_without, update_captions, update_variants
+from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.logging import warn
+from mmcontent.utils.hashing import digest
+from mmcontent.utils.logging import info, warn
+from mmcontent.utils.outputs import output_file
 
 
-class Gallery(GalleryStore):
+class Gallery:
     """Known pictures to search. Start with `Gallery(model)` and `add`, or with `Gallery.open`.
 
     Attributes:
         model: What embeds the pictures and the queries.
-        rows: Each picture's manifest columns, and the `digest` of its file.
-        embeddings: Each picture's unit vector, [rows, d].
-        projections: Subspaces that the embeddings were projected onto (true) or away from. Queries follow suit.
-        holds: The richest scoring for which `add` computes what it needs. The default is "full", but "cosine" for
-            a gallery that was made from embeddings or stored in format 1. Raise it, and `add` fills in the rest.
+        rows: Each picture's manifest columns, and the `digest` of its contents.
+        projections: Subspaces that the embeddings were projected onto (true) or away from. Queries are projected too.
+        holds: The richest scoring for which `add` computes what it needs: "full", or "cosine" for a gallery that was
+            made from embeddings. Raise it, and `add` fills in the rest.
         calibration: The threshold that `calibrate` set. It is saved with the gallery.
+        find_calibration: The same for `identify --find`, whose scores are on another scale.
     """
 
-    _scorer: Scorer | None = None
-    _scorer_key: tuple[str, list[str]] | None = None
+    def __init__(
+        self, model: Model, rows: Iterable[Row] = (), embeddings: Tensor | None = None, *, holds: str | None = None
+    ) -> None:
+        self.model = model
+        self.rows = list(rows)
+        self.descriptors = Descriptors(torch.zeros(0) if embeddings is None else embeddings)
+        self.projections: list[tuple[Subspace, bool]] = []
+        self.holds = holds or ("cosine" if self.rows else "full")
+        require_scoring(self.holds)
+        self.calibration: Calibration | None = None
+        self.find_calibration: Calibration | None = None
+        self._is_threshold_stale = False
+        self._scorers: dict[str, tuple[list[str], Scorer]] = {}
+        self._revisions: dict[Path, storage.Revision] = {}  # of the files that it was read from or written to
+
+    @property
+    def embeddings(self) -> Tensor:
+        """Each picture's unit vector, [rows, d]."""
+        return self.descriptors.embeddings
 
     @classmethod
     def of(cls, source: Any, model: Model, folders: str | None = None, *, holds: str = "full") -> Self:
         """The gallery in a file that `save` wrote, or else a new one of any data."""
-        if is_gallery(source):
+        if storage.is_gallery(source):
             return cls.open(source, model)
         gallery = cls(model, holds=holds)
         gallery.add(source, folders)
         return gallery
+
+    @classmethod
+    def open(cls, path: str | Path, model: Model) -> Self:
+        """Read what `save` wrote. A model other than the one that made it is refused."""
+        path = Path(path)
+        revision = storage.revision(path)
+        rows, descriptors, metadata = contents = storage.read_gallery(path)
+        parts = descriptors.parts()
+        holds = metadata.get("holds") or (
+            "full" if "patches" in parts else "fused" if "captions" in parts else "cosine"
+        )
+        gallery = cls(model, rows, holds=holds)
+        gallery.descriptors = descriptors
+        gallery.projections = [(Subspace(torch.tensor(basis)), onto) for basis, onto in metadata.get("projections", [])]
+        for name in ("calibration", "find_calibration"):
+            setattr(gallery, name, Calibration(**metadata[name]) if metadata.get(name) else None)
+        gallery._revisions[path.resolve()] = revision
+        storage.require_same_model(path, contents, model, lambda picture: gallery.embed(images=[picture])[0])
+        return gallery
+
+    @classmethod
+    @contextmanager
+    def editing(cls, path: str | Path, model: Model) -> Iterator[Self]:
+        """Open or start the gallery at `path`, and save it when the block ends. Other writers wait until then."""
+        path = Path(path)
+        with storage.locked(path):
+            gallery = cls.open(path, model) if path.exists() else cls(model)
+            yield gallery
+            gallery.save(path)
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write a Parquet file. It may be moved with its pictures or without them.
+
+        Args:
+            overwrite: Whether to replace a file that is not a gallery, or that another job has written since this
+                gallery was read from it.
+        """
+        path = Path(path)
+        self._refresh_threshold()
+        metadata = {
+            "identity": self.model.identity,
+            "projections": [(subspace.basis.tolist(), onto) for subspace, onto in self.projections],
+            "holds": self.holds,
+            "calibration": self.calibration and self.calibration._asdict(),
+            "find_calibration": self.find_calibration and self.find_calibration._asdict(),
+        }
+
+        def write() -> storage.Revision:
+            now = storage.revision(path)
+            if now and now != self._revisions.get(path.resolve(), now) and not overwrite:
+                raise UserError(
+                    f"{path} has changed since it was opened, and saving would undo that. "
+                    "Make your change within `Gallery.editing`, or pass overwrite=True."
+                )
+            other_file = path if now and not storage.is_gallery(path) else None
+            with distributed.alone(), output_file(other_file, "embed", overwrite=overwrite):
+                storage.write_gallery(path, self.rows, self.descriptors, metadata)
+            return storage.revision(path)
+
+        with storage.locked(path):
+            self._revisions[path.resolve()] = distributed.on_main(write)
+
+    def add(self, data: Any, folders: str | None = None, *, sync: bool = False, variants: Any = None) -> int:
+        """Add or update the pictures of some data. Each box is a picture.
+
+        Args:
+            data: A manifest, a folder, a DataFrame or any other data.
+            folders: What a folder's levels mean, such as "class/instance".
+            sync: Whether to remove the pictures that are not in `data`.
+            variants: Variants of the pictures, as `mmcontent variants` writes them. Each picture keeps their mean.
+
+        Returns:
+            How many pictures had to be embedded: those with new contents.
+        """
+        is_read = isinstance(data, list) and all(isinstance(record, Record) for record in data)
+        rows, texts = merge_rows(
+            self.rows, data if is_read else read_records(data, folders, BY_INSTANCE), sync, folders
+        )
+        if not rows:
+            raise UserError("There is no picture with an instance to add. Review the manifest first.")
+        holds = self.holds if self._is_content_space() else "cosine"
+        if variants is not None and holds == "cosine":
+            raise UserError("This gallery holds embeddings alone, so variants would not count. Add --scoring full.")
+        with_patches = holds == "full" and self.model.has_patches
+        old = Descriptors(
+            self.embeddings,
+            self.descriptors.patches if with_patches else None,
+            variants=None if holds == "cosine" else self.descriptors.variants,
+        )
+        places, new = reuse_pictures(self.rows, old, rows, with_patches)
+        blocks = [old] if self.rows else []
+        if new:
+            blocks.append(self._project(describe_images(self.model, list(map(self.picture, new)), with_patches)))
+        descriptors = Descriptors.concatenate(blocks)
+        if places != list(range(len(descriptors))):
+            descriptors = descriptors[places]
+        if holds != "cosine":
+            descriptors = replace(
+                descriptors, captions=update_captions(self.model, self.rows, self.descriptors, rows, texts)
+            )
+        if variants is not None:
+            means = update_variants(self.model, rows, descriptors.variants, read_usable(variants, None, BY_INSTANCE))
+            descriptors = replace(descriptors, variants=means)
+        is_alike = descriptors.parts().keys() == self.descriptors.parts().keys() and variants is None
+        if not (is_alike and set(map(_contents, rows)) <= set(map(_contents, self.rows))):
+            self._is_threshold_stale = True
+            self.find_calibration = self.find_calibration and self.find_calibration.without_rate()
+        self.rows = rows
+        self.descriptors = descriptors
+        return len(new)
+
+    def remove(self, instances: str | Iterable[str] = (), *, images: Iterable[str | Path] = ()) -> int:
+        """Remove instances, or single pictures, and return how many rows were removed. An unknown one is refused."""
+        kept = rows_without(self.rows, [instances] if isinstance(instances, str) else instances, images)
+        removed = len(self.rows) - len(kept)
+        self.rows = [self.rows[index] for index in kept]
+        self.descriptors = self.descriptors[kept]
+        return removed
 
     def search(
         self,
@@ -55,18 +201,18 @@ class Gallery(GalleryStore):
         image: Any = None,
         text: str | Sequence[str] | None = None,
         top: int = 5,
-        threshold: float = -math.inf,
-        scoring: str = "cosine",
+        threshold: float | None = None,
+        scoring: str = DEFAULT_SCORING,
     ) -> list[Match]:
-        """The best instances for one query, best first. None at all means "not in the gallery".
+        """The best instances for one query, best first. An empty list means "not in the gallery".
 
         Args:
             image: A path, a PIL image, bytes, an open file or an array.
             text: Words. With an image as well, they say where or how that object is wanted, such as "on a shelf",
                 and the results are pictures, so an instance may come several times.
             top: The most results.
-            threshold: What a score must exceed. Get one from `threshold`, with the same scoring.
-            scoring: "cosine", "fused" or "full", for a query that is an image alone. Others get the cosine.
+            threshold: What a score must exceed; -1 rejects nothing. For an image alone, it defaults to the stored one.
+            scoring: "cosine", "fused" or "full", for an image alone. Other queries are scored by cosine.
 
         Returns:
             Matches. For a list of images or of texts, what `search_batch` returns.
@@ -82,77 +228,57 @@ class Gallery(GalleryStore):
         texts: str | Iterable[str] | None = None,
         embeddings: Any = None,
         top: int = 5,
-        threshold: float = -math.inf,
-        scoring: str = "cosine",
+        threshold: float | None = None,
+        scoring: str = DEFAULT_SCORING,
     ) -> list[list[Match]]:
-        """`search` for any number of queries, in bounded memory.
+        """`search` for any number of queries.
 
         Args:
             images: The pictures. With `texts` too, give a text for each, or one image or one text for all.
-            embeddings: In place of those, what `embed` gives, [n, d]. They have no patches to re-rank by.
+            embeddings: In place of those, what `embed` gives for images, [n, d]. They have no patches, so "full"
+                scores them as "fused" does.
         """
-        if not self.rows or (embeddings is None) == (images is None and texts is None):
-            raise UserError("A search needs a gallery with images in it, and an image, a text or both.")
+        if (embeddings is None) == (images is None and texts is None):
+            raise UserError("A search needs an image, a text or both.")
         if top < 1:
             raise UserError(f"top={top} asks for no results. Give 1 or more.")
         require_scoring(scoring)
-        scorer = self.scorer(scoring if texts is None else "cosine")
+        if texts is not None:
+            scoring = "cosine"
+        elif embeddings is not None and scoring == "full":
+            scoring = "fused"
+        scorer = self.scorer(scoring)
+        if threshold is None and texts is None:
+            threshold = self.stored_threshold(scoring)
         words = [texts] if isinstance(texts, str) else list(texts or ())
         if embeddings is not None:
-            queries = Descriptors(self._checked(embeddings))
+            queries = Descriptors(self._as_queries(embeddings))
         elif texts is None:
             queries = self.describe(as_images(images), scorer)
         elif images is None:
             queries = Descriptors(self.embed(texts=words))
         else:
-            queries = Descriptors(self._compose(as_images(images), words))
+            pictures = self.model.embed_images(images)
+            queries = self._project(Descriptors(compose_query(self.model, pictures, words, self.embeddings)))
         found = scorer.best(queries, top, distinct=images is None or texts is None)
-        return list_matches(found, queries.embeddings, self.embeddings, self.rows, threshold)
-
-    def embed(self, *, images: Any = (), texts: Iterable[str] = ()) -> Tensor:
-        """Queries in the gallery's space, [images + texts, d]: the images, then the texts."""
-        pictures = as_images(images)
-        words = list(texts)
-        if not self.model.encoder.text.space:  # "a photo of" would itself be a style
-            words = [fill(TEMPLATE, text) for text in words]
-        parts = []
-        if pictures or not words:
-            parts.append(self.model.embed_images(pictures))
-        if words:
-            parts.append(self.model.embed_texts(words))
-        return self._project(torch.cat(parts))
+        return list_matches(
+            found, queries.embeddings, self.embeddings, self.rows, -math.inf if threshold is None else threshold
+        )
 
     def threshold(
-        self, false_accept: float, *, text: bool = False, examples: Any = None, scoring: str = "cosine"
+        self, false_accept: float, *, text: bool = False, examples: Any = None, scoring: str = DEFAULT_SCORING
     ) -> float:
-        """The score that an absent object exceeds with at most that chance, by split conformal calibration.
-
-        Each example searches the gallery with its own instance hidden. The promise holds for queries like the
-        examples.
+        """The score that a query of an unknown object exceeds with a probability of at most `false_accept`.
 
         Args:
-            false_accept: The chance, such as 0.05.
-            text: Whether the queries will be words, and the examples are therefore captions.
-            examples: Labelled data like the queries. By default, the gallery's own pictures or captions.
+            false_accept: The probability, such as 0.05.
+            text: Whether the queries will be words. The examples' captions then stand for them.
+            examples: Real photos like the queries, of objects that are not in the gallery. Photos of known objects
+                also serve if the model was not trained on those objects.
             scoring: That of the searches.
         """
-        rows = self.rows
-        if examples is not None:
-            records = read_usable(examples, None, BY_INSTANCE)
-            rows = [record.columns() | {"image": str(record.image)} for record in records]
-            if not {row["instance"] for row in rows} & {row["instance"] for row in self.rows}:
-                warn(f"No instance id of {examples} is in the gallery, so all its images are taken for absent objects.")
-        column = "caption" if text else "image"
-        chosen = choose_examples(rows, column, false_accept)
-        rows = [rows[index] for index in chosen]
-        scorer = self.scorer("cosine" if text else scoring)
-        if text:
-            queries = Descriptors(self.embed(texts=[row["caption"] for row in rows]))
-        elif examples is None:
-            queries = self.descriptors[chosen]
-        else:
-            queries = self.describe([Path(row["image"]) for row in rows], scorer)
-        return conformal_threshold(scorer, self.rows, rows, queries, column, false_accept)
+        scoring = "cosine" if text else scoring
+        return self._thresholds(false_accept, examples, [scoring], text)[scoring]
 
     def calibrate(
         self,
@@ -160,56 +286,118 @@ class Gallery(GalleryStore):
         *,
         examples: Any = None,
         threshold: float | None = None,
-        scoring: str = "full",
+        scoring: str = DEFAULT_SCORING,
     ) -> float:
-        """Set and return the threshold that is saved with the gallery: for a false-accept rate, or as a number."""
-        Rejection(threshold, false_accept, examples).require_set()
+        """Set and return the stored threshold: for a false-accept rate, as in `threshold`, or as a number."""
+        check_options(threshold, false_accept, examples, required=True)
+        evidence = self.scorer(scoring).evidence
+        others = {}
         if threshold is None:
-            threshold = self.threshold(false_accept or 0, examples=examples, scoring=scoring)
-        self.calibration = Calibration(threshold, scoring, false_accept, self.scorer(scoring).evidence, len(self.rows))
+            others = self._thresholds(false_accept or 0, examples, SCORINGS[: SCORINGS.index(scoring) + 1])
+            threshold = others.pop(scoring)
+        name = str(examples) if isinstance(examples, str | Path) else None
+        if name and input_paths(name)[0].exists():
+            name = str(Path(name).expanduser().absolute())
+        self.calibration = Calibration(threshold, scoring, false_accept, evidence, name, others)
+        self._is_threshold_stale = False
         return threshold
 
-    def stored_threshold(self, scoring: str = "full") -> float | None:
+    def stored_threshold(self, scoring: str = DEFAULT_SCORING) -> float | None:
         """What `calibrate` set, if anything. It is refused for scores on another scale."""
-        return self.calibration.threshold_for(scoring, self.scorer(scoring)) if self.calibration else None
+        self._refresh_threshold()
+        return self.calibration.threshold_for(scoring, self.scorer(scoring).evidence) if self.calibration else None
 
     def projected(self, subspace: Subspace, *, onto: bool = False) -> Self:
         """A copy with the subspace taken out of the embeddings, or with only that left. It scores by cosine."""
         if onto and len(subspace.basis) == 1:
             warn("The property spans one direction, so only which side of it each image lies on is left.")
         embeddings = subspace.onto(self.embeddings) if onto else subspace.away(self.embeddings)
-        projections = [*self.projections, (subspace, onto)]
-        return replace(self, embeddings=embeddings, projections=projections, holds="cosine", calibration=None)
+        copy = type(self)(self.model, self.rows, embeddings, holds="cosine")
+        copy.projections = [*self.projections, (subspace, onto)]
+        return copy
 
     def scorer(self, scoring: str) -> Scorer:
         """What scores queries against this gallery. It is kept until the gallery changes."""
         require_scoring(scoring)
         if not self.rows:
             raise UserError("The gallery is empty. Add pictures with `mmcontent embed`.")
-        if not self._is_content_space():
-            scoring = "cosine"
         instances = [row["instance"] for row in self.rows]
-        key = (scoring, instances)
-        if self._scorer is None or self._scorer_key != key or self._scorer.gallery is not self.descriptors:
-            self._scorer = Scorer(self.model, self.descriptors, instances, scoring)
-            self._scorer_key = key
-        return self._scorer
+        seen, scorer = self._scorers.get(scoring, (None, None))
+        if scorer is None or seen != instances or scorer.gallery is not self.descriptors:
+            scorer = Scorer(self.model, self.descriptors, instances, scoring if self._is_content_space() else "cosine")
+            self._scorers[scoring] = instances, scorer
+        return scorer
 
     def describe(self, images: Sequence[Any], scorer: Scorer) -> Descriptors:
         """Query images in the gallery's space, with what the scorer needs of them."""
-        queries = scorer.describe(images)
-        return replace(queries, embeddings=self._project(queries.embeddings))
+        return self._project(scorer.describe(images))
 
-    def _compose(self, images: Sequence[Any], texts: Sequence[str]) -> Tensor:
-        if len(images) != len(texts) and 1 not in (len(images), len(texts)):
-            raise UserError(
-                f"There are {len(images)} images and {len(texts)} texts. Give a text for each, or just one."
-            )
-        return self._project(compose_query(self.model, self.model.embed_images(images), texts, self.embeddings))
+    def embed(self, *, images: Any = (), texts: Iterable[str] = ()) -> Tensor:
+        """Queries in the gallery's space, [images + texts, d]: the images, then the texts."""
+        pictures = as_images(images)
+        words = list(texts)
+        if not self.model.encoder.text.space:  # "a photo of" would itself be a style
+            words = [fill(TEMPLATE, text) for text in words]
+        parts = [self.model.embed_images(pictures)] if pictures or not words else []
+        if words:
+            parts.append(self.model.embed_texts(words))
+        return self._project(Descriptors(torch.cat(parts))).embeddings
 
-    def _checked(self, embeddings: Any) -> Tensor:
+    def picture(self, row: Row) -> Path | Crop:
+        """The picture of one of `rows`: its file, or the boxed region of it. An address is downloaded if need be."""
+        return storage.row_picture(row)
+
+    def fingerprint(self) -> str:
+        """A hash of all that shapes the scores: the model, the pictures in their order, and their labels."""
+        parts = self.descriptors.parts()
+        variants = parts["variants"].sum(dtype=torch.float32).item() if "variants" in parts else None
+        projections = [(subspace.basis.tolist(), onto) for subspace, onto in self.projections]
+        return digest(self.model.identity, list(map(_contents, self.rows)), list(parts), variants, projections)
+
+    def _thresholds(self, rate: float, examples: Any, scorings: Sequence[str], text: bool = False) -> dict[str, float]:
+        """The threshold under each scoring. The last must be the one that needs the most of the queries."""
+        check_options(None, rate, examples)
+        records = read_examples(examples, self.rows, self.model.lineage)
+        distinct = {(one.caption if text else one.key): one for one in records if one.caption or not text}
+        chosen = choose_unknowns(list(distinct.values()), self.rows, self.model.lineage, rate)
+        info(f"Setting the threshold on {len(chosen):,} {'captions' if text else 'photos'}.")
+        if text:
+            queries = Descriptors(self.embed(texts=[one.caption or "" for one in chosen]))
+        else:
+            queries = self.describe([one.picture for one in chosen], self.scorer(scorings[-1]))
+        own = equal([None if one.unknown else one.instance for one in chosen], [row["instance"] for row in self.rows])
+        return {one: conformal_threshold(self.scorer(one).best(queries, 1, own).scores[:, 0], rate) for one in scorings}
+
+    def _refresh_threshold(self) -> None:
+        """New pictures give an unknown object more chances to pass, so a rate must be calibrated again or dropped."""
+        if not (self._is_threshold_stale and (stored := self.calibration)):
+            return
+        self._is_threshold_stale = False
+        if stored.examples:
+            try:
+                self.calibrate(stored.false_accept, examples=stored.examples, scoring=stored.scoring)
+                return
+            except UserError as error:
+                warn(str(error))
+        self.calibration = stored.without_rate()
+
+    def _project(self, queries: Descriptors) -> Descriptors:
+        embeddings = queries.embeddings
+        for subspace, onto in self.projections:
+            embeddings = subspace.onto(embeddings) if onto else subspace.away(embeddings)
+        return replace(queries, embeddings=embeddings)
+
+    def _is_content_space(self) -> bool:
+        """Captions, variants and patches describe the object, so a projection or a style space cannot use them."""
+        return not self.projections and not (self.model and self.model.encoder.image.space)
+
+    def _as_queries(self, embeddings: Any) -> Tensor:
         queries = torch.as_tensor(embeddings).detach().to("cpu", torch.float32)
         if queries.shape[1:] != self.embeddings.shape[1:]:
             raise UserError(f"The embeddings are {list(queries.shape)}. Give [n, {self.embeddings.shape[1]}].")
-        is_unit = torch.allclose(queries.norm(dim=1), torch.ones(()), atol=1e-4)
+        is_unit = torch.allclose(queries.norm(dim=1), torch.ones(()), atol=1e-4)  # which spares a copy
         return queries if is_unit else normalize(queries, dim=1)
+
+
+def _contents(row: Row) -> tuple[Any, ...]:
+    return row.get("digest"), row["instance"], row.get("caption_digest")

@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records
+from mmcontent.records.record import box_cells
+from mmcontent.search.answers import ANSWER_COLUMN
 from mmcontent.search.clusters import require_clusterable
 from mmcontent.search.gallery import Gallery
-from mmcontent.search.storage import PATH_COLUMNS, Row, is_gallery
-from mmcontent.search.updates import DIGEST_COLUMNS
+from mmcontent.search.storage import DIGEST_COLUMNS, PATH_COLUMNS, Row, is_gallery
 
 
 class Vote(NamedTuple):
@@ -30,8 +31,8 @@ def read_clusterable(data: str, folders: str | None, degrees: float | None) -> A
     if is_gallery(data):
         require_clusterable(pq.read_metadata(data).num_rows, degrees)
         return data
-    records = [replace(record, rejected=False) for record in read_records(data, folders, BY_INSTANCE)]
-    require_clusterable(len({record.image for record in records}), degrees)
+    records = [replace(record, unknown=False, review=None) for record in read_records(data, folders, BY_INSTANCE)]
+    require_clusterable(len({record.picture for record in records}), degrees)
     return records
 
 
@@ -46,7 +47,7 @@ def name_groups(
     scorer = gallery.scorer(scoring)
     queries = photos.descriptors
     if photos.projections or gallery.projections or (scorer.uses_patches and queries.patches is None):
-        queries = gallery.describe([Path(row["image"]) for row in photos.rows], scorer)
+        queries = gallery.describe(list(map(photos.picture, photos.rows)), scorer)
     best = scorer.best(queries, 1)
     guesses: dict[int, list[Vote]] = defaultdict(list)
     for group, picture, score in zip(groups, best.pictures[:, 0].tolist(), best.scores[:, 0].tolist(), strict=True):
@@ -78,5 +79,13 @@ def _free_names(taken: set[str]) -> Iterator[str]:
 
 
 def _manifest_cells(row: Row) -> dict[str, Any]:
-    cells = {name: cell for name, cell in row.items() if cell is not None and name not in DIGEST_COLUMNS}
-    return cells | {name: Path(cells[name]) for name in PATH_COLUMNS if cells.get(name)}
+    cells = {"image": row["image"]} | (box_cells(row["box"]) if row.get("box") else {})
+    is_answer = "guess" in row  # such columns would make the groups read as corrections of those guesses
+    for name, cell in row.items():
+        if (
+            cell is not None
+            and name not in (*DIGEST_COLUMNS, "box")
+            and not (is_answer and ANSWER_COLUMN.fullmatch(name))
+        ):
+            cells[name] = cell
+    return cells | {name: Path(cells[name]) for name in PATH_COLUMNS if cells.get(name) and "://" not in cells[name]}

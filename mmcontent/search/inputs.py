@@ -1,6 +1,9 @@
-"""What all evaluations share: reading their data and filling their templates."""
+"""Reading the data of a search or an evaluation, and filling prompt templates."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 from mmcontent.config.schema import MAX_UNREADABLE
@@ -12,6 +15,7 @@ from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 
 FORMAT = 1  # of results
+NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
 
 Data: TypeAlias = Any  # whatever `read_records` accepts: a name, a path, a `DataSpec` or a table in memory
 
@@ -35,7 +39,25 @@ def usable(records: Sequence[Record]) -> list[Record]:
 
 def scan_images(records: Iterable[Record]) -> DatasetScan:
     """Decode the records' images. Masks and hard negatives play no part in scoring, so they are not looked at."""
-    return DatasetScan.of([Record(record.image, record.instance, origin=record.origin) for record in records])
+    return DatasetScan.of([replace(record, mask=None, negative_images=()) for record in records])
+
+
+def with_gallery_ids(records: Sequence[Record], ids: Collection[str]) -> list[Record]:
+    """Restore ids that a spreadsheet has saved as numbers, such as `417` for the gallery's `00417`."""
+    given = {record.instance for record in records}
+    originals: dict[str, list[str]] = {}
+    for one in filter(NUMBER.fullmatch, ids):
+        number = f"{Decimal(one).normalize():f}"
+        for spelling in {number, f"{number}.0"} & given:
+            if spelling not in ids:
+                originals.setdefault(spelling, []).append(one)
+    for spelling, candidates in originals.items():
+        origin = next(record.origin for record in records if record.instance == spelling)
+        fault = f"{origin}: a spreadsheet seems to have turned the gallery's id '{candidates[0]}' into '{spelling}'"
+        if len(candidates) > 1:
+            raise UserError(f"{fault}, unless that was '{candidates[1]}'. Format the column as text, and correct it.")
+        warn(f"{fault}, so it is read as '{candidates[0]}'. Format the column as text.")
+    return [replace(one, instance=originals[one.instance][0]) if one.instance in originals else one for one in records]
 
 
 def warn_of_splits(records: Iterable[Record], name: str) -> None:

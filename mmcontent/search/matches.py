@@ -22,7 +22,7 @@ class Match(_MatchFields):
     Attributes:
         instance: The id.
         score: Under the scoring that was asked for. It is at most 1.
-        image: The path of the instance's best picture.
+        image: The path or address of the instance's best picture.
         caption: That picture's first caption.
         cosine: Between the query and that picture, whatever the scoring.
         row: All of that picture's columns, the user's own included.
@@ -32,20 +32,19 @@ class Match(_MatchFields):
     row: dict[str, Any]
 
 
+def match_of(row: Row, score: float, cosine: float) -> Match:
+    match = Match(row["instance"], score, row["image"], row.get("caption"))
+    match.cosine = cosine
+    match.row = row
+    return match
+
+
 def list_matches(
     found: Candidates, queries: Tensor, embeddings: Tensor, rows: Sequence[Row], threshold: float
 ) -> list[list[Match]]:
     """For each query, its candidates that score above the threshold."""
     results = []
     for query, pictures, scores in zip(queries, found.pictures.numpy(), found.scores.numpy(), strict=True):
-        cosines = embeddings[pictures] @ query
-        matches = []
-        for picture, score, cosine in zip(pictures.tolist(), scores.tolist(), cosines.tolist(), strict=True):
-            if score > threshold:
-                row = rows[picture]
-                match = Match(row["instance"], score, row["image"], row.get("caption"))
-                match.cosine = cosine
-                match.row = row
-                matches.append(match)
-        results.append(matches)
+        candidates = zip(pictures.tolist(), scores.tolist(), (embeddings[pictures] @ query).tolist(), strict=True)
+        results.append([match_of(rows[at], score, cosine) for at, score, cosine in candidates if score > threshold])
     return results

@@ -1,57 +1,75 @@
-"""Unlabelled photos on their way into a manifest: reading them, and keeping those that lie in the cache."""
+"""Reading the photos to identify or cluster, and keeping copies of those that lie in the cache."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mmcontent.records.cells import SUFFIXES
+from PIL import Image
+
 from mmcontent.records.folders import BY_INSTANCE
+from mmcontent.records.images import SUFFIXES
 from mmcontent.records.reading import read_records
-from mmcontent.records.record import Record
+from mmcontent.records.record import Record, RowKey
 from mmcontent.utils.cache import cache_home
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import atomic
 from mmcontent.utils.hashing import file_digest
 from mmcontent.utils.logging import info
 from mmcontent.utils.outputs import output_folder
 
 
 def read_photos(photos: Any, folders: str | None = None) -> list[Record]:
-    """One record for each photo of any data, of one image file, or of a list of image files.
+    """One record for each photo or box of any data, of one image file, or of a list of either.
 
-    Subfolders mean nothing unless `folders` names them.
+    Subfolders mean nothing unless `folders` names them. Of several rows for one picture, those that a person has
+    answered are kept, or else the first.
     """
-    files = photos if isinstance(photos, list | tuple) else [photos]
-    if files and all(isinstance(file, str | Path) for file in files):
-        records = [record for file in files for record in _read(file, folders)]
+    names = photos if isinstance(photos, list | tuple) else [photos]
+    if names and all(isinstance(name, str | Path) for name in names):
+        records = [record for name in names for record in _read(name, folders)]
     else:
         records = read_records(photos, folders, BY_INSTANCE)
-    by_image: dict[Path, Record] = {}
+    if missing := next((record for record in records if not (record.address or record.image.exists())), None):
+        raise UserError(f"{missing.origin}: {missing.image} does not exist. Correct the path or delete the row.")
+    answered = {record.key for record in records if is_answered(record)}
+    distinct: dict[tuple[RowKey, str | None], Record] = {}
     for record in records:
-        by_image.setdefault(record.image, record)
-    return list(by_image.values())
+        if is_answered(record):
+            distinct.setdefault((record.key, record.instance), record)
+        elif (key := record.key) not in answered:
+            distinct.setdefault((key, None), record)
+    return list(distinct.values())
 
 
-def keep_cached_files(rows: Sequence[dict[str, Any]], manifest: Path, command: str, overwrite: bool) -> None:
-    """Copy what came from shards or addresses to a folder beside the manifest, and point the rows at the copies.
+def is_answered(record: Record) -> bool:
+    """Whether a person has answered this row of an answers file, if only with "can't tell"."""
+    return record.review in ("reviewed", "unsure")
 
-    Otherwise the manifest would lose its pictures when the cache is cleared.
+
+def keep_cached_files(
+    records: Sequence[Record], manifest: Path, command: str, inputs: Iterable[Path], overwrite: bool
+) -> list[Record]:
+    """Copy images and masks that were unpacked into the cache to a folder beside the manifest that will list them.
+
+    Otherwise the manifest would lose them when the cache is cleared. A downloaded image keeps its address instead.
     """
     home = cache_home()
-    cells = [
-        (row, name)
-        for row in rows
-        for name, cell in row.items()
-        if isinstance(cell, Path) and cell.is_relative_to(home)
-    ]
-    if not cells:
-        return
+    files = (file for record in records for file in (None if record.address else record.image, record.mask))
+    cached = dict.fromkeys(file for file in files if file and file.is_relative_to(home) and file.is_file())
+    if not cached:
+        return list(records)
     folder = manifest.resolve().with_name(f"{manifest.stem}_images")
     info(f"Copying the pictures from the cache to {folder}.")
-    with output_folder(folder, command, overwrite=overwrite):
-        folder.mkdir(parents=True, exist_ok=True)
-        for row, name in cells:
-            if row[name].is_file():
-                row[name] = shutil.copyfile(row[name], folder / _lasting_name(row[name]))
+    copies: dict[Any, Path] = {file: folder / _lasting_name(file) for file in cached}
+    with output_folder(folder, command, inputs=inputs, overwrite=overwrite):
+        for file, copy in copies.items():
+            with atomic(copy) as draft:
+                shutil.copyfile(file, draft)
+    return [
+        replace(one, image=copies.get(one.image, one.image), mask=copies.get(one.mask, one.mask)) for one in records
+    ]
 
 
 def _read(name: str | Path, folders: str | None) -> list[Record]:
@@ -62,9 +80,7 @@ def _read(name: str | Path, folders: str | None) -> list[Record]:
 
 
 def _lasting_name(file: Path) -> str:
-    """From the contents, with an ending by which other programs know the format."""
-    from PIL import Image
-
+    """A name made from the contents, with the extension of the image's format."""
     try:
         with Image.open(file) as image:
             suffix = f".{image.format}".lower().replace("jpeg", "jpg")

@@ -1,8 +1,8 @@
 """The score of a query against a gallery picture: one minus a weighted geometric mean of cosine distances.
 
 The distances are those to the picture, to its instance's prototype (the mean of its variants or pictures), to the
-instance's captions and, for the best few pictures, between patches. A score does not depend on how the other
-instances fare, so one threshold serves all queries. A copy of a gallery picture scores 1, and where there is
+instance's captions and, for the best few pictures, between patches. A score does not depend on the other
+instances' scores, so one threshold serves all queries. A copy of a gallery picture scores 1, and where there is
 nothing but one picture to go by, the score is the cosine.
 """
 
@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -67,7 +66,7 @@ class Scorer:
 
     Args:
         model: What made the descriptors.
-        gallery: The pictures. Parts that they lack are done without.
+        gallery: The pictures. A part that they lack is left out of the score.
         instances: The instance of each picture.
         scoring: "cosine" for the picture alone; "fused" adds prototypes and captions; "full" adds patches.
     """
@@ -94,21 +93,21 @@ class Scorer:
     def from_records(
         cls, model: Model, records: Iterable[Record], scoring: str, template: str, variants: Iterable[Record] = ()
     ) -> "Scorer":
-        """A scorer whose pictures are the distinct pairs of image and instance, in the order of the records."""
+        """A scorer whose pictures are the distinct triples of image, box and instance, in the records' order."""
         require_scoring(scoring)
-        pictures: dict[tuple[Path, str], list[Record]] = defaultdict(list)
+        pictures: dict[tuple[Any, str], list[Record]] = defaultdict(list)
         for record in records:
-            pictures[record.image, record.instance].append(record)
-        images = [image for image, _ in pictures]
-        gallery = describe_images(model, images, with_patches=scoring == "full")
+            pictures[record.picture, record.instance].append(record)
+        gallery = describe_images(model, [picture for picture, _ in pictures], with_patches=scoring == "full")
         if scoring != "cosine":
             captions = describe_captions(model, [texts_of(own) for own in pictures.values()], template)
-            gallery = replace(gallery, captions=captions, variants=describe_variants(model, images, variants))
+            sources = [(first.image, first.instance if first.box else None) for first, *_ in pictures.values()]
+            gallery = replace(gallery, captions=captions, variants=describe_variants(model, sources, variants))
         return cls(model, gallery, [instance for _, instance in pictures], scoring)
 
     @property
     def evidence(self) -> list[str]:
-        """What the scores rest on. Two scorers' scores are on one scale only if this is the same."""
+        """The parts that the scores use. Two scorers' scores are on one scale only if this is the same."""
         is_used = {
             "pictures": True,
             "captions": "captions" in self._vectors,
@@ -125,7 +124,7 @@ class Scorer:
         """The scores of a chunk of queries, [queries, pictures]. Queries without patch codes are not re-ranked.
 
         Args:
-            hidden: Truths of that shape. Such a picture scores -inf, and the others score as if it were not there.
+            hidden: A mask of that shape. Such a picture scores -inf, and the others score as if it were not there.
         """
         scores = (queries.embeddings @ self.gallery.embeddings.T).nan_to_num_(0)
         is_reranked = self.uses_patches and queries.patches is not None
@@ -205,7 +204,7 @@ class Scorer:
         return self.instances.argsort(stable=True).split(self._sizes.tolist())
 
     def _fill_uncaptioned(self, to_captions: Tensor, to_pictures: Tensor, hidden: Tensor | None) -> Tensor:
-        """An instance with no caption borrows that of the nearest picture with one, so that it is at no loss."""
+        """An instance with no caption borrows that of the nearest picture with one, so that it is not penalised."""
         is_missing = to_captions == 0
         if not is_missing.any():
             return to_captions
@@ -242,6 +241,8 @@ def compose_query(model: Model, images: Tensor, texts: Sequence[str], photos: Te
     Returns:
         Unit vectors, [n, d], to compare with `photos`.
     """
+    if len(images) != len(texts) and 1 not in (len(images), len(texts)):
+        raise UserError(f"There are {len(images)} images and {len(texts)} texts. Give a text for each, or just one.")
     embedded = model.embed_texts([*texts, NEUTRAL_TEXT])
     directions = embedded[:-1] - embedded[-1]
     sample = photos[:: 1 + len(photos) // MAX_PHOTOS_SAMPLED]

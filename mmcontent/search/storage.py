@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,34 +13,40 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from filelock import FileLock, Timeout
+from torch import Tensor
 
-from mmcontent.config.documents import check_format
-from mmcontent.search.descriptors import REGIONS
-from mmcontent.search.scoring import Descriptors
+from mmcontent.config.migrate import FORMAT, migrate
+from mmcontent.encoders.model import Model
+from mmcontent.records.downloads import local_files
+from mmcontent.records.lazy import Crop, picture_of
+from mmcontent.search.descriptors import REGIONS, Descriptors
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.files import atomic, remove_drafts
-from mmcontent.utils.logging import info
+from mmcontent.utils.hashing import file_digest
+from mmcontent.utils.logging import info, warn
 
-FORMAT = 2
 PATH_COLUMNS = ("image", "mask", "source")
 EMBEDDING = "embedding"
 # Raw bytes, which Parquet reads several times faster than lists.
 BINARY_COLUMNS = {"patches": "patch_codes", "captions": "caption_embedding", "variants": "variant_embedding"}
 TENSOR_COLUMNS = (EMBEDDING, *BINARY_COLUMNS.values())
+DIGEST_COLUMNS = ("digest", "caption_digest")
 ROWS_AT_ONCE = 512
 ROW_GROUP = 4096
+MIN_COSINE = 0.995  # of one picture embedded twice, on any device and in any precision
+MAX_ROWS_TRIED = 100
 
 Row = dict[str, Any]
 Revision = tuple[int, int, int] | None
 
 
 class Contents(NamedTuple):
-    """What a file holds. Paths in `rows` are absolute. `metadata` is None if another tool dropped it."""
+    """What a file holds. Paths in `rows` are absolute. `metadata` is empty if another tool dropped it."""
 
     rows: list[Row]
     descriptors: Descriptors
-    metadata: dict[str, Any] | None
+    metadata: dict[str, Any]
 
 
 def is_gallery(name: object) -> bool:
@@ -79,41 +85,49 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
+def row_picture(row: Row) -> Path | Crop:
+    """What a row shows: its file or the boxed region of it. An address is downloaded unless the cache has it."""
+    return picture_of(local_files([row["image"]])[0], row.get("box"))
+
+
 def read_gallery(path: Path) -> Contents:
-    """Read a few rows at a time, so that memory holds the embeddings only once."""
+    """Read a gallery's file. The tensors are read a few rows at a time, so that memory holds them only once."""
     try:
         with pq.ParquetFile(path, pre_buffer=False) as file:
-            metadata = _read_metadata(file.schema_arrow)
-            if metadata is not None:
-                check_format(metadata["format"], FORMAT, path)
             names = file.schema_arrow.names
             if missing := [name for name in (EMBEDDING, "image", "instance") if name not in names]:
                 raise ValueError(f"it has no '{missing[0]}' column")
             table = file.read([name for name in names if name not in TENSOR_COLUMNS and name != "__index_level_0__"])
+            columns = {name: _as_list(table[name]) for name in table.column_names}
+            if metadata := _read_metadata(file.schema_arrow):
+                metadata = migrate("gallery", metadata | {"columns": columns}, path)
+                columns = metadata.pop("columns")
+            if "box" in columns:
+                columns["box"] = [tuple(json.loads(box)) if box else None for box in columns["box"]]
             descriptors = _read_descriptors(file)
     except (OSError, pa.ArrowException, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} is not a file of embeddings ({first_line(error)}). Name another file.") from None
-    columns = {name: _as_list(table[name]) for name in table.column_names}
     for name in ("image", "instance"):
         if table[name].null_count:
             raise UserError(f"{path}, row {columns[name].index(None) + 1}: '{name}' is empty. Fill it or drop the row.")
         columns[name] = list(map(str, columns[name]))
     folder = path.resolve().parent
-    _move_paths(columns, lambda parent: os.path.normpath(folder / parent))
+    _make_absolute(columns, folder, Path(metadata.get("folder") or folder))
     rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     return Contents(rows, descriptors, metadata)
 
 
-def write_gallery(
-    path: Path, rows: Sequence[Row], descriptors: Descriptors, metadata: Mapping[str, Any] | None
-) -> None:
-    """Paths are stored relative to the file, so that the two can move together. Call it within `locked`."""
+def write_gallery(path: Path, rows: Sequence[Row], descriptors: Descriptors, metadata: Mapping[str, Any]) -> None:
+    """Write a gallery's file, with paths relative to it. Call it within `locked`."""
     path = path.resolve()
     names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys) or ["image", "instance"]
     columns = {name: [row.get(name) for row in rows] for name in names}
-    _move_paths(columns, lambda parent: os.path.relpath(parent or ".", path.parent), os.sep, "/")
+    for name in columns.keys() & PATH_COLUMNS:
+        columns[name] = _moved(columns[name], lambda parent, _: os.path.relpath(parent, path.parent), os.sep, "/")
+    if "box" in columns:
+        columns["box"] = [json.dumps(box) if box else None for box in columns["box"]]
     arrays = {name: _as_array(values) for name, values in columns.items()} | _tensor_arrays(descriptors)
-    stored = metadata and {"format": FORMAT, **metadata}
+    stored = metadata and {**metadata, "format": FORMAT, "folder": str(path.parent)}
     # pandas drops all metadata but that under its own key.
     keys = {"mmcontent": json.dumps(stored), "PANDAS_ATTRS": json.dumps({"mmcontent": stored})}
     schema = pa.schema([pa.field(name, array.type) for name, array in arrays.items()], keys)
@@ -129,11 +143,45 @@ def write_gallery(
         )
 
 
-def _read_metadata(schema: pa.Schema) -> dict[str, Any] | None:
+def require_same_model(path: Path, contents: Contents, model: Model, embed: Callable[[Any], Tensor]) -> None:
+    """Refuse a model with other weights, other preprocessing or another tokenizer than the gallery's.
+
+    A file may name no model, or only its weights. One of its pictures is then embedded again with `embed`.
+    """
+    if identity := contents.metadata.get("identity"):
+        is_same = identity == model.identity
+    elif weights := contents.metadata.get("weights"):
+        is_same = weights == model.encoder.fingerprint() and _reproduces(contents, embed) is not False
+    elif is_same := bool(_reproduces(contents, embed)):
+        warn(f"{path} has lost its metadata, and with it any threshold. This model gives its embeddings.")
+    else:
+        raise UserError(
+            f"{path} has lost the metadata that names its model, projections and threshold, as when another tool "
+            "rewrites it, and this model could not be shown to give its embeddings. Embed the data again."
+        )
+    if not is_same:
+        raise UserError(
+            f"{path} holds another model's embeddings, or another space's: the weights, the preprocessing or the "
+            "tokenizer differ. Use the same model, or embed into a new file."
+        )
+
+
+def _reproduces(contents: Contents, embed: Callable[[Any], Tensor]) -> bool | None:
+    """Whether a picture embeds as it did. None if no picture is still there, unchanged, to try."""
+    for at, row in enumerate(contents.rows[:MAX_ROWS_TRIED]):
+        picture = row_picture(row)
+        content = picture.cache_key if isinstance(picture, Crop) else picture.is_file() and file_digest(picture)
+        if content and row.get("digest") in (None, content):
+            fresh, stored = embed(picture), contents.descriptors.embeddings[at]
+            return fresh.shape == stored.shape and bool(fresh @ stored > MIN_COSINE)
+    return None
+
+
+def _read_metadata(schema: pa.Schema) -> dict[str, Any]:
     keys = schema.metadata or {}
     if b"mmcontent" in keys:
-        return json.loads(keys[b"mmcontent"])
-    return json.loads(keys.get(b"PANDAS_ATTRS", "{}")).get("mmcontent")
+        return json.loads(keys[b"mmcontent"]) or {}
+    return json.loads(keys.get(b"PANDAS_ATTRS", "{}")).get("mmcontent") or {}
 
 
 def _read_descriptors(file: pq.ParquetFile) -> Descriptors:
@@ -198,14 +246,36 @@ def _as_array(values: list[Any]) -> pa.Array:
     return array.cast(pa.string()) if pa.types.is_null(array.type) else array
 
 
-def _move_paths(columns: dict[str, list[Any]], move: Callable[[str], str], old: str = "/", new: str = os.sep) -> None:
-    """Rewrite the folder of each path, and its separators. Folders are few, and path arithmetic is slow."""
+def _make_absolute(columns: dict[str, list[Any]], folder: Path, written_in: Path) -> None:
+    """Paths count from the file's folder, or from the one where it was written if it has moved without its pictures."""
 
-    @cache
-    def prefix(parent: str) -> str:
-        moved = move(parent).replace(os.sep, new)
-        return "" if moved == "." else moved.rstrip(new) + new
+    def locate(parent: str, row: int, name: str) -> str:
+        here, there = (os.path.normpath(base / parent) for base in (folder, written_in))
+        file = columns[name][row].rpartition("/")[2]
+        if here == there or not Path(there, file).is_file():
+            return here
+        if not Path(here, file).is_file():
+            return there
+        return here if file_digest(Path(here, file)) == file_digest(Path(there, file)) else there
 
     for name in columns.keys() & PATH_COLUMNS:
-        pieces = (str(path or "").rpartition(old) for path in columns[name])
-        columns[name] = [prefix(parent + slash) + file if file else None for parent, slash, file in pieces]
+        columns[name] = _moved(columns[name], partial(locate, name=name), "/", os.sep)
+
+
+def _moved(paths: Sequence[Any], move: Callable[[str, int], str], old: str, new: str) -> list[str | None]:
+    """Rewrite the folder of each path, and change its separator from `old` to `new`. Addresses stay as they are.
+
+    Path arithmetic is slow, so `move` is called once for each folder, with the index of its first path.
+    """
+    prefixes: dict[str, str] = {}
+    moved = []
+    for row, path in enumerate(paths):
+        parent, slash, file = str(path or "").rpartition(old)
+        if not file or "://" in str(path):
+            moved.append(path or None)
+            continue
+        if (parent := parent + slash) not in prefixes:
+            folder = move(parent or ".", row).replace(os.sep, new)
+            prefixes[parent] = "" if folder == "." else folder.rstrip(new) + new
+        moved.append(prefixes[parent] + file)
+    return moved
