@@ -15,9 +15,9 @@ from mmcontent.encoders.runs import LOADED_MODEL
 from mmcontent.pipeline import Parts, run_recipe
 from mmcontent.records.formats.memory import is_table, store_table
 from mmcontent.records.spec import anchored
-from mmcontent.training.callbacks import Callback
 from mmcontent.training.loader import Augmentation
-from mmcontent.training.preparation import with_own_loss
+from mmcontent.training.loop import Callback
+from mmcontent.training.preparation import with_python_parts
 from mmcontent.utils import distributed
 from mmcontent.variants.engines.registry import engine_names
 
@@ -35,7 +35,7 @@ def train(
     tune: str | None = None,
     seed: int | None = None,
     loss: nn.Module | None = None,
-    augment: Augmentation | None = None,
+    augment: bool | Augmentation | None = None,
     callbacks: Iterable[Callback] = (),
     overwrite: bool = False,
     **settings: Any,
@@ -52,7 +52,8 @@ def train(
         seed: Decides batches, crops and dropout.
         loss: A module in place of the built-in loss: an `InstanceLoss`, a `LossTerm`, or any module that takes
             embeddings [batch, width] and integer labels [batch]. Pass it again to resume.
-        augment: A function from a PIL image to another, applied afresh at every step. Pass it again to resume.
+        augment: `train.augment`: True for a fresh random crop of each image at every step, or your own function from a
+            PIL image to another in its place. Pass a function again to resume.
         callbacks: Hooks into the training loop.
         overwrite: Whether to replace files in `output` that are not the run's, or that you have changed.
         **settings: Any other recipe keys, nested or dotted, as in `train={"steps": 50}`.
@@ -63,7 +64,7 @@ def train(
     keywords = {"data": data, "output": output, "model": model, "tune": tune, "seed": seed}
     named = merge(named_settings(recipe), settings) | {key: one for key, one in keywords.items() if one is not None}
     check_keys(named)
-    named = with_own_loss(named, loss)
+    named = with_python_parts(named, loss, augment)
     encoder = None
     if isinstance(named.get("model"), Model | nn.Module):
         encoder = wrap(named["model"], processor).encoder
@@ -72,7 +73,9 @@ def train(
         named["variants.engine"] = engine_names(named["variants.engine"])
     with distributed.init_distributed():
         resolved = resolve_recipe(_with_tables_stored(named, overwrite), anchored)
-        return run_recipe(resolved, Parts(encoder, loss, augment, list(callbacks)), overwrite)
+        return run_recipe(
+            resolved, Parts(encoder, loss, augment if callable(augment) else None, list(callbacks)), overwrite
+        )
 
 
 def _with_tables_stored(named: Mapping[str, Any], overwrite: bool) -> dict[str, Any]:

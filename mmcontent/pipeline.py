@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from mmcontent.config.defaults import complete
+from mmcontent.config.defaults import DataSize, complete
 from mmcontent.config.run import Run
 from mmcontent.config.schema import Recipe, TrainingSettings
 from mmcontent.encoders.encoder import Encoder
@@ -16,6 +16,7 @@ from mmcontent.encoders.loading import trained_weights
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.runs import start_run
 from mmcontent.encoders.tuning.registry import require_modes
+from mmcontent.estimate import estimate_run
 from mmcontent.evaluation.overlap import training_contents
 from mmcontent.evaluation.report.run import report_run
 from mmcontent.evaluation.splits import split_records
@@ -24,16 +25,19 @@ from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
 from mmcontent.records.shards import Shards, streamed
 from mmcontent.records.spec import DataSpec
-from mmcontent.sampling.building import build_indexed, build_streamed, counts_of, view_builder
+from mmcontent.sampling.building import (
+    build_indexed,
+    build_streamed,
+    counts_of,
+    require_same_objects,
+    require_two_groups,
+)
 from mmcontent.sampling.dataset import TrainingData
-from mmcontent.sampling.indexed import data_size, with_unlisted_sources
-from mmcontent.sampling.requirements import require_same_objects, require_two_groups
-from mmcontent.training.callbacks import Callback, Validate
+from mmcontent.sampling.indexed import with_unlisted_sources
+from mmcontent.training.callbacks import MetricsLogger, Validate, require_trackers
 from mmcontent.training.checkpoints import save_tensors
-from mmcontent.training.estimate.run import estimate_run
 from mmcontent.training.loader import Augmentation
-from mmcontent.training.loop import TrainingLoop
-from mmcontent.training.metrics_logger import require_trackers
+from mmcontent.training.loop import Callback, TrainingLoop
 from mmcontent.training.preparation import cut_for_tuning, fill_cache, model_size, will_cache
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
@@ -57,7 +61,7 @@ class Parts:
     callbacks: Sequence[Callback] = ()
 
     def names(self) -> dict[str, str]:
-        """Of those that shape the weights, and that a run cannot store."""
+        """The names of the parts that shape the weights. A run cannot store the parts, so it checks these."""
         parts = {"loss": self.loss, "augment": self.augment}
         return {key: getattr(one, "__name__", type(one).__name__) for key, one in parts.items() if one is not None}
 
@@ -82,8 +86,7 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
         data, validation = read_data(recipe, overwrite)
         with run.held():
             recipe, base = start(recipe, data, validation, parts)
-            is_fresh = recipe.train.augment or parts.augment is not None
-            variants = make_variants(data, VariantSettings.of(recipe), validation, base, is_fresh, run, overwrite)
+            variants = make_variants(data, recipe, validation, base, run, overwrite)
             if validation.needs_variants and isinstance(variants, VariantSet):
                 sources = [record for record in variants.records if record.source is None]
                 validation = validation.with_variants(variants.held_out, sources)
@@ -91,7 +94,7 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
                 info(f"{run.folder} is already trained.")
                 weights = trained_weights(run)
             else:
-                dataset = build_dataset(data, variants, recipe, base.encoder, is_fresh, parts, run)
+                dataset = build_dataset(data, variants, recipe, base.encoder, parts, run)
                 weights = train_model(base, dataset, validation, recipe, parts, run)
             results = evaluate_model(base, weights, validation, recipe, run, overwrite)
             if recipe.export:
@@ -130,7 +133,7 @@ def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
 
 
 def start(named: Recipe, data: Data, validation: Validation, parts: Parts) -> tuple[Recipe, Model]:
-    """Load the base model, choose what was left to us, store the recipe, and say what the run will need."""
+    """Load the base model, fill in the defaults, and store the recipe. No later stage changes a setting."""
     run = Run.of(named)
     vocabulary = VariantSettings.of(named).vocabulary.fingerprint()
     run.require_same("data", data.fingerprint, data.name)
@@ -142,27 +145,21 @@ def start(named: Recipe, data: Data, validation: Validation, parts: Parts) -> tu
     size = None
     if data.scan:
         recipe = recipe.model_copy(update={"variants": resolve_views(data.scan.records, recipe.variants)})
-        size = data_size(data.scan.records, sum(variant_counts(data.scan.records, recipe.variants).values()))
+        size = DataSize.of(data.scan.records, sum(variant_counts(data.scan.records, recipe.variants).values()))
     recipe = complete(recipe, size, model_size(encoder))
     base = cut_for_tuning(encoder, recipe)
     facts = {"data": data.fingerprint, "vocabulary": vocabulary, "model": fingerprint, "parts": parts.names()}
     distributed.on_main(partial(run.record, named, recipe, facts))
-    if not run.weights_file.exists():
-        is_fresh = parts.augment is not None
-        info(str(estimate_run(recipe, base, data.scan, validation.images(), run.steps_done(), is_fresh)))
+    if data.scan and not run.has_weights():
+        info(str(estimate_run(data.scan.records, recipe, base)))
     return recipe, base
 
 
 def make_variants(
-    data: Data,
-    settings: VariantSettings,
-    validation: Validation,
-    base: Model,
-    is_fresh: bool,
-    run: Run,
-    overwrite: bool,
+    data: Data, recipe: Recipe, validation: Validation, base: Model, run: Run, overwrite: bool
 ) -> VariantSet | StreamedVariants:
-    """Stage 2."""
+    """Stage 2. Variants whose activations will not be cached may be painted when they are drawn."""
+    settings = VariantSettings.of(recipe)
     folder = run.folder / "variants"
     if data.scan is None:
         return generate_streamed_variants(data.shards, settings, folder, overwrite=overwrite)
@@ -172,7 +169,7 @@ def make_variants(
         settings,
         folder,
         held_out_folder=run.folder / "held_out" if validation.needs_variants else None,
-        on_the_fly=is_fresh or not will_cache(base, data.scan.records[0].image, images),
+        on_the_fly=recipe.train.augment or not will_cache(base, data.scan.records[0].image, images),
         overwrite=overwrite,
     )
 
@@ -182,20 +179,16 @@ def build_dataset(
     variants: VariantSet | StreamedVariants,
     settings: TrainingSettings,
     encoder: Encoder,
-    is_fresh: bool,
     parts: Parts,
     run: Run,
 ) -> TrainingData:
     """Stage 3. The run keeps what is in the data set, for its model card and for warnings of overlap."""
-    builder = view_builder(settings, encoder, variants)
     if isinstance(variants, StreamedVariants):
-        return build_streamed(data.name, variants, builder, settings, is_fresh)
+        return build_streamed(data.name, variants, encoder, settings)
     assert data.scan is not None
-    records = variants.records + variants.variants
-    distributed.on_main(partial(run.add_facts, counts=counts_of(records)))
+    distributed.on_main(partial(run.add_facts, counts=counts_of(variants.records + variants.variants)))
     distributed.on_main(partial(write_json, run.folder / "trained_on.json", training_contents(data.scan)))
-    near_duplicates = data.scan.near_duplicates()
-    return build_indexed(data.name, records, near_duplicates, builder, settings, is_fresh, parts.loss is not None)
+    return build_indexed(data.name, data.scan, variants, encoder, settings, has_own_loss=parts.loss is not None)
 
 
 def train_model(
@@ -203,7 +196,7 @@ def train_model(
 ) -> dict[str, Tensor]:
     """Stage 4. Returns the trained weights, which the run then holds."""
     fill_cache(base, dataset, settings, also=validation.images())
-    callbacks = [Validate(validation.metrics, settings.validation.every), *parts.callbacks]
+    callbacks = [MetricsLogger(run), Validate(validation.metrics, settings.validation.every), *parts.callbacks]
     loop = TrainingLoop(base, dataset, settings, loss=parts.loss, augment=parts.augment, callbacks=callbacks, run=run)
     weights = loop.fit()
     distributed.on_main(partial(save_tensors, run.weights_file, weights))

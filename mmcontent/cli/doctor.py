@@ -1,6 +1,7 @@
 """The `doctor` command."""
 
 import time
+from collections import Counter
 from contextlib import ExitStack
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from mmcontent.cli.options import JsonFile, Overwrite
 from mmcontent.utils import distributed
 from mmcontent.utils.files import write_json
 from mmcontent.utils.outputs import output_file
+from mmcontent.utils.text import printable
 
 FORMAT = 1
 
@@ -25,13 +27,11 @@ def doctor(
     json_file: JsonFile = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Check this machine's devices, precisions and collectives on tiny models, and print what a bug report needs."""
+    """Check this machine's devices, precisions and processes with tiny models, and print what a bug report needs."""
     started = time.perf_counter()
 
-    from mmcontent.cli.tables.doctor import print_machine, print_outcome, print_summary
-    from mmcontent.training.doctor.checks import watchdog
-    from mmcontent.training.doctor.environment import describe_machine
-    from mmcontent.training.doctor.examination import examine
+    from mmcontent.doctor.checks import examine, watchdog
+    from mmcontent.doctor.environment import describe_machine
 
     machine = describe_machine()
     outcomes = []
@@ -40,19 +40,29 @@ def doctor(
             stack.enter_context(distributed.init_distributed())
             if json_file:
                 stack.enter_context(output_file(json_file, "doctor", overwrite=overwrite))
-        is_main = distributed.is_main()
-        if is_main:
-            print_machine(machine)
+        _print(*(f"{heading:18} {value}" for heading, value in machine.items()), "")
         for outcome in examine(timeout, launch, with_compile):
             outcomes.append(outcome)
-            if is_main:
-                print_outcome(outcome)
-        has_passed = all(outcome.status != "failed" for outcome in outcomes)
-        if is_main:
-            print_summary(outcomes, time.perf_counter() - started)
-            if json_file:
-                checks = [outcome._asdict() for outcome in outcomes]
-                write_json(json_file, {"format": FORMAT, "passed": has_passed, "machine": machine, "checks": checks})
-        distributed.all_gather_object(lambda: None)  # or the first to exit would have the launcher end the report
-    if not has_passed:
+            _print(f"{outcome.status.replace('failed', 'FAILED'):8} {outcome.name}: {outcome.detail}")
+            _print(*(outcome.traceback or "").splitlines())
+        counts = Counter(outcome.status for outcome in outcomes)
+        seconds = time.perf_counter() - started
+        _print(
+            "", f"{counts['ok']} passed, {counts['failed']} failed and {counts['skipped']} skipped, in {seconds:.0f} s."
+        )
+        if counts["failed"]:
+            _print("If the advice does not help, put all of this output into a bug report.")
+        if json_file and distributed.is_main():
+            checks = [outcome._asdict() for outcome in outcomes]
+            write_json(
+                json_file, {"format": FORMAT, "passed": not counts["failed"], "machine": machine, "checks": checks}
+            )
+        distributed.on_all(lambda: None)  # or the first to exit would have the launcher end the report
+    if counts["failed"]:
         raise typer.Exit(1)
+
+
+def _print(*lines: str) -> None:
+    """Plain text, to be pasted into a bug report."""
+    for line in lines if distributed.is_main() else ():
+        print(printable(line), flush=True)

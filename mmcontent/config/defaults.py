@@ -1,10 +1,13 @@
 """The settings that are chosen for the user, from the data and the model. A run stores what was chosen."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from mmcontent.config.schema import TrainingSettings
 from mmcontent.config.sections.training import Train
+from mmcontent.utils.errors import UserError
 
 S = TypeVar("S", bound=TrainingSettings)
 
@@ -12,12 +15,10 @@ IMAGE_ONLY_BLOCKS = 2  # that `tune=auto` trains in a model with no text tower, 
 DEFAULT_LR = {"head": 5e-4, "clap": 5e-4, "lora": 2e-4, "last": 3e-5, "full": 1e-5}
 OTHER_LR = 1e-4  # for a user's own tuning mode
 STREAM_ALPHA = 0.5
-DEFAULT_BATCH_SIZE = 96
 HEAD_PATCH_DROPOUT = 0.5
 SETTING_WEIGHT = 0.2
 DEFAULT_EPOCHS = 10
 MIN_EPOCHS = 2
-MIN_STEPS = 100
 FULL_EPOCHS_UP_TO = 20_000  # images; beyond that, epochs fall with the square root of the size
 
 
@@ -27,6 +28,14 @@ class DataSize(NamedTuple):
     instances: int
     images: int  # real ones and variants
     several_photos: float  # the share of the instances that have more than one real image
+
+    @classmethod
+    def of(cls, records: Iterable[Any], further_variants: int = 0) -> "DataSize":
+        """The size of these records, once `further_variants` have been made."""
+        pictures = {(record.image, record.instance): record for record in records}.values()
+        photos = Counter(record.instance for record in pictures if record.source is None)
+        several = sum(count > 1 for count in photos.values()) / max(1, len(photos))
+        return cls(len({record.instance for record in pictures}), len(pictures) + further_variants, several)
 
 
 class ModelSize(NamedTuple):
@@ -41,11 +50,11 @@ class Schedule(NamedTuple):
     """A learning rate, and the length of training and the interpolation that suit it."""
 
     lr: float
-    min_steps: int = MIN_STEPS
+    min_steps: int = 100
     alphas: tuple[float, float] = (0.4, 0.6)  # if each instance has one real image, and if each has several
 
     def alpha(self, data: DataSize) -> float:
-        """Several real images of an instance teach more than variants of one, and earn a longer step from the base."""
+        """Several real images of an instance teach more than variants of one, so α rises with their share."""
         low, high = self.alphas
         return round(low + (high - low) * data.several_photos, 2)
 
@@ -55,61 +64,60 @@ CACHED_HEAD = Schedule(lr=1e-4, min_steps=500, alphas=(0.6, 1.0))
 
 
 def complete(settings: S, data: DataSize | None, model: ModelSize) -> S:
-    """`settings` with a value for each key that was left to us. `data` is None for a stream."""
-    if settings.tune == "auto":
-        tune = "head" if model.has_text else f"last:{min(IMAGE_ONLY_BLOCKS, model.image_blocks)}"
-        settings = settings.model_copy(update={"tune": tune})
+    """`settings` with a value for each key that the user left unset. `data` is None for a stream."""
+    settings = _with_tuning_modes(settings, model)
     schedule = _schedule(settings, data)
     train: dict[str, Any] = {
         "lr": schedule.lr,
-        "batch_size": DEFAULT_BATCH_SIZE,
         "patch_dropout": HEAD_PATCH_DROPOUT if settings.tune == "head" and model.head_pools_patches else 0.0,
         "interpolate": schedule.alpha(data) if data else STREAM_ALPHA,
     }
-    if model.has_text and _keeps_text_tower(settings):
-        train["text_lr"] = 0.0
-    settings = _filled(settings, "train", train)
+    if data and settings.train.epochs is None:
+        train["steps"] = max(schedule.min_steps, _default_steps(settings.train, data))
     has_text_term = model.has_text and settings.objective.image_text > 0 and settings.objective.positives == "instance"
-    settings = _filled(settings, "objective", {"bank": 0.0, "setting": SETTING_WEIGHT if has_text_term else 0.0})
-    # Format 1 counts its epochs in the variants that pass the gate, which only the trainer knows.
-    if data and settings.train.epochs is None and settings.format > 1:
-        settings = _filled(settings, "train", {"steps": max(schedule.min_steps, _steps(settings.train, data))})
-    return settings
+    objective = {"setting": SETTING_WEIGHT if has_text_term else 0.0}
+    return _filled(_filled(settings, "train", train), "objective", objective)
 
 
 def total_steps(train: Train, steps_per_epoch: float) -> int:
     """The length of a run, whether its settings give steps or epochs."""
-    if train.steps:
-        return train.steps
-    steps = math.ceil((train.epochs or DEFAULT_EPOCHS) * steps_per_epoch - 1e-9)
-    return max(steps, 1 if train.epochs else MIN_STEPS)
+    return train.steps or max(1, math.ceil((train.epochs or DEFAULT_EPOCHS) * steps_per_epoch - 1e-9))
 
 
 def steps_per_epoch(train: Train, data: DataSize) -> float:
     """About how many steps draw as many images as there are."""
-    instances = min(data.instances, (train.batch_size or DEFAULT_BATCH_SIZE) // train.views)
+    instances = min(data.instances, train.batch_size // train.views)
     views = min(train.views, data.images / data.instances)
     return data.images / (instances * views)
 
 
-def _steps(train: Train, data: DataSize) -> int:
-    epochs = max(MIN_EPOCHS, DEFAULT_EPOCHS * min(1, math.sqrt(FULL_EPOCHS_UP_TO / data.images)))
-    return math.ceil(epochs * steps_per_epoch(train, data) - 1e-9)
+def _with_tuning_modes(settings: S, model: ModelSize) -> S:
+    """A text head fitted to a few captions reads other sentences worse, so `tune=head` leaves it frozen by default."""
+    tune, tune_text, train = settings.tune, settings.tune_text, settings.train
+    if tune == "auto":
+        tune = "head" if model.has_text else f"last:{min(IMAGE_ONLY_BLOCKS, model.image_blocks)}"
+    has_text_settings = settings.objective.text_text > 0 or train.text_lr is not None
+    if tune_text is None and tune == "head" and not has_text_settings:
+        tune_text = "frozen"
+    for key, lr, mode in (("image_lr", train.image_lr, tune), ("text_lr", train.text_lr, tune_text or tune)):
+        if lr and mode == "frozen":
+            raise UserError(f"train.{key} is set, but that tower is frozen. Unset it, or choose another tuning mode.")
+    return settings.model_copy(update={"tune": tune, "tune_text": tune_text})
 
 
 def _schedule(settings: TrainingSettings, data: DataSize | None) -> Schedule:
     train = settings.train
     has_fixed_views = data is not None and not train.augment
     has_own_lr = train.lr is not None or train.image_lr is not None
-    if settings.format > 1 and settings.tune == "head" and has_fixed_views and not has_own_lr:
+    if settings.tune == "head" and has_fixed_views and not has_own_lr:
         return CACHED_HEAD
-    return Schedule(DEFAULT_LR.get(settings.tune.partition(":")[0], OTHER_LR))
+    mode = (settings.tune_text or "") if settings.tune == "frozen" else settings.tune
+    return Schedule(DEFAULT_LR.get(mode.partition(":")[0], OTHER_LR))
 
 
-def _keeps_text_tower(settings: TrainingSettings) -> bool:
-    """A text head fitted to a few captions reads other sentences worse. It trains only if some setting asks for it."""
-    asks_for_text = settings.tune_text is not None or settings.train.image_lr == 0 or settings.objective.text_text > 0
-    return settings.format > 1 and settings.tune == "head" and not asks_for_text
+def _default_steps(train: Train, data: DataSize) -> int:
+    epochs = max(MIN_EPOCHS, DEFAULT_EPOCHS * min(1, math.sqrt(FULL_EPOCHS_UP_TO / data.images)))
+    return math.ceil(epochs * steps_per_epoch(train, data) - 1e-9)
 
 
 def _filled(settings: S, section: str, defaults: dict[str, Any]) -> S:

@@ -1,20 +1,23 @@
-"""Losses over all pairs of two batches of views. Each only consumes a relation's answer.
+"""Losses over all pairs of two batches of views. A relation tells each which pairs are positive or ignored.
 
 Every process scores its own rows against the columns of all processes. It returns its part of the loss: the sum
 of the parts over all processes is the loss of the whole batch.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from mmcontent.losses.chunks import SumOverChunks
-from mmcontent.losses.gather import Views, all_reduce_sum, world_size
+from mmcontent.losses.gather import Embeddings, all_reduce_sum, world_size
 from mmcontent.losses.relations import Pairs, Relation, relate
 
 PAIRS_AT_ONCE = 2**23  # bounds memory at any batch size
+
+Score = Callable[[slice, Tensor, Tensor], Tensor]  # takes the span of some rows, those rows, and all columns
 
 
 class PairLoss(nn.Module, ABC):
@@ -33,7 +36,7 @@ class PairLoss(nn.Module, ABC):
         self.logit_scale = nn.Parameter(torch.tensor(log_scale), requires_grad=learned)
         self.logit_bias = nn.Parameter(torch.tensor(bias), requires_grad=False)
 
-    def forward(self, rows: Views, columns: Views) -> Tensor:
+    def forward(self, rows: Embeddings, columns: Embeddings) -> Tensor:
         """This process's part of the loss, a scalar."""
         total, count = self.sum_over_chunks(rows, columns)
         return total / all_reduce_sum(count).clamp(min=1)
@@ -45,7 +48,7 @@ class PairLoss(nn.Module, ABC):
     def logits(self, rows: Tensor, columns: Tensor) -> Tensor:
         return (self.logit_scale.exp() * rows) @ columns.T
 
-    def sum_over_chunks(self, rows: Views, columns: Views) -> Tensor:
+    def sum_over_chunks(self, rows: Embeddings, columns: Embeddings) -> Tensor:
         def score(part: slice, some: Tensor, everyone: Tensor) -> Tensor:
             return self.sums(some, everyone, self.relation(rows.identities[part], columns.identities))
 
@@ -100,7 +103,7 @@ class SigmoidLoss(PairLoss):
 class AlignUniformLoss(PairLoss):
     """Wang and Isola (2020): the mean of d² over positives, plus the log of the mean of exp(-2 d²) over negatives."""
 
-    def forward(self, rows: Views, columns: Views) -> Tensor:
+    def forward(self, rows: Embeddings, columns: Embeddings) -> Tensor:
         sums = self.sum_over_chunks(rows, columns)
         distance, _, potential, _ = sums
         _, positives, all_potential, negatives = all_reduce_sum(sums)
@@ -131,6 +134,40 @@ class UniformityLoss(PairLoss):
     def sums(self, rows: Tensor, columns: Tensor, pairs: Pairs) -> Tensor:
         not_negative = pairs.positive | pairs.ignored
         return _sum_over(_logsumexp_without(self.logits(rows, columns), not_negative), ~not_negative.all(dim=1))
+
+
+class SumOverChunks(torch.autograd.Function):
+    """Sums `score` over chunks of rows, in memory that does not grow with the number of chunks.
+
+    Each chunk is computed again in the backward pass. `parameters` are the other tensors that `score` depends on.
+    Checkpointing each chunk would do the same, but it leaves small objects between the large ones, and the
+    allocator then cannot reuse their space.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, score: Score, size: int, rows: Tensor, columns: Tensor, *parameters: Tensor) -> Tensor:
+        ctx.score = score
+        ctx.parameters = parameters
+        ctx.parts = [slice(start, start + size) for start in range(0, len(rows), size)]
+        ctx.save_for_backward(rows, columns)
+        total = score(ctx.parts[0], rows[ctx.parts[0]], columns)
+        for part in ctx.parts[1:]:
+            total += score(part, rows[part], columns)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        rows, columns = (saved.detach() for saved in ctx.saved_tensors)
+        shared = columns.requires_grad_(), *ctx.parameters
+        of_rows, *of_shared = (torch.zeros_like(one) for one in (rows, *shared))
+        for part in ctx.parts:
+            with torch.enable_grad(), torch.autocast(rows.device.type, enabled=False):
+                some = rows[part].requires_grad_()
+                gradients = torch.autograd.grad(ctx.score(part, some, columns), (some, *shared), grad_output)
+            for total, gradient in zip((of_rows[part], *of_shared), gradients, strict=True):
+                total += gradient
+            del gradients, gradient
+        return None, None, of_rows, *of_shared
 
 
 def _logsumexp_without(logits: Tensor, left_out: Tensor) -> Tensor:

@@ -11,11 +11,14 @@ from mmcontent.losses.relations import Identities
 from mmcontent.utils.distributed import host_group, is_alone
 
 
-class Views(NamedTuple):
-    """Unit embeddings of images or of texts, of the shape [batch, width], and whose they are."""
+class Embeddings(NamedTuple):
+    """Unit embeddings of images or of texts, of the shape [batch, width], and the ids of their views."""
 
     embeddings: Tensor
     identities: Identities
+
+
+Views = Embeddings
 
 
 def world_size() -> int:
@@ -35,7 +38,7 @@ def all_reduce_sum(values: Tensor) -> Tensor:
     return total
 
 
-def gather(images: Views, texts: Views) -> tuple[Views, Views]:
+def gather(images: Embeddings, texts: Embeddings) -> tuple[Embeddings, Embeddings]:
     """The images and texts of all processes, which may hold any number of each, or none.
 
     Both kinds travel together, so the backward pass has one collective and its order cannot differ.
@@ -52,10 +55,10 @@ def gather(images: Views, texts: Views) -> tuple[Views, Views]:
     tables = _all_gather(pad(mine.pack(widths), padding))
     embeddings = _AllGatherWithGrad.apply(pad(torch.cat([images.embeddings, texts.embeddings]), padding))
 
-    def collect(spans: list[slice], are_texts: bool) -> Views:
+    def collect(spans: list[slice], are_texts: bool) -> Embeddings:
         table = torch.cat([tables[process][span] for process, span in enumerate(spans)])
         points = torch.cat([embeddings[process][span] for process, span in enumerate(spans)])
-        return Views(points, Identities.unpack(table, widths, are_texts))
+        return Embeddings(points, Identities.unpack(table, widths, are_texts))
 
     all_images = collect([slice(count) for count in image_counts], are_texts=False)
     all_texts = collect([slice(*ends) for ends in zip(image_counts, totals, strict=True)], are_texts=True)

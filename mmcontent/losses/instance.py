@@ -1,4 +1,4 @@
-"""The whole loss: three contrastive terms that consume `relate`'s answer, and any further terms."""
+"""The whole loss: three contrastive terms on the pairs that `relate` finds, and any further terms."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from mmcontent.config.documents import validate
 from mmcontent.config.sections.objective import Objective
 from mmcontent.losses.contrastive import AlignUniformLoss, ContrastiveLoss, DecoupledLoss, PairLoss, SigmoidLoss
-from mmcontent.losses.gather import Views, all_reduce_sum, gather, rank, world_size
+from mmcontent.losses.gather import Embeddings, all_reduce_sum, gather, rank, world_size
 from mmcontent.losses.relations import plain_identities
 from mmcontent.losses.style import StyleLoss
 from mmcontent.losses.terms import LOSS_TERMS, LossInputs, LossTerm
@@ -72,6 +72,11 @@ class InstanceLoss(nn.Module):
         """Whether a term reads the base model's embeddings."""
         return any(term.needs_base for term in self.terms.values())
 
+    @property
+    def needs_sources(self) -> bool:
+        """Whether a term reads the base model's embeddings of the images' sources."""
+        return any(term.needs_sources for term in self.terms.values())
+
     def forward(
         self,
         images: Tensor,
@@ -106,15 +111,22 @@ class InstanceLoss(nn.Module):
                 f"{len(image_owners)} and {len(text_owners)}. Give one instance, and one caption if any, for each."
             )
         image_ids, text_ids = plain_identities(image_owners, text_owners, captions, rank())
-        image_views = Views(normalize(images.float(), dim=1), image_ids.to(images.device))
-        text_views = Views(normalize(texts.float(), dim=1), text_ids.to(images.device))
+        image_views = Embeddings(normalize(images.float(), dim=1), image_ids.to(images.device))
+        text_views = Embeddings(normalize(texts.float(), dim=1), text_ids.to(images.device))
         return self.score(image_views, text_views, base_images, base_texts)
 
-    def score(self, images: Views, texts: Views, base_images: Tensor | None, base_texts: Tensor | None) -> Loss:
-        """The loss of unit embeddings whose identities are known in full."""
+    def score(
+        self,
+        images: Embeddings,
+        texts: Embeddings,
+        base_images: Tensor | None = None,
+        base_texts: Tensor | None = None,
+        base_sources: Tensor | None = None,
+    ) -> Loss:
+        """The loss of unit embeddings with all their ids, as the trainer has them. `LossInputs` describes the rest."""
         if self.settings.freeze_class_names:
             is_class_name = texts.identities.is_class_name.bool()[:, None]
-            texts = Views(texts.embeddings.detach().where(is_class_name, texts.embeddings), texts.identities)
+            texts = Embeddings(texts.embeddings.detach().where(is_class_name, texts.embeddings), texts.identities)
         values = {}
         weights = dict(self.weights)
         with torch.autocast(images.embeddings.device.type, enabled=False):
@@ -122,9 +134,9 @@ class InstanceLoss(nn.Module):
             if self.style:
                 values["style"] = self.style(*views) * world_size()
                 weights["style"] = self.style.settings.weight
-                views = [Views(self.content(embeddings), identities) for embeddings, identities in views]
+                views = [Embeddings(self.content(embeddings), identities) for embeddings, identities in views]
             images, texts, all_images, all_texts = views
-            inputs = LossInputs(images, texts, all_images, all_texts, base_images, base_texts)
+            inputs = LossInputs(images, texts, all_images, all_texts, base_images, base_texts, base_sources)
             values |= {name: part * world_size() for name, part in self._contrastive_parts(inputs).items()}
             values |= {name: term(inputs) for name, term in self.terms.items()}
         total = torch.stack([weights[name] * value for name, value in values.items()]).sum()
@@ -180,9 +192,8 @@ class InstanceLoss(nn.Module):
                 f"InstanceLoss cannot know each view's {self.settings.positives}. "
                 "Leave positives unset, and pass the ids that should be positives as the instances."
             )
-        for name in ("setting", "bank"):
-            if getattr(self.settings, name):
-                raise UserError(f"InstanceLoss: {name} needs the data set. Unset it, or pass this loss to Trainer.")
+        if self.settings.setting:
+            raise UserError("InstanceLoss: setting needs the data set. Unset it, or pass this loss to Trainer.")
         if self.needs_base and not has_base:
             raise UserError("InstanceLoss has a keep term but no base embeddings. Pass base_images, or set keep=0.")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,26 +13,49 @@ from mmcontent.utils.hashing import stable_hash
 NOTHING = 0  # pads a list of ids, and stands for a style that is not known; `stable_hash` never gives it
 
 
-class Identity(NamedTuple):
-    """All that the loss knows of one view. Ids are hashes, so they agree across processes."""
+class View(NamedTuple):
+    """One image or text of an instance, with the ids by which the loss relates it to other views.
 
-    same: int  # views that share this are positives: the instance, or a baseline's class, caption or file
+    Ids are hashes, so they agree across processes.
+
+    Attributes:
+        same: Views that share it are positives. It is the instance, or a baseline's class, caption or file.
+        instance: The instance.
+        near_duplicates: Shared by instances whose source pictures are the same.
+        key: Equal for one image drawn twice, and for identical texts.
+        content: For a text, its content words. For an image, the content words of every text that is true of it.
+        style: Its value of each property that has a style head.
+        setting: For a text, the phrases that name its setting. For an image, all such phrases that are true of it.
+        is_class_name: Whether it is a text that says no more than its class.
+        item: The picture or the words. The loader replaces a picture with its pixels or its cached activations.
+        source: For an image, the real picture that it was made from. A real picture is its own source.
+        seed: For an image in a batch, the seed of its crop and of its patch dropout.
+    """
+
+    same: int
     instance: int
-    near_duplicates: int  # shared by instances whose source pictures are the same
-    view: int  # equal for one image drawn twice, and for identical texts
-    content: tuple[int, ...]  # of a text, its content words; of an image, all that are true of it
-    style: tuple[int, ...] = ()  # its value of each property that has a style head
-    setting: tuple[int, ...] = ()  # of a text, the phrases that name its setting; of an image, all that are true of it
-    is_class_name: bool = False  # of a text that says no more than its class
+    near_duplicates: int
+    key: int
+    content: tuple[int, ...] = ()
+    style: tuple[int, ...] = ()
+    setting: tuple[int, ...] = ()
+    is_class_name: bool = False
+    item: Any = None
+    source: Any = None
+    seed: int = 0
 
 
-SCALAR_FIELDS = ("same", "instance", "near_duplicates", "view", "is_class_name")
+def Identity(*given: Any, view: int, **named: Any) -> View:
+    return View(*given, key=view, **named)
+
+
+SCALAR_FIELDS = ("same", "instance", "near_duplicates", "key", "is_class_name")
 LIST_FIELDS = ("content", "style", "setting")
 
 
 @dataclass(frozen=True)
 class Identities:
-    """The identities of a batch of images, or of texts: `Identity`, with an integer tensor for each field.
+    """The ids of a batch of images, or of texts, with an integer tensor for each id that a `View` has.
 
     Scalar fields have the shape [batch]. The others have the shape [batch, width], padded with `NOTHING`.
     """
@@ -40,7 +63,7 @@ class Identities:
     same: Tensor
     instance: Tensor
     near_duplicates: Tensor
-    view: Tensor
+    key: Tensor
     is_class_name: Tensor
     content: Tensor
     style: Tensor
@@ -48,13 +71,13 @@ class Identities:
     are_texts: bool
 
     @classmethod
-    def of(cls, identities: Sequence[Identity], are_texts: bool, styles: int = 0) -> "Identities":
-        """Stack identities. `styles` is the number of style heads, which an empty batch cannot show."""
+    def of(cls, views: Sequence[View], are_texts: bool, styles: int = 0) -> "Identities":
+        """Stack the ids of views. `styles` is the number of style heads, which an empty batch cannot show."""
         tensors = {}
         for name in SCALAR_FIELDS:
-            tensors[name] = torch.tensor([int(getattr(one, name)) for one in identities], dtype=torch.int64)
+            tensors[name] = torch.tensor([int(getattr(one, name)) for one in views], dtype=torch.int64)
         for name in LIST_FIELDS:
-            rows = [getattr(one, name) for one in identities]
+            rows = [getattr(one, name) for one in views]
             width = styles if name == "style" else max(map(len, rows), default=0)
             padded = [[*row, *[NOTHING] * (width - len(row))] for row in rows]
             tensors[name] = torch.tensor(padded, dtype=torch.int64).reshape(len(rows), width)
@@ -104,9 +127,9 @@ Relation = Callable[[Identities, Identities], Pairs]
 
 
 def relate(rows: Identities, columns: Identities) -> Pairs:
-    """Relate views by who they show. The table in docs/method.md says the same in words."""
+    """Relate views by the instance that they show. The table in docs/method.md says the same in words."""
     same = _equal(rows.same, columns.same)
-    same_view = _equal(rows.view, columns.view)
+    same_view = _equal(rows.key, columns.key)
     just_as_true = torch.zeros_like(same)
     if rows.are_texts or columns.are_texts:
         for content in rows.content.T:
@@ -140,7 +163,7 @@ def relate_by_style(index: int, rows: Identities, columns: Identities) -> Pairs:
     """Relate views by their value of one style property. A view whose value is not known takes no part."""
     mine = rows.style[:, index]
     theirs = columns.style[:, index]
-    ignored = (mine[:, None] == NOTHING) | (theirs == NOTHING) | _equal(rows.view, columns.view)
+    ignored = (mine[:, None] == NOTHING) | (theirs == NOTHING) | _equal(rows.key, columns.key)
     return Pairs(_equal(mine, theirs) & ~ignored, ignored)
 
 
@@ -158,9 +181,9 @@ def plain_identities(
     of_texts = []
     for instance, content in zip(text_instances, contents, strict=True):
         said_of.setdefault(instance, set()).add(content)
-        of_texts.append(Identity(instance, instance, instance, content, (content,)))
+        of_texts.append(View(instance, instance, instance, content, (content,)))
     of_images = [
-        Identity(instance, instance, instance, stable_hash(process, row), tuple(said_of.get(instance, ())))
+        View(instance, instance, instance, stable_hash(process, row), tuple(said_of.get(instance, ())))
         for row, instance in enumerate(image_instances)
     ]
     return Identities.of(of_images, are_texts=False), Identities.of(of_texts, are_texts=True)

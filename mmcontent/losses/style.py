@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mmcontent.config.sections.objective import Style
 from mmcontent.losses.contrastive import AlignmentLoss, ContrastiveLoss, UniformityLoss
-from mmcontent.losses.gather import Views
+from mmcontent.losses.gather import Embeddings
 from mmcontent.losses.relations import relate_by_style
 
 
@@ -37,21 +37,21 @@ class StyleLoss(nn.Module):
         """The content space of [batch, all spaces]."""
         return embeddings[:, : -self.width]
 
-    def forward(self, images: Views, texts: Views, all_images: Views, all_texts: Views) -> Tensor:
+    def forward(self, images: Embeddings, texts: Embeddings, all_images: Embeddings, all_texts: Embeddings) -> Tensor:
         """This process's part of the loss, from its own views and those of all processes."""
         rows = self._spaces(images, texts)
         columns = self._spaces(all_images, all_texts)
         losses = [term(mine, everyone) for term, mine, everyone in zip(self.terms, rows, columns, strict=True)]
         if self.settings.form == "looc":
             return torch.stack(losses).mean()
-        content = [Views(self.content(embeddings), identities) for embeddings, identities in (images, all_images)]
+        content = [Embeddings(self.content(embeddings), identities) for embeddings, identities in (images, all_images)]
         losses.append(self.of_content(*content))
         length = math.sqrt(len(losses))
-        joint = [Views(embeddings / length, identities) for embeddings, identities in (images, all_images)]
+        joint = [Embeddings(embeddings / length, identities) for embeddings, identities in (images, all_images)]
         return torch.stack(losses).mean() + self.of_all(*joint)
 
-    def _spaces(self, images: Views, texts: Views) -> list[Views]:
+    def _spaces(self, images: Embeddings, texts: Embeddings) -> list[Embeddings]:
         """Images and texts as one batch, so that words find their place among the pictures."""
         embeddings = torch.cat([images.embeddings, texts.embeddings])[:, -self.width :]
         identities = images.identities.joined(texts.identities)
-        return [Views(space, identities) for space in embeddings.split(self.settings.size, dim=1)]
+        return [Embeddings(space, identities) for space in embeddings.split(self.settings.size, dim=1)]

@@ -1,13 +1,21 @@
-"""The interface of a loss term, and the terms that recipes can name."""
+"""The terms that can be added to the contrastive loss: their interface, two built-in ones, and the registry."""
 
+import inspect
+import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from mmcontent.config.sections.objective import Objective
-from mmcontent.losses.gather import Views
+from mmcontent.losses.contrastive import DecoupledLoss
+from mmcontent.losses.gather import Embeddings, world_size
+from mmcontent.losses.relations import relate_by_setting
 from mmcontent.utils.registry import Registry
+
+if TYPE_CHECKING:
+    from mmcontent.encoders.model import Model
 
 
 class LossInputs(NamedTuple):
@@ -18,16 +26,20 @@ class LossInputs(NamedTuple):
         texts: This process's texts.
         all_images: The images of all processes. Gradients flow back to each.
         all_texts: The texts of all processes.
-        base_images: The base model's embeddings of `images`, if a term asks for them.
+        base_images: The base model's embeddings of `images`, from the same crops and patches, if a term sets
+            `needs_base`.
         base_texts: The same for `texts`.
+        base_sources: For each of `images`, the base model's embedding of the whole real picture that it was made
+            from, if a term sets `needs_sources`. A real picture is its own source.
     """
 
-    images: Views
-    texts: Views
-    all_images: Views
-    all_texts: Views
+    images: Embeddings
+    texts: Embeddings
+    all_images: Embeddings
+    all_texts: Embeddings
     base_images: Tensor | None = None
     base_texts: Tensor | None = None
+    base_sources: Tensor | None = None
 
 
 class LossTerm(nn.Module, ABC):
@@ -38,11 +50,20 @@ class LossTerm(nn.Module, ABC):
     """
 
     needs_base = False
-    """Whether `forward` reads the base model's embeddings, which cost a pass through it."""
+    """Whether `forward` reads `base_images` or `base_texts`, which cost a pass through the base model at each step."""
+
+    needs_sources = False
+    """Whether `forward` reads `base_sources`, which are computed once before training."""
 
     def __init__(self, settings: Objective) -> None:
         super().__init__()
         self.settings = settings
+
+    def prepare(self, base: "Model") -> None:
+        """Called on every process before training, to compute what the term needs from the base model.
+
+        Store tensors with `register_buffer`, so that they move to the device with the term.
+        """
 
     @abstractmethod
     def forward(self, inputs: LossInputs) -> Tensor:
@@ -52,11 +73,55 @@ class LossTerm(nn.Module, ABC):
         """
 
 
+class SettingTerm(LossTerm):
+    """Among the views of one instance, a text prefers the images that show the setting it names, and the reverse.
+
+    The image-text term puts all of them above other instances, so the two give a ranking in three levels, as in
+    RINCE (Hoffmann et al., 2022).
+    """
+
+    def __init__(self, settings: Objective) -> None:
+        super().__init__(settings)
+        self.loss = DecoupledLoss(-math.log(settings.setting_temperature), relation=relate_by_setting)
+
+    def forward(self, inputs: LossInputs) -> Tensor:
+        of_texts = self.loss(inputs.texts, inputs.all_images)
+        of_images = self.loss(inputs.images, inputs.all_texts)
+        return (of_texts + of_images) / 2 * world_size()
+
+
+class ModuleTerm(LossTerm):
+    """Calls `module(embeddings, labels)` on the images of all processes, as metric-learning libraries expect.
+
+    If its `forward` has the parameters `texts` and `text_instances`, it gets the text embeddings and their labels too.
+
+    Args:
+        settings: The recipe's `objective` section.
+        module: Returns a scalar.
+        instances: The sorted ids of all instances, if known. Labels are then their indices, and else the ids.
+    """
+
+    def __init__(self, settings: Objective, module: nn.Module, instances: Tensor | None) -> None:
+        super().__init__(settings)
+        self.module = module
+        self.instances = instances
+        self.accepted = set(inspect.signature(module.forward).parameters)
+
+    def forward(self, inputs: LossInputs) -> Tensor:
+        offered = {"texts": inputs.all_texts.embeddings, "text_instances": self._labels(inputs.all_texts)}
+        keywords = {name: value for name, value in offered.items() if name in self.accepted}
+        return self.module(inputs.all_images.embeddings, self._labels(inputs.all_images), **keywords)
+
+    def _labels(self, views: Embeddings) -> Tensor:
+        ids = views.identities.same.contiguous()
+        return ids if self.instances is None else torch.searchsorted(self.instances, ids)
+
+
 LOSS_TERMS: Registry[LossTerm] = Registry(
     "loss term",
     LossTerm,
     {
         "keep": "mmcontent.losses.keep:KeepTerm",
-        "setting": "mmcontent.losses.setting:SettingTerm",
+        "setting": "mmcontent.losses.terms:SettingTerm",
     },
 )

@@ -1,17 +1,22 @@
-"""From records and their variants to a data set, for the settings of one run."""
+"""From records and their variants to a data set, and refusing data from which the loss could learn nothing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
 from mmcontent.config.schema import TrainingSettings
+from mmcontent.config.sections.objective import Objective, Positives
+from mmcontent.config.sections.training import Train
 from mmcontent.encoders.encoder import Encoder
+from mmcontent.losses.relations import NOTHING
 from mmcontent.records.record import Record
+from mmcontent.records.scan import DatasetScan
+from mmcontent.sampling.dataset import Example
 from mmcontent.sampling.indexed import IndexedData
-from mmcontent.sampling.requirements import require_positives, require_same_objects, require_styles
 from mmcontent.sampling.streamed import StreamedData
 from mmcontent.sampling.views import StyleIds, ViewBuilder
+from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
 from mmcontent.variants.captions.prompts import content_words
 from mmcontent.variants.engines.registry import ENGINES
@@ -19,12 +24,106 @@ from mmcontent.variants.generation import VariantSet
 from mmcontent.variants.streams import StreamedVariants
 
 
-def view_builder(
+def build_indexed(
+    name: str,
+    scan: DatasetScan,
+    variants: VariantSet | None,
+    encoder: Encoder,
+    settings: TrainingSettings,
+    has_own_loss: bool,
+) -> IndexedData:
+    """The data set of these records and their variants, if the loss can learn from it."""
+    records = variants.records + variants.variants if variants else scan.records
+    require_same_objects([record.mode for record in records], settings.objective.positives)
+    near_duplicates = scan.near_duplicates()
+    examples = _view_builder(settings, encoder, variants).build(records, near_duplicates)
+    if not has_own_loss:
+        _require_positives(name, examples, settings.objective, settings.train)
+    _require_styles(records, examples, settings.style.properties)
+    if near_duplicates:
+        example = " and ".join(near_duplicates[0][:2])
+        warn(f"{len(near_duplicates)} groups of instances share a picture, such as {example}.")
+    if not encoder.has_text and any(record.caption for record in records):
+        warn("The model has no text tower, so the captions do not train it.")
+    info(f"The data has {len(examples):,} images of {len({record.instance for record in records}):,} instances.")
+    return IndexedData(name, examples, settings.train, settings.seed)
+
+
+def build_streamed(name: str, variants: StreamedVariants, encoder: Encoder, settings: TrainingSettings) -> StreamedData:
+    """The data set of these shards."""
+    info(f"Streaming {sum(source.count for source in variants.sources)} shards.")
+    builder = _view_builder(settings, encoder, variants)
+    budget = variants.settings.max_unreadable
+    return StreamedData(name, variants.sources, builder, settings.train, settings.seed, budget, variants.worded)
+
+
+def counts_of(records: Sequence[Record]) -> dict[str, Any]:
+    """How many real images, instances, and variants by each engine there are."""
+    engines = {record.image: record.engine if record.source else None for record in records}
+    made = Counter(engine if engine in ENGINES.names() else "other" for engine in engines.values() if engine)
+    instances = len({record.instance for record in records})
+    return {"images": len(engines) - made.total(), "instances": instances, "variants": dict(made)}
+
+
+def require_two_groups(name: str, records: Sequence[Record], positives: Positives) -> None:
+    """There must be two things to tell apart."""
+    groups: dict[str, set[Any]] = {
+        "instance": {record.instance for record in records},
+        "class": {record.label for record in records} - {None},
+        "caption": {record.caption for record in records} - {None},
+        "image": {record.source or record.image for record in records},
+    }
+    if len(groups[positives]) < 2:
+        raise UserError(
+            f"{name} has {'only one' if groups[positives] else 'no'} {positives}, and "
+            f"objective.positives={positives} needs two to tell apart. Add more."
+        )
+
+
+def require_same_objects(modes: Collection[str | None], positives: Positives) -> None:
+    """Variants that are to be positives for an instance must show it."""
+    if "caption" in modes and positives in ("instance", "image"):
+        raise UserError(
+            "Variants of the mode 'caption' show other objects than their source, so they are no positives for it. "
+            "Set objective.positives=caption, which is the StableRep baseline."
+        )
+
+
+def _require_positives(name: str, examples: Sequence[Example], objective: Objective, train: Train) -> None:
+    """Some term of the loss must find a positive pair."""
+    has_several = train.augment or max(Counter(example.group for example in examples).values()) > 1
+    has_pairs = objective.positives in ("class", "caption") or (train.views > 1 and has_several)
+    has_texts = any(example.captions for example in examples)
+    terms = [
+        objective.image_image and has_pairs,
+        objective.image_text and has_texts,
+        objective.text_text and has_texts and has_pairs,
+        objective.terms,
+    ]
+    if not any(terms):
+        raise UserError(
+            f"With these settings {name} gives no positive pair to learn from. "
+            "Add captions, or allow variants and keep train.views at 2 or more."
+        )
+
+
+def _require_styles(records: Sequence[Record], examples: Sequence[Example], properties: Sequence[str]) -> None:
+    """Each style head must have two values to tell apart."""
+    for index, name in enumerate(properties):
+        if len({example.image.style[index] for example in examples} - {NOTHING}) < 2:
+            known = ", ".join(dict.fromkeys(one for record in records for one in record.style)) or "none"
+            raise UserError(
+                f"style.properties names '{name}', but the images show fewer than two values of it. "
+                f"Add a column style.{name}, or name a property that they have: {known}."
+            )
+
+
+def _view_builder(
     settings: TrainingSettings,
     encoder: Encoder,
-    variants: VariantSet | StreamedVariants | None = None,
+    variants: VariantSet | StreamedVariants | None,
 ) -> ViewBuilder:
-    """A builder for these settings. Prompts are augmented only with `variants`, whose vocabulary they use."""
+    """Prompts are augmented only with `variants`, whose vocabulary they use."""
     styles = StyleIds(variants.vocabulary if variants else None, settings.style.properties)
     builder = ViewBuilder(settings.objective.positives, styles, has_texts=encoder.has_text)
     if encoder.has_text:
@@ -36,48 +135,6 @@ def view_builder(
     if isinstance(variants, VariantSet):
         builder.image = variants.image
     return builder
-
-
-def build_indexed(
-    name: str,
-    records: Sequence[Record],
-    near_duplicates: Sequence[Sequence[str]],
-    builder: ViewBuilder,
-    settings: TrainingSettings,
-    is_fresh: bool,
-    has_own_loss: bool,
-) -> IndexedData:
-    """The data set of these records, if the loss can learn from it."""
-    require_same_objects([record.mode for record in records], settings.objective.positives)
-    views = builder.build(records, near_duplicates)
-    if not has_own_loss:
-        require_positives(name, views, settings.objective, settings.train.views, is_fresh)
-    require_styles(records, views, settings.style.properties)
-    if near_duplicates:
-        example = " and ".join(near_duplicates[0][:2])
-        warn(f"{len(near_duplicates)} groups of instances share a picture, such as {example}.")
-    if not builder.has_texts and any(record.caption for record in records):
-        warn("The model has no text tower, so the captions do not train it.")
-    info(f"The data has {len(views):,} images of {len({record.instance for record in records}):,} instances.")
-    return IndexedData(name, views, settings.train, settings.seed, is_fresh)
-
-
-def build_streamed(
-    name: str, variants: StreamedVariants, builder: ViewBuilder, settings: TrainingSettings, is_fresh: bool
-) -> StreamedData:
-    info(f"Streaming {sum(source.count for source in variants.sources)} shards.")
-    budget = variants.settings.max_unreadable
-    return StreamedData(
-        name, variants.sources, builder, settings.train, settings.seed, budget, variants.worded, is_fresh
-    )
-
-
-def counts_of(records: Sequence[Record]) -> dict[str, Any]:
-    """How many real images, instances, and variants by each engine there are."""
-    engines = {record.image: record.engine if record.source else None for record in records}
-    made = Counter(engine if engine in ENGINES.names() else "other" for engine in engines.values() if engine)
-    instances = len({record.instance for record in records})
-    return {"images": len(engines) - made.total(), "instances": instances, "variants": dict(made)}
 
 
 def _content_as_read(encoder: Encoder, subject: str) -> str:

@@ -1,44 +1,72 @@
 """What the trainer needs of its data, whether that is indexed or streamed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from mmcontent.losses.relations import Identity
-from mmcontent.sampling.views import View
+from mmcontent.losses.relations import View
 
 
-class Example(NamedTuple):
-    """An image or a text in a batch."""
+@dataclass
+class Example:
+    """One entry of a data set: an image, with the texts and the hard negatives that may join it in a batch.
 
-    item: Any
-    identity: Identity
-    seed: int = 0  # for an image's crop and patches
+    Attributes:
+        image: The image.
+        group: What a batch draws several images of: the instance, or a file for `objective.positives=image`.
+        label: Its class. Instances of one class come into a batch together.
+        is_variant: Whether it was generated.
+        captions: Each caption of the image, with its instance's other prompts that have the same content.
+        negative_images: The user's hard negatives.
+        negative_texts: The same for texts.
+    """
+
+    image: View
+    group: Hashable = None
+    label: str | None = None
+    is_variant: bool = False
+    captions: list[tuple[View, Sequence[View]]] = field(default_factory=list)
+    negative_images: list[View] = field(default_factory=list)
+    negative_texts: list[View] = field(default_factory=list)
+
+    def draw_text(self, rng: np.random.Generator) -> View:
+        """Half the time the image's own caption, else another prompt for its instance."""
+        text, prompts = self.captions[rng.integers(len(self.captions))]
+        if prompts and rng.random() < 0.5:
+            text = prompts[int(rng.integers(len(prompts)))]
+        return text._replace(same=self.image.same, near_duplicates=self.image.near_duplicates)
 
 
 @dataclass
 class Batch:
-    """One process's part of a step. Nothing in it is decoded yet."""
+    """One process's part of a step.
 
-    images: list[Example] = field(default_factory=list)
-    texts: list[Example] = field(default_factory=list)
+    Attributes:
+        images: The images. The loader decodes them, or reads their cached activations.
+        texts: The texts.
+        patches: With patch dropout, the patches of each image that the trained layers see, `[images, kept]`.
+        faults: For each image that the loader left out, why it could not be read.
+    """
+
+    images: list[View] = field(default_factory=list)
+    texts: list[View] = field(default_factory=list)
+    patches: np.ndarray | None = None
+    faults: Sequence[str] = ()
 
     @classmethod
-    def of(cls, views: Sequence[tuple[View, int]]) -> "Batch":
-        """Each view's image, one of its texts, and one of each kind of hard negative, chosen by its seed."""
+    def of(cls, draws: Iterable[tuple[Example, int]]) -> "Batch":
+        """Each example's image, one of its texts, and one hard negative of each kind, chosen by the seed beside it."""
         batch = cls()
-        for view, seed in views:
+        for example, seed in draws:
             rng = np.random.default_rng(seed)
-            batch.images.append(Example(view.image, view.identity, seed))
-            if view.captions:
-                text = view.draw_text(rng)
-                batch.texts.append(Example(text.words, text.identity(view.identity)))
-            for negatives, examples in ((view.negative_images, batch.images), (view.negative_texts, batch.texts)):
+            batch.images.append(example.image._replace(seed=seed))
+            if example.captions:
+                batch.texts.append(example.draw_text(rng))
+            for negatives, views in ((example.negative_images, batch.images), (example.negative_texts, batch.texts)):
                 if negatives:
-                    item, identity = negatives[rng.integers(len(negatives))]
-                    examples.append(Example(item, identity, seed + 1))
+                    views.append(negatives[rng.integers(len(negatives))]._replace(seed=seed + 1))
         return batch
 
 
@@ -52,8 +80,11 @@ class TrainingData(Protocol):
     """The length of the run."""
 
     @property
-    def views(self) -> Sequence[View]:
-        """Every view, if they are known beforehand. A stream's are not."""
+    def examples(self) -> Sequence[Example]:
+        """The examples of all instances. A stream's are not known beforehand, so it has none."""
+
+    def images(self) -> list[View]:
+        """Every image that a batch may hold, negatives included. A stream has none."""
 
     def plan(self, step: int) -> Any:
         """What decides this process's part of a step. Steps are planned in order."""
@@ -62,13 +93,10 @@ class TrainingData(Protocol):
         """The batch of a plan. It must neither change the data set nor wait for other processes."""
 
     def skip(self, fault: str) -> None:
-        """Take note of an image that could not be read, or raise `UserError` if that is too much."""
+        """Count an image that could not be read, or raise `UserError` if there are too many."""
 
     def state(self) -> Any:
         """Whatever, besides the step, decides this process's next plans, as JSON. None if nothing does."""
 
     def restore(self, states: Any) -> None:
         """Go on from the states of all processes."""
-
-
-Embed = Callable[[list[Any]], Any]  # from images to the base model's embeddings

@@ -1,16 +1,17 @@
 """Training data whose records all fit in memory."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mmcontent.config.defaults import DEFAULT_BATCH_SIZE, DataSize, total_steps
+from torch import Tensor
+
+from mmcontent.config.defaults import total_steps
 from mmcontent.config.sections.training import Train
+from mmcontent.losses.relations import View
 from mmcontent.records.record import Record
-from mmcontent.sampling.dataset import Batch, Embed
+from mmcontent.sampling.dataset import Batch, Example
 from mmcontent.sampling.sampler import InstanceSampler
-from mmcontent.sampling.views import View
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.variants.captions.prompts import Prompt
@@ -19,57 +20,57 @@ SURELY_DRAWN = 4  # epochs, after which so few images and texts are left undrawn
 
 
 class IndexedData:
-    """`TrainingData` over a list of views.
+    """`TrainingData` over a list of examples.
 
     Args:
         name: For messages.
-        views: What to draw from.
+        examples: What to draw from.
         settings: The recipe's `train` section.
         seed: Decides every batch.
-        is_fresh: Whether images are augmented at every step, so that one may serve as several views.
     """
 
-    def __init__(self, name: str, views: Sequence[View], settings: Train, seed: int, is_fresh: bool = False) -> None:
+    def __init__(self, name: str, examples: Sequence[Example], settings: Train, seed: int) -> None:
         self.name = name
-        self.views = views
-        self.is_fresh = is_fresh
+        self.examples = examples
         self.sampler = InstanceSampler(
-            [view.group for view in views],
-            settings.batch_size or DEFAULT_BATCH_SIZE,
+            [example.group for example in examples],
+            settings.batch_size,
             settings.views,
-            classes=[view.label for view in views],
-            is_variant=[view.is_variant for view in views],
+            classes=[example.label for example in examples],
+            is_variant=[example.is_variant for example in examples],
             real_share=settings.real_share,
-            repeat=is_fresh,
+            repeat=settings.augment,
             seed=seed,
         )
         self.steps = total_steps(settings, self.sampler.steps_per_epoch)
 
-    def find_lookalikes(self, embed: Embed) -> None:
-        """Let instances with no class come in groups of neighbours. Call it before the first batch."""
+    def find_lookalikes(self, embed: Callable[[list[Any]], Tensor]) -> None:
+        """Let instances with no class come in groups of neighbours under `embed`. Call it before the first batch."""
         if indices := self.sampler.unlabelled:
-            self.sampler.embeddings = embed([self.views[index].image for index in indices]).numpy()
+            self.sampler.embeddings = embed([self.examples[index].image.item for index in indices]).numpy()
+
+    def images(self) -> list[View]:
+        return [view for example in self.examples for view in (example.image, *example.negative_images)]
 
     def drawn(self) -> tuple[list[Any], list[str]]:
         """The images and the texts that the steps will draw, on any process."""
-        images = {id(view.image): view.image for view in self.views}
-        images |= {id(image): image for view in self.views for image, _ in view.negative_images}
-        texts = {words for view in self.views for words, _ in view.negative_texts}
-        for caption in (caption for view in self.views for caption in view.captions):
-            texts.update(text.words for text in (caption.own, *caption.prompts))
+        images = {view.key: view.item for view in self.images()}
+        texts = {view.item for example in self.examples for view in example.negative_texts}
+        for caption, prompts in (pair for example in self.examples for pair in example.captions):
+            texts.update(view.item for view in (caption, *prompts))
         steps = range(self.steps + 1)  # one more batch calibrates the logits
         if len(steps) < SURELY_DRAWN * self.sampler.steps_per_epoch * max(1, len(texts) / len(images)):
             images, texts = {}, set()
-            for batch in map(self._whole_batch, steps):
-                images |= {id(example.item): example.item for example in batch.images}
-                texts.update(example.item for example in batch.texts)
+            for batch in (Batch.of(self._draw(step)) for step in steps):
+                images |= {view.key: view.item for view in batch.images}
+                texts.update(view.item for view in batch.texts)
         return list(images.values()), sorted(texts)
 
     def plan(self, step: int) -> int:
         return step
 
     def batch(self, plan: int) -> Batch:
-        return Batch.of([(self.views[index], seed) for index, seed in distributed.shard(self.sampler.draw(plan))])
+        return Batch.of(distributed.shard(self._draw(plan)))
 
     def skip(self, fault: str) -> None:
         """Every image was readable when the run began, and leaving one out now would change its batches."""
@@ -81,16 +82,9 @@ class IndexedData:
     def restore(self, states: None) -> None:
         pass
 
-    def _whole_batch(self, step: int) -> Batch:
-        return Batch.of([(self.views[index], seed) for index, seed in self.sampler.draw(step)])
-
-
-def data_size(records: Sequence[Record], further_variants: int = 0) -> DataSize:
-    """The size of these records, once `further_variants` have been made."""
-    views = {(record.image, record.instance): record for record in records}
-    photos = Counter(record.instance for record in views.values() if record.source is None)
-    several = sum(count > 1 for count in photos.values()) / max(1, len(photos))
-    return DataSize(len({record.instance for record in records}), len(views) + further_variants, several)
+    def _draw(self, step: int) -> list[tuple[Example, int]]:
+        """The examples of a step on all processes, each with its seed."""
+        return [(self.examples[index], seed) for index, seed in self.sampler.draw(step)]
 
 
 def with_unlisted_sources(records: Sequence[Record]) -> list[Record]:

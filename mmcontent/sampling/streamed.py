@@ -11,23 +11,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from mmcontent.config.defaults import DEFAULT_BATCH_SIZE
 from mmcontent.config.sections.training import Train
+from mmcontent.losses.relations import View
 from mmcontent.records.images import load_image
 from mmcontent.records.lazy import LazyImage
 from mmcontent.records.manifest import words_as_record
 from mmcontent.records.record import Record, required_role
 from mmcontent.records.samples import MalformedSample, Picture, Sample
 from mmcontent.records.shards import Shards
-from mmcontent.sampling.dataset import Batch
+from mmcontent.sampling.dataset import Batch, Example
 from mmcontent.sampling.sampler import draw_views
-from mmcontent.sampling.views import View, ViewBuilder
+from mmcontent.sampling.views import ViewBuilder
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.utils.logging import warn
 
-GRACE = 20  # unreadable samples that are borne before the budget applies
+GRACE = 20  # unreadable samples that are skipped before the budget applies
 MAX_WARNINGS = 10
 
 
@@ -75,15 +75,14 @@ class StreamedData:
     Args:
         name: For messages.
         sources: The shards.
-        builder: Turns a sample's records into views.
+        builder: Turns a sample's records into examples.
         settings: The recipe's `train` section.
         seed: Decides every batch.
         max_unreadable: The share of samples that may be skipped.
         worded: Marks the style words in the captions of a sample's records.
-        is_fresh: Whether images are augmented at every step, so that one may serve as several views.
     """
 
-    views: Sequence[View] = ()
+    examples: Sequence[Example] = ()
 
     def __init__(
         self,
@@ -94,7 +93,6 @@ class StreamedData:
         seed: int,
         max_unreadable: float,
         worded: Callable[[list[Record]], list[Record]] = list,
-        is_fresh: bool = False,
     ) -> None:
         self.name = name
         self.shards = [(source, shard) for source in sources for shard in range(source.count)]
@@ -104,10 +102,12 @@ class StreamedData:
         self.seed = seed
         self.max_unreadable = max_unreadable
         self.worded = worded
-        self.is_fresh = is_fresh
         self.position = Position()
         self._stream = self._samples()
         self._other_splits: set[str] = set()
+
+    def images(self) -> list[View]:
+        return []
 
     def plan(self, step: int) -> list[PlannedSample]:
         """Enough samples for this process's share of a batch, or all that it has if that is fewer."""
@@ -125,13 +125,13 @@ class StreamedData:
             if not pictures:
                 continue
             planned.append(PlannedSample(sample.name, pictures, own_rng))
-            missing -= self.settings.views if self.is_fresh else min(self.settings.views, len(pictures))
+            missing -= self.settings.views if self.settings.augment else min(self.settings.views, len(pictures))
             if missing <= 0:
                 break
         return planned
 
     def batch(self, plan: list[PlannedSample]) -> Batch:
-        drawn = [view for sample in plan for view in self._draw(sample)]
+        drawn = [draw for sample in plan for draw in self._draw(sample)]
         return Batch.of(drawn[: self._share])
 
     def skip(self, fault: str) -> None:
@@ -159,7 +159,7 @@ class StreamedData:
 
     @property
     def _share(self) -> int:
-        return len(distributed.shard(range(self.settings.batch_size or DEFAULT_BATCH_SIZE)))
+        return len(distributed.shard(range(self.settings.batch_size)))
 
     def _training_pictures(self, sample: Sample) -> list[Picture]:
         pictures = []
@@ -172,17 +172,19 @@ class StreamedData:
                 warn(f"The split '{split}' is neither trained on nor scored, first at {sample.name}.", every_rank=True)
         return pictures
 
-    def _draw(self, sample: PlannedSample) -> list[tuple[View, int]]:
+    def _draw(self, sample: PlannedSample) -> list[tuple[Example, int]]:
         pictures = {Path(f"{sample.name}/{index}"): picture for index, picture in enumerate(sample.pictures)}
         records = [words_as_record(row, path, sample.name) for path, one in pictures.items() for row in one.rows]
         builder = replace(self.builder, image=lambda record: StreamedImage(pictures[record.image].image, sample.name))
-        views = builder.build(self.worded(records))
-        first_picture = stable_hash(views[0].image.cache_key)
-        for view in views:
-            view.identity = view.identity._replace(near_duplicates=first_picture)
-        is_variant = [view.is_variant for view in views]
-        draws = draw_views(is_variant, self.settings.views, self.settings.real_share, self.is_fresh, sample.rng)
-        return [(views[index], seed) for index, seed in draws]
+        examples = builder.build(self.worded(records))
+        photos = [example.image.item for example in examples if not example.is_variant]
+        first_picture = stable_hash(examples[0].image.item.cache_key)
+        for example in examples:
+            source = photos[0] if example.is_variant and photos else example.image.item
+            example.image = example.image._replace(near_duplicates=first_picture, source=source)
+        is_variant = [example.is_variant for example in examples]
+        draws = draw_views(is_variant, self.settings.views, self.settings.real_share, self.settings.augment, sample.rng)
+        return [(examples[index], seed) for index, seed in draws]
 
     def _distinct_samples(self) -> Iterator[Sample]:
         names = set()

@@ -1,66 +1,20 @@
-"""From records to the views that training draws: each image and its texts, with the identity that the loss needs."""
+"""From records to examples: each image and its texts as views, with the ids that the loss needs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mmcontent.config.sections.objective import Positives
-from mmcontent.losses.relations import NOTHING, Identity
+from mmcontent.losses.relations import NOTHING, View
 from mmcontent.records.record import Record
+from mmcontent.sampling.dataset import Example
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.variants.captions.prompts import Prompt, augment, content_words
 from mmcontent.variants.edits import Choice, Vocabulary
-
-
-class Text(NamedTuple):
-    """A text, and the fields of `Identity` in which it differs from its image."""
-
-    words: str
-    content: int
-    style: tuple[int, ...] = ()
-    setting: tuple[int, ...] = ()
-    is_class_name: bool = False
-
-    def identity(self, of_image: Identity) -> Identity:
-        return of_image._replace(
-            view=stable_hash(self.words),
-            content=(self.content,),
-            style=self.style,
-            setting=self.setting,
-            is_class_name=self.is_class_name,
-        )
-
-
-class Caption(NamedTuple):
-    """One caption of an image, and its instance's other prompts with the same content."""
-
-    own: Text
-    prompts: Sequence[Text]
-
-
-@dataclass
-class View:
-    """One image of one instance."""
-
-    image: Any  # a path, or whatever `ViewBuilder.image` makes of a record
-    identity: Identity
-    group: Hashable = None  # what a batch draws several views of: the instance, or a file for `positives=image`
-    label: str | None = None
-    is_variant: bool = False
-    captions: list[Caption] = field(default_factory=list)
-    negative_images: list[tuple[Path, Identity]] = field(default_factory=list)
-    negative_texts: list[tuple[str, Identity]] = field(default_factory=list)
-
-    def draw_text(self, rng: np.random.Generator) -> Text:
-        """Half the time the image's own caption, else another prompt for its instance."""
-        caption = self.captions[rng.integers(len(self.captions))]
-        if caption.prompts and rng.random() < 0.5:
-            return caption.prompts[int(rng.integers(len(caption.prompts)))]
-        return caption.own
 
 
 class StyleIds:
@@ -81,11 +35,11 @@ class StyleIds:
         }
 
     def of_heads(self, style: Mapping[str, str]) -> tuple[int, ...]:
-        """`Identity.style`."""
+        """`View.style`."""
         return tuple(self._id(name, style[name]) if style.get(name) else NOTHING for name in self.heads)
 
     def of_setting(self, prompt: Prompt) -> tuple[int, ...]:
-        """`Identity.setting`."""
+        """`View.setting`."""
         setting = prompt.setting
         return tuple(self._id(name, words) for name, words in prompt.style.items() if words in setting)
 
@@ -95,7 +49,7 @@ class StyleIds:
 
 @dataclass
 class ViewBuilder:
-    """Turns records into views.
+    """Turns records into examples.
 
     Attributes:
         positives: What makes two views the same.
@@ -117,74 +71,93 @@ class ViewBuilder:
     image: Callable[[Record], Any] = lambda record: record.image
     has_texts: bool = True
 
-    def build(self, records: Sequence[Record], near_duplicates: Sequence[Sequence[str]] = ()) -> list[View]:
-        """One view for each image of each instance. `near_duplicates` are groups of instances that share a picture."""
+    def build(self, records: Sequence[Record], near_duplicates: Sequence[Sequence[str]] = ()) -> list[Example]:
+        """One example for each picture of each instance. `near_duplicates` are groups of instances that share one."""
         first_of_group = {instance: group[0] for group in near_duplicates for instance in group}
         prompts = [Prompt.of(record) for record in records]
         contents = [self.content_of(prompt.subject) if prompt else "" for prompt in prompts]
         truths = _truths(records, contents)
+        photos = {(record.image, record.instance): record for record in reversed(records) if record.source is None}
         source_contents: dict[tuple[Path, str], str] = {}
-        pools: dict[tuple[str, str], list[Text]] = {}
-        views: dict[tuple[Path, str], View] = {}
+        pools: dict[tuple[str, str], list[View]] = {}
+        examples: dict[tuple[Path, str], Example] = {}
         for record, prompt, content in zip(records, prompts, contents, strict=True):
             key = record.image, record.instance
-            if key not in views:
-                source_content = source_contents.setdefault((record.original, record.instance), content)
-                shared_picture = first_of_group.get(record.instance, record.instance)
-                views[key] = self._view(record, source_content, shared_picture, truths[record.instance])
+            if key not in examples:
+                origin = record.original, record.instance
+                source = photos.get(origin, record) if record.source else record
+                image = View(
+                    same=self._same(record, source_contents.setdefault(origin, content)),
+                    instance=stable_hash(record.instance),
+                    near_duplicates=stable_hash(first_of_group.get(record.instance, record.instance)),
+                    key=stable_hash(*key),
+                    content=truths[record.instance],
+                    style=self.styles.of_heads(record.style),
+                    item=self.image(record),
+                    source=self.image(source),
+                )
+                group = origin if self.positives == "image" else record.instance
+                examples[key] = Example(image, group, record.label, is_variant=record.engine is not None)
             if prompt and self.has_texts:
                 if (record.instance, content) not in pools:
-                    pools[record.instance, content] = self._pool(record, prompt, content)
-                own = self._text(record, prompt, content)
-                view = views[key]
-                view.captions.append(Caption(own, pools[record.instance, content]))
-                view.identity = view.identity._replace(setting=tuple(sorted({*view.identity.setting, *own.setting})))
-        self._add_negatives(records, contents, views)
-        return list(views.values())
+                    pools[record.instance, content] = self._prompts(record, prompt, content)
+                caption = self._text(record, prompt, content)
+                example = examples[key]
+                example.captions.append((caption, pools[record.instance, content]))
+                example.image = example.image._replace(
+                    setting=tuple(sorted({*example.image.setting, *caption.setting}))
+                )
+        self._add_hard_negatives(records, contents, examples)
+        return list(examples.values())
 
-    def _view(self, record: Record, source_content: str, shared_picture: str, truths: tuple[int, ...]) -> View:
+    def negative(self, item: Any, name: Hashable) -> View:
+        """A view whose ids no other view shares, so that it is a negative for all and a positive for none."""
+        own = stable_hash("negative", name)
+        return View(own, own, own, own, style=self.styles.of_heads({}), item=item, source=item)
+
+    def _same(self, record: Record, source_content: str) -> int:
         shared = {"instance": None, "class": record.label, "caption": source_content, "image": record.original}
+        value = shared[self.positives]
+        return stable_hash(self.positives, value) if value else stable_hash(record.instance)
+
+    def _text(self, record: Record, prompt: Prompt, content: str) -> View:
+        """A text of an instance. When it is drawn, it takes `same` and `near_duplicates` from its image."""
         instance = stable_hash(record.instance)
-        identity = Identity(
-            same=stable_hash(self.positives, shared[self.positives]) if shared[self.positives] else instance,
+        return View(
+            same=instance,
             instance=instance,
-            near_duplicates=stable_hash(shared_picture),
-            view=stable_hash(record.image, record.instance),
-            content=truths,
-            style=self.styles.of_heads(record.style),
+            near_duplicates=instance,
+            key=stable_hash(str(prompt)),
+            content=(stable_hash(content),),
+            style=self.styles.of_heads(prompt.style),
+            setting=self.styles.of_setting(prompt),
+            is_class_name=prompt.is_class_name(record.label),
+            item=str(prompt),
         )
-        group = (record.original, record.instance) if self.positives == "image" else record.instance
-        return View(self.image(record), identity, group, record.label, is_variant=record.engine is not None)
 
-    def _text(self, record: Record, prompt: Prompt, content: str) -> Text:
-        style = self.styles.of_heads(prompt.style)
-        setting = self.styles.of_setting(prompt)
-        return Text(str(prompt), stable_hash(content), style, setting, prompt.is_class_name(record.label))
-
-    def _pool(self, record: Record, prompt: Prompt, content: str) -> list[Text]:
+    def _prompts(self, record: Record, prompt: Prompt, content: str) -> list[View]:
         if not self.prompts:
             return []
         rng = np.random.default_rng(stable_hash(self.seed, content))
         choices = self.allowed(record.instance)
         return [self._text(record, augment(prompt, choices, rng), content) for _ in range(self.prompts)]
 
-    def _add_negatives(
-        self, records: Sequence[Record], contents: Sequence[str], views: Mapping[tuple[Path, str], View]
+    def _add_hard_negatives(
+        self, records: Sequence[Record], contents: Sequence[str], examples: Mapping[tuple[Path, str], Example]
     ) -> None:
-        """A hard negative is nobody's positive. If it is also in the data, it is no negative for its own instance."""
-        owners = {record.image: views[record.image, record.instance].identity for record in records}
+        """A hard negative that is also in the data is not a negative for its own instance."""
+        owners = {record.image: examples[record.image, record.instance].image for record in records}
         known = {record.caption: content for record, content in zip(records, contents, strict=True)}
-        no_style = self.styles.of_heads({})
         for record in records:
-            view = views[record.image, record.instance]
+            example = examples[record.image, record.instance]
             for path in record.negative_images:
-                own = stable_hash("negative", path)
-                owner = owners.get(path, Identity(own, own, own, own, ()))
-                view.negative_images.append((path, Identity(own, own, owner.near_duplicates, own, (), no_style)))
+                view = self.negative(path, path)
+                example.negative_images.append(view._replace(near_duplicates=owners.get(path, view).near_duplicates))
             for words in record.negative_captions if self.has_texts else ():
-                own = stable_hash("negative", words)
-                content = stable_hash(known.get(words) or self.content_of(words))
-                view.negative_texts.append((words, Identity(own, own, own, stable_hash(words), (content,), no_style)))
+                content = (stable_hash(known.get(words) or self.content_of(words)),)
+                example.negative_texts.append(
+                    self.negative(words, words)._replace(key=stable_hash(words), content=content)
+                )
 
 
 def _truths(records: Sequence[Record], contents: Sequence[str]) -> dict[str, tuple[int, ...]]:

@@ -23,7 +23,7 @@ def calibrated_logits(base: Model, tuned: Model, batch: Batch) -> dict[str, Tens
 
     All processes must call it, each with its share of the batch.
     """
-    shares = distributed.all_gather_object(lambda: _embeddings([base, tuned], batch))
+    shares = distributed.on_all(lambda: _embeddings([base, tuned], batch))
     statistics = []
     for of_model in zip(*shares, strict=True):
         images = [row for rows, _ in of_model for row in rows]

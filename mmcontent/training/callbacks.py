@@ -1,35 +1,18 @@
-"""Hooks into the trainer's loop."""
+"""The callbacks of a run: validation, and the log with its trackers."""
 
+import importlib.util
+import json
+import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import Any
 
+from mmcontent.config.run import Run
+from mmcontent.config.sections.training import Log
 from mmcontent.encoders.model import Model
-
-if TYPE_CHECKING:
-    from mmcontent.training.loop import TrainingLoop
-
-
-class Callback:
-    """Override any of these methods. Each runs on every process.
-
-    A callback may read `trainer.step` and `trainer.steps`, call `trainer.log` and `trainer.current_model`, and set
-    `trainer.should_stop` to end training after the step in hand.
-    """
-
-    def on_train_start(self, trainer: "TrainingLoop") -> None:
-        """Before the first step. On a resumed run, `trainer.step` is not 0."""
-
-    def on_before_update(self, trainer: "TrainingLoop") -> None:
-        """When `trainer.named_parameters()` hold the step's gradients, before they are clipped."""
-
-    def on_step_end(self, trainer: "TrainingLoop") -> None:
-        """After the optimizer's step. `trainer.step` counts it."""
-
-    def on_log(self, trainer: "TrainingLoop", step: int, metrics: Mapping[str, float]) -> None:
-        """With the metrics of `step`. They arrive one step late, so that a GPU never waits for them to be read."""
-
-    def on_train_end(self, trainer: "TrainingLoop") -> None:
-        """After the last step, and also when training fails or is stopped."""
+from mmcontent.training.loop import Callback, TrainingLoop
+from mmcontent.utils import distributed
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.files import atomic
 
 
 class Validate(Callback):
@@ -39,14 +22,72 @@ class Validate(Callback):
         self.score = score
         self.every = every
 
-    def on_train_start(self, trainer: "TrainingLoop") -> None:
+    def on_train_start(self, trainer: TrainingLoop) -> None:
         if trainer.step == 0:
             self._log(trainer, trainer.base)
 
-    def on_step_end(self, trainer: "TrainingLoop") -> None:
+    def on_step_end(self, trainer: TrainingLoop) -> None:
         if trainer.is_due(self.every):
             self._log(trainer, trainer.current_model())
 
-    def _log(self, trainer: "TrainingLoop", model: Model) -> None:
+    def _log(self, trainer: TrainingLoop, model: Model) -> None:
         if metrics := self.score(model):
             trainer.log(metrics)
+
+
+def require_trackers(settings: Log) -> None:
+    """Refuse a tracker that is not installed, before any work is done."""
+    for name in settings.trackers:
+        if importlib.util.find_spec(name) is None:
+            raise UserError(f"log.trackers names {name}, which is not installed. Run: pip install {name}")
+
+
+class MetricsLogger(Callback):
+    """Writes each logged step to a run's `log.jsonl` and to its trackers, on the main process."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.trackers: list[Any] = []
+
+    def on_train_start(self, trainer: TrainingLoop) -> None:
+        """Open the log as it stood at the trainer's step, since later ones are about to be taken again."""
+        if not distributed.is_main():
+            return
+        path = self.run.log_file
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() and trainer.step else []
+        with atomic(path) as draft:
+            draft.write_bytes(b"".join(line for line in lines if _step_of(line) <= trainer.step))
+        settings = trainer.settings.flat()
+        plain = {key: value if isinstance(value, int | float) else str(value) for key, value in settings.items()}
+        for name in trainer.settings.log.trackers:
+            tracker = self._tracker(name, trainer.settings.log.project)
+            tracker.start()
+            self.trackers.append(tracker)
+            tracker.store_init_configuration(plain)
+
+    def on_log(self, trainer: TrainingLoop, step: int, metrics: Mapping[str, float]) -> None:
+        if not distributed.is_main():
+            return
+        entry = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+        with self.run.log_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"step": step, **entry}) + "\n")
+        for tracker in self.trackers:
+            tracker.log(dict(metrics), step=step)
+
+    def on_train_end(self, trainer: TrainingLoop) -> None:
+        while self.trackers:
+            self.trackers.pop().finish()
+
+    def _tracker(self, name: str, project: str) -> Any:
+        from accelerate import tracking
+
+        if name == "tensorboard":
+            return tracking.TensorBoardTracker(project, self.run.folder)
+        return {"wandb": tracking.WandBTracker, "trackio": tracking.TrackioTracker}[name](project)
+
+
+def _step_of(line: bytes) -> float:
+    try:
+        return json.loads(line)["step"] if line.endswith(b"\n") else math.inf
+    except (ValueError, KeyError, TypeError):  # cut short by a crash
+        return math.inf

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mmcontent.config.documents import check_format
 from mmcontent.config.run import Run
-from mmcontent.training.fsdp import whole
+from mmcontent.training.parallel import whole
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.files import atomic

@@ -1,12 +1,16 @@
-"""The data loader: torch's `DataLoader` over a data set's plans, a whole batch to each worker."""
+"""The data loader: torch's `DataLoader` over a data set's plans, with a whole batch for each worker."""
 
 import os
+import pickle
+import random
+import signal
 import sys
+import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import partial
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,118 +20,98 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from mmcontent.config.sections.training import Train
-from mmcontent.encoders.cache import Activations, Loaded
-from mmcontent.losses.relations import Identities
+from mmcontent.encoders.cache import Activations
+from mmcontent.losses.relations import View
 from mmcontent.records.images import UnreadableImage, load_image
 from mmcontent.records.lazy import LazyImage
-from mmcontent.sampling.dataset import Example, TrainingData
-from mmcontent.training.runtime import seeded_everywhere
-from mmcontent.training.signals import leave_signals_to_the_parent
+from mmcontent.sampling.dataset import Batch, TrainingData
 from mmcontent.utils import distributed
-from mmcontent.utils.errors import UserError
+from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.threads import threaded
-from mmcontent.variants.augmentation import augmented_view
+from mmcontent.variants.augmentation import augmented_view as random_crop
 
 MAX_WORKERS = 8
+WORKER_ADVICE = "In a container, give it more shared memory (--shm-size). Or set train.workers=0."
 
 Augmentation = Callable[[Image.Image], Image.Image]
 
 
-@dataclass
-class LoadedBatch:
-    """One process's part of a step, after all the work that needs no accelerator."""
+class BatchReader(Dataset[Batch | bytes | UserError]):
+    """Carries out a plan: draws the batch, and decodes its images or reads their cached activations.
 
-    images: list[Loaded]
-    image_identities: Identities
-    texts: list[str]
-    text_identities: Identities
-    patches: Tensor | None = None  # which patch tokens of each image train, [images, kept]
-    faults: tuple[str, ...] = ()  # why images are missing
-    stacked: Tensor | None = None  # the images' values, on their way from a worker
-
-    def packed(self) -> "LoadedBatch":
-        """With one tensor for all images, since each tensor that leaves a worker needs its own shared memory."""
-        values = [one.values for one in self.images if one.values is not None]
-        if len(values) < len(self.images) or len({(one.shape, one.dtype) for one in values}) != 1:
-            return self
-        return replace(self, images=[one._replace(values=None) for one in self.images], stacked=torch.stack(values))
-
-    def unpacked(self) -> "LoadedBatch":
-        if self.stacked is None:
-            return self
-        images = [one._replace(values=values) for one, values in zip(self.images, self.stacked, strict=True)]
-        return replace(self, images=images, stacked=None)
-
-
-class BatchReader(Dataset[LoadedBatch | UserError]):
-    """Carries out a plan: draws the batch, and decodes its images or reads their cached activations."""
+    Args:
+        data: Draws the batches.
+        activations: Those of the image tower.
+        settings: The recipe's `train` section.
+        augment: A function in place of the random crop of `train.augment`.
+        with_sources: Whether the views keep their `source`, which for a stream is a whole image file.
+    """
 
     def __init__(
-        self, data: TrainingData, activations: Activations, settings: Train, styles: int, augment: Augmentation | None
+        self,
+        data: TrainingData,
+        activations: Activations,
+        settings: Train,
+        augment: Augmentation | None,
+        with_sources: bool,
     ) -> None:
         self.data = data
         self.reader = activations.reader
         self.size = activations.tower.input_size[::-1]
         self.patches = activations.tower.patches
         self.settings = settings
-        self.styles = styles
         self.augment = augment
-        self.is_fresh = settings.augment or augment is not None
+        self.with_sources = with_sources
 
-    def __getitem__(self, plan: Any) -> LoadedBatch | UserError:
+    def __getitem__(self, plan: Any) -> Batch | bytes | UserError:
         try:
             batch = self._read(plan)
         except UserError as error:  # raised in a worker, it would come back wrapped in a traceback
             return error
-        return batch.packed() if get_worker_info() else batch
+        return _for_transfer(batch) if get_worker_info() else batch
 
-    def _read(self, plan: Any) -> LoadedBatch:
+    def _read(self, plan: Any) -> Batch:
         batch = self.data.batch(plan)
         # A user's function draws from global generators, which threads would share.
         outcomes = list(map(self._load, batch.images) if self.augment else threaded(self._load, batch.images))
-        readable = [one for one, outcome in zip(batch.images, outcomes, strict=True) if isinstance(outcome, Loaded)]
-        # Two crops of one file are two views.
-        identities = [one.identity._replace(view=one.seed) if self.is_fresh else one.identity for one in readable]
-        return LoadedBatch(
-            [outcome for outcome in outcomes if isinstance(outcome, Loaded)],
-            Identities.of(identities, are_texts=False, styles=self.styles),
-            [text.item for text in batch.texts],
-            Identities.of([text.identity for text in batch.texts], are_texts=True, styles=self.styles),
-            self._kept_patches(readable),
-            tuple(outcome for outcome in outcomes if isinstance(outcome, str)),
-        )
+        images = [outcome for outcome in outcomes if isinstance(outcome, View)]
+        faults = [outcome for outcome in outcomes if isinstance(outcome, str)]
+        return Batch(images, batch.texts, self._kept_patches(images), faults)
 
-    def _load(self, example: Example) -> Loaded | str:
+    def _load(self, view: View) -> View | str:
+        """The view with its pixels or activations as its item, or else why it cannot be read."""
         try:
-            return self.reader.load([self._augmented(example) if self.is_fresh else example.item])[0]
+            if self.settings.augment:  # two crops of one file are two views, so each gets its own key
+                view = view._replace(item=self._augmented(view), key=view.seed)
+            return view._replace(
+                item=self.reader.load([view.item])[0], source=view.source if self.with_sources else None
+            )
         except UnreadableImage as fault:
             return str(fault)
 
-    def _augmented(self, example: Example) -> Any:
-        image = example.item
-        if self.settings.augment:
-            image = augmented_view(image, self.size, np.random.default_rng([example.seed, 1]))
+    def _augmented(self, view: View) -> Tensor | Image.Image:
         if self.augment is None:
-            return torch.from_numpy(np.array(image)).permute(2, 0, 1)
-        with seeded_everywhere(example.seed):
-            image = self.augment(image.load() if isinstance(image, LazyImage) else load_image(image))
+            crop = random_crop(view.item, self.size, np.random.default_rng([view.seed, 1]))
+            return torch.from_numpy(np.array(crop)).permute(2, 0, 1)
+        with _seeded_everywhere(view.seed):
+            image = self.augment(view.item.load() if isinstance(view.item, LazyImage) else load_image(view.item))
         if not isinstance(image, Image.Image):
             raise UserError(
                 f"augment returned a {type(image).__name__}. Return a PIL image: the model resizes and normalises it."
             )
         return image
 
-    def _kept_patches(self, images: list[Example]) -> Tensor | None:
-        """By each view's own seed, so that neither micro-batches nor processes change them (FLIP; Li et al., 2023)."""
+    def _kept_patches(self, images: list[View]) -> np.ndarray | None:
+        """Patch dropout (FLIP; Li et al., 2023). Each view's seed decides, so the process count does not matter."""
         if not (self.settings.patch_dropout and self.patches and images):
             return None
         count = max(1, round(self.patches * (1 - self.settings.patch_dropout)))
-        rows = [np.random.default_rng([one.seed, 2]).permutation(self.patches)[:count] for one in images]
-        return torch.from_numpy(np.sort(rows, axis=1))
+        rows = [np.random.default_rng([view.seed, 2]).permutation(self.patches)[:count] for view in images]
+        return np.sort(rows, axis=1)
 
 
 class BatchLoader:
-    """Hands out the batches from `step` on, loading the next ones while the present one trains.
+    """Hands out the batches from `step` on, and loads the next ones while the current one trains.
 
     Args:
         reader: Carries out the data set's plans.
@@ -145,24 +129,28 @@ class BatchLoader:
             num_workers=workers,
             collate_fn=_unchanged,
             multiprocessing_context="fork" if workers else None,
-            worker_init_fn=leave_signals_to_the_parent,
+            worker_init_fn=_obey_only_the_parent,
             generator=torch.Generator(),  # or it would draw from the global one
         )
         self._batches = _lazily(loader)
         self._thread = ThreadPoolExecutor(1) if not workers and reader.augment is None else None
         self._coming: Future[Any] | None = None
 
-    def take(self) -> LoadedBatch:
-        """The next batch. All processes must call it, and a fault in one is raised in all."""
-        batches: list[LoadedBatch] = []
-        counts = distributed.all_gather_object(partial(self._take_into, batches))
-        if not sum(counts):
+    def take(self) -> Batch:
+        """The next batch. All processes must call it, and an error in one is raised in all."""
+        taken: list[Batch] = []
+
+        def take_mine() -> int:
+            taken.append(self._next())
+            return len(taken[0].images)
+
+        if not sum(distributed.on_all(take_mine)):
             raise UserError(f"{self.data.name} has no usable sample. Look at a shard with `check`.")
-        return batches[0]
+        return taken[0]
 
     def state(self) -> Any:
         """What `TrainingData.restore` needs to go on after the last batch that was taken."""
-        states = distributed.all_gather_object(lambda: self._states[0])
+        states = distributed.on_all(lambda: self._states[0])
         return None if states[0] is None else states
 
     def close(self) -> None:
@@ -170,17 +158,18 @@ class BatchLoader:
             self._thread.shutdown()
         self._batches.close()
 
-    def _take_into(self, batches: list[LoadedBatch]) -> int:
+    def _next(self) -> Batch:
         batch = self._coming.result() if self._coming else next(self._batches)
         if isinstance(batch, UserError):
             raise batch
+        if isinstance(batch, bytes):
+            batch = _with_values(pickle.loads(batch), torch.from_numpy)
         for fault in batch.faults:
             self.data.skip(fault)
         self._states.popleft()
         if self._thread:
             self._coming = self._thread.submit(next, self._batches, None)
-        batches.append(batch.unpacked())
-        return len(batch.images)
+        return batch
 
     def _plans(self, first: int) -> Iterator[Any]:
         for step in range(first, self.data.steps):
@@ -190,7 +179,7 @@ class BatchLoader:
 
 
 def worker_count(settings: Train, device: torch.device) -> int:
-    """On a CPU the model has use for every core, so by default there are workers only beside an accelerator."""
+    """On a CPU the model can use every core, so by default there are workers only beside an accelerator."""
     if sys.platform != "linux":
         if settings.workers:
             raise UserError("train.workers needs Linux, where processes can be forked. Set it to 0.")
@@ -201,9 +190,72 @@ def worker_count(settings: Train, device: torch.device) -> int:
     return 0 if device.type == "cpu" else max(0, min(MAX_WORKERS, cores - 1))
 
 
-def _lazily(loader: DataLoader[Any]) -> Any:
+def _for_transfer(batch: Batch) -> Batch | bytes:
+    """A worker's batch with its tensors in shared memory, or as bytes for the pipe if /dev/shm has no room.
+
+    The `DataLoader` would move them there itself, but on a thread whose errors are lost, and then wait for ever.
+    Each block of shared memory takes a file descriptor, so tensors of one type become slices of one block.
+    """
+    tensors = [view.item.values for view in batch.images if view.item.values is not None]
+    slices = {}
+    try:
+        for dtype in {tensor.dtype for tensor in tensors}:
+            alike = [tensor for tensor in tensors if tensor.dtype == dtype]
+            block = torch.cat([tensor.flatten() for tensor in alike]).share_memory_()
+            slices[dtype] = iter(block.split([tensor.numel() for tensor in alike]))
+    except RuntimeError:
+        return pickle.dumps(_with_values(batch, Tensor.numpy))
+    return _with_values(batch, lambda tensor: next(slices[tensor.dtype]).view(tensor.shape))
+
+
+def _with_values(batch: Batch, convert: Callable[[Any], Any]) -> Batch:
+    images = [
+        view if view.item.values is None else view._replace(item=view.item._replace(values=convert(view.item.values)))
+        for view in batch.images
+    ]
+    return replace(batch, images=images)
+
+
+def _obey_only_the_parent(worker: int) -> None:
+    """Let a worker end on its parent's SIGTERM, and on no other signal to stop.
+
+    Terminals and schedulers signal every process of a job, and the last step before saving still needs its batch.
+    """
+    parent = os.getppid()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+
+    def wait() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
+            pass
+        os._exit(0)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+@contextmanager
+def _seeded_everywhere(seed: int) -> Iterator[None]:
+    """Seed each global generator that a user's augmentation may draw from, and put their states back afterwards."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _lazily(loader: DataLoader[Any]) -> Generator[Any, None, None]:
     """A generator, so that workers start with the first batch and end when it is closed."""
-    yield from loader
+    try:
+        batches = iter(loader)
+    except OSError as error:  # their queues need a little of /dev/shm too
+        raise UserError(f"The data loader cannot start its workers: {first_line(error)}. {WORKER_ADVICE}") from None
+    yield from batches
 
 
 def _unchanged(batch: Any) -> Any:

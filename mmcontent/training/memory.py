@@ -24,7 +24,7 @@ def micro_batch(settings: TrainingSettings, student: Encoder, base: Model) -> in
         return settings.train.micro_batch or (256 if settings.trains_no_block else 16)
     torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info(device)[0] - base.images.device_room() - base.texts.device_room()
-    return min(distributed.all_gather_object(lambda: fitting(student, base, free)))
+    return min(distributed.on_all(lambda: fitting(student, base, free)))
 
 
 def fitting(student: Encoder, base: Model, free: int) -> int:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mmcontent.losses.gather import Embeddings
+from mmcontent.losses.relations import relate
 from mmcontent.utils.devices import Download
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
@@ -15,6 +17,7 @@ from mmcontent.utils.logging import warn
 MAX_SKIPS = 10  # non-finite steps in a row; fp16 gets twice as many, to find its loss scale
 COLLAPSED = -0.02  # uniformity above this means that all images have about the same embedding
 NEED_PAIRS = ("alignment", "uniformity")  # NaN in a batch that has none
+MAX_ROWS = 1024  # of a batch, for those two metrics
 
 
 class StepMetrics(NamedTuple):
@@ -74,7 +77,21 @@ class Monitor:
         if self.skips >= MAX_SKIPS * (2 if self.scales_loss else 1):
             raise UserError(
                 f"The loss or its gradient was not finite for {self.skips} steps in a row, up to step "
-                f"{step}. Train into a new output with a lower train.lr, or train.precision=fp32."
+                f"{step}. Resume with train.precision=fp32, or train into a new output with a lower train.lr."
             )
         if self.skips and not self.scales_loss:
             warn(f"Step {step} is skipped, because its loss or gradient is not finite.")
+
+
+@torch.no_grad()
+def geometry(views: Embeddings) -> dict[str, Tensor]:
+    """Alignment and uniformity (Wang and Isola, 2020) of the first rows of a batch. NaN where there are no pairs."""
+    embeddings = views.embeddings[:MAX_ROWS]
+    identities = views.identities[:MAX_ROWS]
+    distances = (2 - 2 * embeddings @ embeddings.T).clamp(min=0)
+    positive, _ = relate(identities, identities)
+    distinct = torch.ones_like(positive).triu(1)
+    return {
+        "alignment": (distances * positive).sum() / positive.sum(),
+        "uniformity": (((-2 * distances).exp() * distinct).sum() / distinct.sum()).log(),
+    }

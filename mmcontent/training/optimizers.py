@@ -7,20 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmcontent.config.schema import TrainingSettings
+from mmcontent.config.sections.training import Train
 from mmcontent.encoders.encoder import STYLE_HEADS, Encoder
 
 BETAS = (0.9, 0.98)
 EPSILON = 1e-6
 
 
-def parameter_groups(encoder: Encoder, settings: TrainingSettings) -> list[dict[str, Any]]:
+def parameter_groups(encoder: Encoder, train: Train, style_lr: float) -> list[dict[str, Any]]:
     """A peak learning rate for each tower and for style heads. Only matrices decay: no bias, norm or learned token.
 
     Groups hold names, because sharding replaces the parameters themselves.
     """
-    train = settings.train
-    peaks = {"image": train.image_lr, "text": train.text_lr, "style": settings.style.lr}
+    peaks = {"image": train.image_lr, "text": train.text_lr, "style": style_lr}
     of_images = set(map(id, encoder.image.parameters()))
     names = defaultdict(list)
     for name, parameter in encoder.trained_parameters().items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from mmcontent.config.defaults import complete
+from mmcontent.config.defaults import DataSize, complete
 from mmcontent.config.schema import MAX_UNREADABLE, Recipe, TrainingSettings
 from mmcontent.config.settings import build_settings, merge, named_settings
 from mmcontent.encoders.lineage import TrainedRun
@@ -15,13 +15,11 @@ from mmcontent.encoders.model import Model, wrap
 from mmcontent.evaluation.overlap import training_contents
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
-from mmcontent.sampling.building import build_indexed, counts_of, view_builder
-from mmcontent.sampling.indexed import data_size, with_unlisted_sources
-from mmcontent.sampling.requirements import require_two_groups
-from mmcontent.training.callbacks import Callback
+from mmcontent.sampling.building import build_indexed, counts_of, require_two_groups
+from mmcontent.sampling.indexed import with_unlisted_sources
 from mmcontent.training.loader import Augmentation
-from mmcontent.training.loop import TrainingLoop
-from mmcontent.training.preparation import cut_for_tuning, fill_cache, model_size, with_own_loss
+from mmcontent.training.loop import Callback, TrainingLoop
+from mmcontent.training.preparation import cut_for_tuning, fill_cache, model_size, with_python_parts
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 
@@ -37,7 +35,8 @@ class Trainer(TrainingLoop):
             `objective`, `style`, `lora`, `whitening` and `log`.
         loss: A module in place of the built-in loss: an `InstanceLoss`, a `LossTerm`, or any module that takes
             embeddings [batch, width] and integer labels [batch].
-        augment: A function from a PIL image to another, applied afresh at every step.
+        augment: `train.augment`: True for a fresh random crop of each image at every step, or your own function from a
+            PIL image to another in its place.
         callbacks: Hooks into the loop.
 
     Attributes:
@@ -53,26 +52,24 @@ class Trainer(TrainingLoop):
         settings: Recipe | Mapping[str, Any] | None = None,
         *,
         loss: nn.Module | None = None,
-        augment: Augmentation | None = None,
+        augment: bool | Augmentation | None = None,
         callbacks: Iterable[Callback] = (),
     ) -> None:
-        recipe = _trainer_settings(with_own_loss(merge(named_settings(settings)), loss))
+        recipe = _trainer_settings(with_python_parts(merge(named_settings(settings)), loss, augment))
         name = str(data) if isinstance(data, str | Path) else "The data"
         with distributed.init_distributed():
             scan = DatasetScan.of(with_unlisted_sources(read_training_data([data])))
             scan.require_usable(MAX_UNREADABLE)
             require_two_groups(name, scan.records, recipe.objective.positives)
             encoder = (load_encoder(model) if isinstance(model, str | Path) else wrap(model).encoder).merged_copy()
-            recipe = complete(recipe, data_size(scan.records), model_size(encoder))
+            recipe = complete(recipe, DataSize.of(scan.records), model_size(encoder))
             base = cut_for_tuning(encoder, recipe)
-            builder = view_builder(recipe, encoder)
-            is_fresh = recipe.train.augment or augment is not None
-            near_duplicates = scan.near_duplicates()
-            dataset = build_indexed(name, scan.records, near_duplicates, builder, recipe, is_fresh, loss is not None)
+            dataset = build_indexed(name, scan, None, encoder, recipe, has_own_loss=loss is not None)
             fill_cache(base, dataset, recipe)
             contents = training_contents(scan)
             self._as_ancestor = TrainedRun(name="a Trainer", trained_on=contents, counts=counts_of(scan.records))
-            super().__init__(base, dataset, recipe, loss=loss, augment=augment, callbacks=callbacks)
+            function = augment if callable(augment) else None
+            super().__init__(base, dataset, recipe, loss=loss, augment=function, callbacks=callbacks)
 
     def train(self) -> Model:
         """Take all steps, and return the model, interpolated by `train.interpolate`. `export_model` saves it."""

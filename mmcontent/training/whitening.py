@@ -14,7 +14,7 @@ from mmcontent.config.sections.whitening import Whitening
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.whitening import Whitener, heads_of, spare_directions, spare_units
-from mmcontent.sampling.views import View
+from mmcontent.sampling.dataset import Example
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import stable_hash
@@ -32,19 +32,19 @@ MAX_VIEWS = 64  # of one instance
 
 
 def fit_whitening(
-    base: Model, weights: Mapping[str, Tensor], views: Sequence[View], settings: Whitening
+    base: Model, weights: Mapping[str, Tensor], examples: Sequence[Example], settings: Whitening
 ) -> dict[str, Tensor]:
     """The entries to add to a run's `weights`, or none where whitening does not apply. All processes must call it.
 
     Args:
         base: The model that training started from.
         weights: The trained weights, before interpolation.
-        views: The training views. Those of one group should embed alike.
+        examples: The training images. Those of one group should embed alike.
         settings: The recipe's `whitening` section.
     """
     if settings.strength == 0:
         return {}
-    groups = _groups(views)
+    groups = _groups(examples)
     if obstacle := _obstacle(base.encoder, groups, settings):
         info(f"No whitening: {obstacle}.")
         return {}
@@ -56,7 +56,7 @@ def fit_whitening(
         return {}
     labels = torch.tensor([label for label, images in enumerate(groups) for _ in images])
     pooled = _pooled_vectors(tuned, [image for images in groups for image in images])
-    fitted = distributed.all_gather_object(lambda: _whitener(model, pooled, labels, basis, settings.strength))[0]
+    fitted = distributed.on_all(lambda: _whitener(model, pooled, labels, basis, settings.strength))[0]
     if fitted is None:
         info("No whitening: the views of each instance embed alike already.")
         return {}
@@ -77,16 +77,16 @@ def discriminant(features: Tensor, labels: Tensor, size: int) -> Tensor | None:
     return whiten @ ranked[:, -size:]
 
 
-def _groups(views: Sequence[View]) -> list[list[Any]]:
+def _groups(examples: Sequence[Example]) -> list[list[Any]]:
     """The images of the groups that have several: of a fixed sample of them, in large data."""
-    by_group: dict[Hashable, list[View]] = defaultdict(list)
-    for view in views:
-        by_group[view.group].append(view)
+    by_group: dict[Hashable, list[Example]] = defaultdict(list)
+    for example in examples:
+        by_group[example.group].append(example)
     groups = []
     room = MAX_IMAGES
     for _, members in sorted(enumerate(by_group.values()), key=lambda numbered: stable_hash(numbered[0])):
         if len(members) > 1 and room > 0:
-            groups.append([view.image for view in members[:MAX_VIEWS]])
+            groups.append([example.image.item for example in members[:MAX_VIEWS]])
             room -= len(groups[-1])
     return groups
 
@@ -102,8 +102,8 @@ def _obstacle(encoder: Encoder, groups: list[list[Any]], settings: Whitening) ->
         return "the model is too narrow"
     if encoder.has_adapters() or encoder.image.adapter:
         return "an adapter could not hold it"
-    if any(tower.cut == len(tower.stages) for tower in (encoder.image, encoder.text)):
-        return "it changes both heads, and one is frozen"
+    if not any(weight.requires_grad for weight in encoder.image.parameters()):
+        return "it changes the image head, and the image tower is frozen"
     if len(groups) < 2 or sum(len(images) - 1 for images in groups) < MIN_DIFFERENCES:
         return "it needs indexed data with several views of each instance"
     return None
@@ -125,7 +125,7 @@ def _pooled_vectors(model: Model, images: list[Any]) -> Tensor:
                 advance(len(rows))
         return found
 
-    return torch.cat([batch for batches in distributed.all_gather_object(of_mine) for batch in batches])
+    return torch.cat([batch for batches in distributed.on_all(of_mine) for batch in batches])
 
 
 @torch.no_grad()

@@ -60,7 +60,7 @@ def train(settings, out=None):
 
 def export(model, out, tower, rank):
     with distributed.init_distributed():
-        distributed.all_gather_object(lambda: distributed.rank() == rank and export_model(model, out, tower=tower))
+        distributed.on_all(lambda: distributed.rank() == rank and export_model(model, out, tower=tower))
 
 
 def command(settings, signal_name, moment, step, rank=0):

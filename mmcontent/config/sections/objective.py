@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from mmcontent.config.fields import NonNegative, Positive, Section, Texts, WhenAbsent
+from mmcontent.config.fields import NonNegative, Positive, Section, Texts
 
 CONTENT = "content"  # the name of a model's own space, beside those of style
 
@@ -17,7 +17,7 @@ class Objective(Section):
     """The loss. [The method](method.md) explains its terms."""
 
     positives: Positives = "instance"
-    """What "same" means: `instance`, `class`, `caption` or `image`."""
+    """What two views must share to be a positive pair: `instance`, `class`, `caption` or `image`."""
 
     form: Literal["softmax", "sigmoid", "align_uniform"] = "softmax"
     """The form of the contrastive terms: `softmax`, `sigmoid` or `align_uniform`."""
@@ -34,29 +34,24 @@ class Objective(Section):
     keep: NonNegative = 0.0
     """Weight of the term that holds embeddings near the base model's."""
 
-    setting: Annotated[NonNegative | None, WhenAbsent(0)] = None
-    """Weight of the term by which a text prefers the view that shows its setting. See [defaults](#defaults)."""
-
-    bank: Annotated[NonNegative | None, WhenAbsent(0)] = None
-    """Weight of the term between each image and a bank of all instances. See [defaults](#defaults)."""
-
-    bank_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.5
-    """The share of an instance's entry in the bank that stays when a batch shows the instance."""
+    setting: NonNegative | None = None
+    """Weight of the term that matches a text to the images that show its setting.
+    See [defaults](training.md#defaults)."""
 
     terms: Texts = Field(default_factory=list)
-    """[Your own terms](extending.md#a-loss-term), each as `package.module:Class`, with `*0.5` after it for a weight."""
+    """[Your own terms](python.md#a-loss-term), each as `package.module:Class`, with `*0.5` after it for a weight."""
 
-    freeze_class_names: Annotated[bool, WhenAbsent(False)] = True
+    freeze_class_names: bool = True
     """A caption that only names its class moves images, but not the text tower."""
 
     temperature: Positive = 0.05
-    """Of the image-image, text-text and bank terms."""
+    """Temperature of the image-image and text-text terms."""
 
     setting_temperature: Positive = 0.015
-    """Of the setting term."""
+    """Temperature of the setting term."""
 
     image_text_temperature: Positive | Literal["model"] = 0.015
-    """Of the image-text term: a number, or `model`, which trains the model's own scale and bias."""
+    """Temperature of the image-text term: a number, or `model`, which trains the model's own scale and bias."""
 
     @field_validator("terms")
     @classmethod
@@ -75,7 +70,7 @@ class Objective(Section):
 
 
 class Style(Section):
-    """Further spaces for style properties. See [style heads](styles.md)."""
+    """Further spaces for style properties. See [style heads](studies.md#style-heads)."""
 
     properties: Texts = Field(default_factory=list)
     """The properties that each get a space, such as `[background, light]`."""

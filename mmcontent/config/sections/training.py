@@ -2,28 +2,28 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from mmcontent.config.fields import MAY_CHANGE, AsList, Count, Fraction, NonNegative, Positive, Section, WhenAbsent
+from mmcontent.config.fields import MAY_CHANGE, AsList, Count, Fraction, NonNegative, Positive, Section
 
 
 class Train(Section):
     """The optimisation."""
 
     steps: Count | None = None
-    """Steps of the optimizer. Set this or `train.epochs`. See [defaults](#defaults)."""
+    """Steps of the optimizer. Set this or `train.epochs`. See [defaults](training.md#defaults)."""
 
     epochs: Positive | None = None
     """An epoch draws as many images as there are, variants included."""
 
     lr: NonNegative | None = None
-    """The peak learning rate of AdamW. See [defaults](#defaults)."""
+    """The peak learning rate of AdamW. See [defaults](training.md#defaults)."""
 
     image_lr: NonNegative | None = None
-    """The image tower's learning rate, if not `train.lr`. 0 leaves the tower as it is."""
+    """The image tower's learning rate, if it is not `train.lr`."""
 
     text_lr: NonNegative | None = None
-    """The same for the text tower. See [defaults](#defaults)."""
+    """The text tower's learning rate, if it is not `train.lr`."""
 
     warmup: Fraction = 0.1
     """The share of steps over which the rate rises. Half a cosine follows."""
@@ -34,8 +34,8 @@ class Train(Section):
     max_grad_norm: Positive | None = 1.0
     """Gradients are clipped to this norm. `null` turns clipping off."""
 
-    batch_size: Annotated[Annotated[int, Field(ge=2)] | None, WhenAbsent(192)] = None
-    """Images in a step, over all processes. Hard negatives come on top. See [defaults](#defaults)."""
+    batch_size: Annotated[int, Field(ge=2)] = 96
+    """Images in a step, over all processes. Images that are only negatives come on top."""
 
     views: Count = 2
     """Images of each instance in a step."""
@@ -47,14 +47,16 @@ class Train(Section):
     """Images that one process passes through the model at once. It changes memory, not the result. By default,
     what a GPU holds; on a CPU 256 for `head`, else 16."""
 
-    patch_dropout: Annotated[Annotated[float, Field(ge=0, lt=1)] | None, WhenAbsent(0)] = None
-    """The share of each image's patch tokens that the trained layers do not see. See [defaults](#defaults)."""
+    patch_dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The share of each image's patch tokens that the trained layers do not see.
+    See [defaults](training.md#defaults)."""
 
     workers: Annotated[Annotated[int, Field(ge=0)] | None, MAY_CHANGE] = None
     """The data loader's worker processes, for each training process. By default up to 8 beside a GPU, else none."""
 
     augment: bool = False
-    """A fresh crop of each image at every step. Images then bypass the cache."""
+    """Take a fresh crop of each image at every step. Images then bypass the cache. In Python this is `augment=`, which
+    also takes your own function."""
 
     shuffle_block: Count = 1000
     """Samples of a stream that each process shuffles at once."""
@@ -62,8 +64,9 @@ class Train(Section):
     checkpoint_activations: Annotated[bool, MAY_CHANGE] = False
     """Recompute activations to save memory."""
 
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    """`fp32`, `bf16`, or `fp16` on a GPU. It applies to frozen layers too. Weights and the loss stay in fp32."""
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], MAY_CHANGE] = "auto"
+    """`auto` is the launcher's `--mixed_precision`, or else the fastest on the device. `fp32` is for exact work; `fp16`
+    needs a GPU. Weights and the loss always stay in fp32."""
 
     compile: Annotated[bool, MAY_CHANGE] = False
     """Run the trained layers through `torch.compile`."""
@@ -75,8 +78,15 @@ class Train(Section):
     """The longest time between checkpoints."""
 
     interpolate: Annotated[Fraction | Literal["auto"] | None, MAY_CHANGE] = None
-    """α: the model is (1 − α) base + α tuned. See [defaults](#defaults). `auto` [chooses it](evaluation.md#choosing-α)
-    on validation data. Changing it needs no retraining."""
+    """α: the model is (1 − α) base + α tuned. See [defaults](training.md#defaults).
+    `auto` [chooses it](evaluation.md#choosing-α) on validation data. Changing it needs no retraining."""
+
+    @field_validator("image_lr", "text_lr")
+    @classmethod
+    def _train_the_tower(cls, lr: float | None) -> float | None:
+        if lr == 0:
+            raise ValueError("to freeze a tower, set tune_text=frozen, or tune=frozen with a mode in tune_text")
+        return lr
 
 
 class Log(Section):

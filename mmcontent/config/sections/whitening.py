@@ -1,14 +1,12 @@
 """The settings of whitening."""
 
-from typing import Annotated
-
-from mmcontent.config.fields import Count, NonNegative, Section, WhenAbsent
+from mmcontent.config.fields import Count, NonNegative, Section
 
 
 class Whitening(Section):
-    """A closed-form step after training. See [whitening](whitening.md)."""
+    """A closed-form step after training. See [whitening](training.md#whitening)."""
 
-    strength: Annotated[NonNegative, WhenAbsent(0)] = 1.0
+    strength: NonNegative = 1.0
     """The length of the whitened code, relative to the embedding that it joins; 0 for none. More suits search by
     picture, and less suits search by words."""
 

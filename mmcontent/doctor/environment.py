@@ -1,58 +1,29 @@
-"""What a bug report needs to know of the machine, and which optional parts are installed. It holds no secret."""
+"""What a bug report needs to know of the machine. It holds no secret."""
 
 import os
 import platform
 import re
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 import torch
 
+from mmcontent.encoders.loading import best_device
 from mmcontent.utils.cache import cache_home
+from mmcontent.utils.devices import choose_precision
 
-LIBRARIES = (
-    "torch",
-    "torchvision",
-    "transformers",
-    "accelerate",
-    "huggingface_hub",
-    "datasets",
-    "safetensors",
-    "numpy",
-    "pillow",
-    "faiss-cpu",
-    "pydantic",
-)
+LIBRARIES = ("torch", "torchvision", "transformers", "accelerate", "huggingface_hub", "datasets", "numpy", "pillow")
 VARIABLES = re.compile(
     r"MMCONTENT_(CACHE_GB|ALLOW_PICKLE)|ACCELERATE_(USE_\w+|MIXED_PRECISION)|(CUDA|HIP)_VISIBLE_DEVICES|OMP_NUM_THREADS"
     r"|(NCCL|GLOO)_SOCKET_IFNAME|NCCL_(P2P|IB)_DISABLE|NVIDIA_TF32_OVERRIDE|PYTORCH_(CUDA_)?ALLOC_CONF|HF_HUB_OFFLINE"
     r"|FSDP_(RESHARD_AFTER_FORWARD|CPU_RAM_EFFICIENT_LOADING)|(LOCAL_)?WORLD_SIZE"
 )
-
-
-class Extra(NamedTuple):
-    """An optional part: what it is for, its packages, and the module of ours that loads them."""
-
-    purpose: str
-    packages: tuple[str, ...]
-    module: str | None = None
-
-    def versions(self) -> str | None:
-        """None unless all its packages are installed."""
-        found = {name: version(name) for name in self.packages}
-        return ", ".join(f"{name} {number}" for name, number in found.items()) if all(found.values()) else None
-
-
-EXTRAS = {
-    "diffusion": Extra("generated variants", ("diffusers",), "diffusers.pipelines.auto_pipeline"),
-    "lora": Extra("tune=lora", ("peft",), "peft"),
-    "onnx": Extra("ONNX exports", ("onnx", "onnxruntime", "onnxscript"), "onnxruntime"),
-    "openclip": Extra("open_clip models", ("open_clip_torch",), "open_clip"),
-    "tensorboard": Extra("a tracker", ("tensorboard",)),
-    "trackio": Extra("a tracker", ("trackio",)),
-    "wandb": Extra("a tracker", ("wandb",)),
+EXTRAS = {  # the package that each installs, and a module whose import shows that it works
+    "diffusion": ("diffusers", "diffusers.pipelines.auto_pipeline"),
+    "lora": ("peft", "peft"),
+    "onnx": ("onnxruntime", "onnxruntime"),
+    "openclip": ("open_clip_torch", "open_clip"),
 }
 
 
@@ -73,7 +44,7 @@ def describe_machine() -> dict[str, str]:
         "Processor": f"{_processor_name()}, {capability}, {os.cpu_count()} cores, {torch.get_num_threads()} threads",
         "Memory": f"{psutil.virtual_memory().total / 1e9:.1f} GB",
         "Accelerators": "; ".join(_accelerators()) or "none that torch can use",
-        "torch's build": _torch_build(),
+        "Default precision": choose_precision(best_device()),
         "Libraries": ", ".join(f"{name} {version(name) or 'missing'}" for name in LIBRARIES),
         "Cache": without_home(str(cache_home())),
         "Variables": " ".join(variables) or "none set",
@@ -96,17 +67,3 @@ def _accelerators() -> list[str]:
         return [f"{gpu.name}, {gpu.total_memory / 1e9:.0f} GB, compute {gpu.major}.{gpu.minor}" for gpu in devices]
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     return [f"{torch.accelerator.device_count()} of type {accelerator.type}"] if accelerator else []
-
-
-def _torch_build() -> str:
-    parts = [
-        f"{name} {number}" for name, number in (("CUDA", torch.version.cuda), ("ROCm", torch.version.hip)) if number
-    ]
-    has_distributed = torch.distributed.is_available()
-    features = {
-        "NCCL": has_distributed and torch.distributed.is_nccl_available(),
-        "Gloo": has_distributed and torch.distributed.is_gloo_available(),
-        "MKL": torch.backends.mkl.is_available(),
-        "oneDNN": torch.backends.mkldnn.is_available(),
-    }
-    return ", ".join([*parts, *(name for name, is_present in features.items() if is_present)])
