@@ -19,7 +19,7 @@ from mmcontent.training.loader import Augmentation
 from mmcontent.training.loop import Callback
 from mmcontent.training.preparation import with_python_parts
 from mmcontent.utils import distributed
-from mmcontent.variants.engines.registry import engine_names
+from mmcontent.variants.engines.base import engine_names
 
 DATA_KEYS = ("data", "validation.queries", "validation.gallery", "validation.zeroshot")
 

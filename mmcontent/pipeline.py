@@ -44,9 +44,8 @@ from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.logging import info
-from mmcontent.variants.generation import VariantSet, generate_variants
-from mmcontent.variants.objects import generate_objects
-from mmcontent.variants.planning import resolve_views, variant_counts
+from mmcontent.variants.generation import VariantSet, generate_objects, generate_variants
+from mmcontent.variants.planning import check_settings, engine_modes, resolve_views, variant_counts
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.streams import StreamedVariants, generate_streamed_variants
 
@@ -84,7 +83,7 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
         require_modes(recipe.tune, recipe.tune_text)
         distributed.on_main(partial(run.require_available, recipe.data, overwrite))
         data, validation = read_data(recipe, overwrite)
-        with run.held():
+        with run.held(recipe.data):
             recipe, base = start(recipe, data, validation, parts)
             variants = make_variants(data, recipe, validation, base, run, overwrite)
             if validation.needs_variants and isinstance(variants, VariantSet):
@@ -108,8 +107,8 @@ def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
     """Stage 1. Whatever is wrong with the data is found here, before a model loads."""
     name = ", ".join(recipe.data)
     settings = VariantSettings.of(recipe)
-    settings.check(recipe.data)
-    require_same_objects(settings.modes, recipe.objective.positives)
+    check_settings(settings, recipe.data)
+    require_same_objects(engine_modes(settings), recipe.objective.positives)
     if shards := streamed(recipe.data, recipe.stream, recipe.columns, recipe.reading):
         _require_streamable(recipe, name)
         data = Data(name, digest("streamed", [source.fingerprint for source in shards]), None, shards)

@@ -9,12 +9,11 @@ import typer
 from typer import Option
 
 from mmcontent.cli.options import JsonFile, Overwrite
+from mmcontent.config.migrate import FORMAT
 from mmcontent.utils import distributed
 from mmcontent.utils.files import write_json
 from mmcontent.utils.outputs import output_file
 from mmcontent.utils.text import printable
-
-FORMAT = 1
 
 app = typer.Typer()
 

@@ -19,7 +19,7 @@ from mmcontent.sampling.views import StyleIds, ViewBuilder
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
 from mmcontent.variants.captions.prompts import content_words
-from mmcontent.variants.engines.registry import ENGINES
+from mmcontent.variants.engines.base import ENGINES
 from mmcontent.variants.generation import VariantSet
 from mmcontent.variants.streams import StreamedVariants
 

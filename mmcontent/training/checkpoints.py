@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from mmcontent.config.documents import check_format
+from mmcontent.config.migrate import FORMAT, migrate
 from mmcontent.config.run import Run
 from mmcontent.training.parallel import whole
 from mmcontent.utils import distributed
@@ -20,7 +20,6 @@ from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.files import atomic
 from mmcontent.utils.logging import warn
 
-FORMAT = 1
 KEPT = 2  # so that one damaged file does not lose the run
 
 
@@ -77,8 +76,7 @@ def latest_checkpoint(run: Run) -> Checkpoint | None:
     for path in run.checkpoints():
         try:
             with safe_open(path, "pt") as file:
-                metadata = file.metadata()
-                check_format(metadata["format"], FORMAT, path)
+                metadata = migrate("checkpoint", file.metadata(), path)
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
             if metadata["checksum"] == _checksum(tensors):
                 return Checkpoint(tensors, json.loads(metadata["state"]))

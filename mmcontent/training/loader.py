@@ -28,7 +28,7 @@ from mmcontent.sampling.dataset import Batch, TrainingData
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.threads import threaded
-from mmcontent.variants.augmentation import augmented_view as random_crop
+from mmcontent.variants.engines.crops import random_crop
 
 MAX_WORKERS = 8
 WORKER_ADVICE = "In a container, give it more shared memory (--shm-size). Or set train.workers=0."

@@ -14,7 +14,7 @@ from mmcontent.cli import main
 from mmcontent.cli.console import show_messages
 from mmcontent.evaluation.report import page
 from mmcontent.export.api import export_model
-from mmcontent.training import checkpoints, fsdp
+from mmcontent.training import checkpoints, parallel
 from mmcontent.training.loop import TrainingLoop
 from mmcontent.utils import distributed
 
@@ -31,7 +31,7 @@ class SaveGradients(mmcontent.Callback):
 
     def on_before_update(self, trainer):
         trained = trainer.named_parameters().items()
-        self.gradients = {name: fsdp.whole(one.grad) for name, one in trained if one.grad is not None}
+        self.gradients = {name: parallel.whole(one.grad) for name, one in trained if one.grad is not None}
 
     def on_step_end(self, trainer):
         trainer.log({})  # which first reports the step's own metrics
@@ -65,17 +65,17 @@ def export(model, out, tower, rank):
 
 def command(settings, signal_name, moment, step, rank=0):
     """Run the command line, and send one process a signal in the middle of a step or of a save."""
-    update = TrainingLoop._update
+    update = TrainingLoop._before_update
     save_file = checkpoints.save_file
 
     def strike():
         if distributed.rank() == rank:
             os.kill(os.getpid(), getattr(signal, signal_name))
 
-    def update_struck(trainer, loss):
+    def update_struck(trainer):
         if moment == "step" and trainer.step == step:
             strike()
-        return update(trainer, loss)
+        return update(trainer)
 
     def save_struck(tensors, path, metadata):
         save_file(tensors, path, metadata)
@@ -83,7 +83,7 @@ def command(settings, signal_name, moment, step, rank=0):
             os.truncate(path, 1000)
             strike()
 
-    TrainingLoop._update = update_struck
+    TrainingLoop._before_update = update_struck
     checkpoints.save_file = save_struck
     sys.argv[1:] = ["train", *(f"{key}={value}" for key, value in settings.items())]
     main()

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from mmcontent.config.fields import MAY_CHANGE, AsList, Count, Fraction, NonNegative, Positive, Section
 
@@ -19,10 +19,10 @@ class Train(Section):
     lr: NonNegative | None = None
     """The peak learning rate of AdamW. See [defaults](training.md#defaults)."""
 
-    image_lr: NonNegative | None = None
+    image_lr: Positive | None = None
     """The image tower's learning rate, if it is not `train.lr`."""
 
-    text_lr: NonNegative | None = None
+    text_lr: Positive | None = None
     """The text tower's learning rate, if it is not `train.lr`."""
 
     warmup: Fraction = 0.1
@@ -80,13 +80,6 @@ class Train(Section):
     interpolate: Annotated[Fraction | Literal["auto"] | None, MAY_CHANGE] = None
     """α: the model is (1 − α) base + α tuned. See [defaults](training.md#defaults).
     `auto` [chooses it](evaluation.md#choosing-α) on validation data. Changing it needs no retraining."""
-
-    @field_validator("image_lr", "text_lr")
-    @classmethod
-    def _train_the_tower(cls, lr: float | None) -> float | None:
-        if lr == 0:
-            raise ValueError("to freeze a tower, set tune_text=frozen, or tune=frozen with a mode in tune_text")
-        return lr
 
 
 class Log(Section):
