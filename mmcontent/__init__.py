@@ -28,14 +28,12 @@ if TYPE_CHECKING:
     from mmcontent.search.identification import identify
     from mmcontent.search.matches import Match
     from mmcontent.search.subspaces import Subspace
-    from mmcontent.training.callbacks import Callback
+    from mmcontent.training.loop import Callback
     from mmcontent.training.trainer import Trainer
     from mmcontent.variants.api import make_variants
-    from mmcontent.variants.engines.base import Engine
-    from mmcontent.variants.engines.registry import ENGINES
+    from mmcontent.variants.engines.base import ENGINES, Engine, VariantSpec
     from mmcontent.variants.generation import VariantSet
     from mmcontent.variants.masks.cutouts import Source
-    from mmcontent.variants.specs import VariantSpec
     from mmcontent.variants.store import GeneratedImage, GenerationFailure
 
 __version__ = "0.2.0"
@@ -91,7 +89,7 @@ _MODULES = {
     "Recipe": "config.schema",
     "train": "api",
     "Trainer": "training.trainer",
-    "Callback": "training.callbacks",
+    "Callback": "training.loop",
     "InstanceSampler": "sampling.sampler",
     "InstanceLoss": "losses.instance",
     "LossTerm": "losses.terms",
@@ -100,8 +98,8 @@ _MODULES = {
     "make_variants": "variants.api",
     "VariantSet": "variants.generation",
     "Engine": "variants.engines.base",
-    "ENGINES": "variants.engines.registry",
-    "VariantSpec": "variants.specs",
+    "ENGINES": "variants.engines.base",
+    "VariantSpec": "variants.engines.base",
     "GeneratedImage": "variants.store",
     "GenerationFailure": "variants.store",
     "Source": "variants.masks.cutouts",

@@ -134,8 +134,3 @@ def recipe_fields() -> Iterator[tuple[str, FieldInfo]]:
 def keys_marked(marker: Marker) -> list[str]:
     """The keys whose fields carry `marker`."""
     return [key for key, field in recipe_fields() if marker in field.metadata]
-
-
-def values_when_absent() -> dict[str, Any]:
-    """What a stored run means by not naming a key, wherever that is not today's default."""
-    return {"variants.exact_search": True, "masks.instance_only": False, "captions.find_instance": False}

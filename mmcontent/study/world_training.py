@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from mmcontent.config.sections.objective import Style
 from mmcontent.encoders.styles import StyleHeads
-from mmcontent.losses.gather import Views
+from mmcontent.losses.gather import Embeddings
 from mmcontent.losses.instance import InstanceLoss
-from mmcontent.losses.relations import NOTHING, Identities, Identity
+from mmcontent.losses.relations import NOTHING, Identities, View
 from mmcontent.losses.style import StyleLoss
 from mmcontent.study.scenes import BACKGROUNDS, IMAGE_SIZE, LIGHTS, TRAIN_OBJECTS, WORD_COUNTS, Scenes, World, augment
 from mmcontent.training.optimizers import schedule
@@ -92,7 +92,7 @@ def train_encoder(world: World, method: Method, lost: float, steps: int, seed: i
             optimizer.param_groups[0]["lr"] = LR * schedule(step, steps, WARMUP)
             optimizer.zero_grad()
             images, texts = _embed_batch(encoder, world, method, lost, rng)
-            objective.score(images, texts, None, None).total.backward()
+            objective.score(images, texts).total.backward()
             optimizer.step()
             advance()
     return encoder.eval()
@@ -112,7 +112,7 @@ def two_views(world: World, objects: np.ndarray, views: str, lost: float, rng: n
 
 def _embed_batch(
     encoder: SmallEncoder, world: World, method: Method, lost: float, rng: np.random.Generator
-) -> tuple[Views, Views]:
+) -> tuple[Embeddings, Embeddings]:
     objects = rng.choice(TRAIN_OBJECTS, OBJECTS_PER_BATCH, replace=False)
     scenes = two_views(world, objects, method.views, lost, rng)
     instances = np.tile(objects, 2)
@@ -121,21 +121,21 @@ def _embed_batch(
     mentioned = np.where(rng.random(styles.shape) < MENTION_PROBABILITY, styles, -1)
     groups = {"instance": instances, "class": world.labels[instances], "caption": world.captions[instances]}
 
-    def with_identities(spaces: list[Tensor], known_styles: np.ndarray, are_texts: bool) -> Views:
+    def with_identities(spaces: list[Tensor], known_styles: np.ndarray, are_texts: bool) -> Embeddings:
         properties = len(spaces) - 1
         values = np.where(known_styles < 0, NOTHING, 1 + known_styles)[:, :properties].tolist()
         identities = [
-            Identity(
+            View(
                 same=groups[method.positives][row],
                 instance=instance,
                 near_duplicates=instance,
-                view=2 * row + int(are_texts),
+                key=2 * row + int(are_texts),
                 content=(1 + world.captions[instance],),
                 style=tuple(values[row]),
             )
             for row, instance in enumerate(instances)
         ]
-        return Views(torch.cat(spaces, dim=1), Identities.of(identities, are_texts, properties))
+        return Embeddings(torch.cat(spaces, dim=1), Identities.of(identities, are_texts, properties))
 
     images = encoder.encode_images(augment(world.render(scenes), rng))
     texts = encoder.encode_texts(np.hstack([mentioned, world.words[instances]]))
