@@ -25,8 +25,8 @@ from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
 from mmcontent.variants.captions.prompts import Prompt
-from mmcontent.variants.captions.wording import word_records
 from mmcontent.variants.edits import draw_edit
+from mmcontent.variants.engines.base import VariantSpec
 from mmcontent.variants.engines.compose.canvas import resized
 from mmcontent.variants.engines.compose.effects import compose, paintable
 from mmcontent.variants.gate.identity import IdentityGate
@@ -34,7 +34,7 @@ from mmcontent.variants.masks.cutouts import Source, load_source
 from mmcontent.variants.masks.prediction import predict_masks
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import Sources
-from mmcontent.variants.specs import VariantSpec
+from mmcontent.variants.wording import word_records
 
 SIDE = 384
 SHEET_COLUMNS = 9

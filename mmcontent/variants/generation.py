@@ -27,7 +27,6 @@ from mmcontent.utils.errors import optional
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.utils.logging import info, warn
 from mmcontent.utils.outputs import Inputs
-from mmcontent.variants.captions.wording import word_records
 from mmcontent.variants.edits import Choice, Vocabulary
 from mmcontent.variants.engines.base import ENGINES, Engine, VariantSpec
 from mmcontent.variants.gate.identity import IdentityGate
@@ -37,6 +36,7 @@ from mmcontent.variants.reports import write_contact_sheet, write_verdicts
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import Sources
 from mmcontent.variants.store import STORES, FileStore, variants_folder
+from mmcontent.variants.wording import word_records
 
 HELD_OUT_ENGINE = "compose"  # whichever engines train, so that the scores of two runs can be compared
 

@@ -12,6 +12,7 @@ from mmcontent.records.scan import DatasetScan
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.variants.engines.base import ENGINES
+from mmcontent.variants.engines.compose.effects import check_vocabulary
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import source_rows
 
@@ -24,7 +25,7 @@ MAX_HELD_OUT = 160
 
 def check_settings(settings: VariantSettings, data: Sequence[str] = ()) -> None:
     """Raise a `UserError` for settings that cannot work on `data`. No weights are loaded."""
-    _ = settings.vocabulary
+    check_vocabulary(settings.vocabulary, settings.variants.vocabulary)
     for name in settings.engines:
         kind = ENGINES.get(name)
         if settings.variants.storage == "none" and not kind.is_cheap:
@@ -55,7 +56,7 @@ def resolve_views(records: Sequence[Record], variants: Variants) -> Variants:
     """The section with `enough_views` filled in, for a run to store."""
     if variants.enough_views is not None:
         return variants
-    return variants.model_copy(update={"enough_views": default_views(len({record.instance for record in records}))})
+    return variants.model_copy(update={"enough_views": default_views(len(_views(records)))})
 
 
 def variant_counts(
@@ -66,7 +67,7 @@ def variant_counts(
     `digest_of` names an image's contents. With `variants.fraction` it decides which images are varied.
     """
     sources = [rows[0] for rows in source_rows(records)]
-    views = Counter(instance for instance, _, _ in {(record.instance, record.image, record.box) for record in records})
+    views = _views(records)
     pictures = Counter(source.instance for source in sources)
     enough = variants.enough_views or default_views(len(views))
     chosen = list(range(len(sources)))
@@ -79,6 +80,12 @@ def variant_counts(
         top_up = math.ceil(max(0, enough - views[instance]) / pictures[instance])
         counts[index] = top_up if variants.per_image is None else variants.per_image
     return {index: count for index, count in counts.items() if count}
+
+
+def _views(records: Sequence[Record]) -> Counter[str]:
+    """How many pictures each instance has, variants included."""
+    pictures = {(record.instance, record.image, record.box) for record in records if not record.unknown}
+    return Counter(instance for instance, _, _ in pictures)
 
 
 def held_out_counts(digests: Sequence[str]) -> dict[int, int]:

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
 
 from PIL import Image
 
 from mmcontent.records.grid import Cell, draw_grid
 from mmcontent.records.images import load_image
 from mmcontent.records.manifest import write_rows
-from mmcontent.records.record import Record, is_file_name
+from mmcontent.records.record import Record
 from mmcontent.utils.pages import inline, write_page
 from mmcontent.variants.painting import Attempt, Painter
 
@@ -67,9 +67,9 @@ def _by_source(attempts: Iterable[Attempt]) -> dict[int, list[Attempt]]:
 
 def _name(source: Record) -> str:
     """The instance's id. One that was made from a path or an address is cut to the file's name, as pages get shared."""
-    if source.has_id and not is_file_name(source.instance, source.image):
-        return source.instance
-    return PurePosixPath(source.instance.partition("?")[0].replace("\\", "/")).name
+    path = PureWindowsPath(source.instance.partition("?")[0])  # which reads both kinds of slash
+    is_location = not source.has_id or path.root or "://" in source.instance
+    return path.name if is_location else source.instance
 
 
 def _picture(painter: Painter, path: Path) -> Image.Image | None:

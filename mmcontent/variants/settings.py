@@ -7,7 +7,6 @@ from typing import Any
 from mmcontent.config.schema import MAX_UNREADABLE, Recipe
 from mmcontent.config.sections.variants import Captions, Diffusion, Gate, Masks, Variants
 from mmcontent.variants.edits import Vocabulary, load_vocabulary
-from mmcontent.variants.engines.compose.effects import check_vocabulary
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,7 @@ class VariantSettings:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        vocabulary = load_vocabulary(self.variants.vocabulary)
-        check_vocabulary(vocabulary, self.variants.vocabulary)
-        return vocabulary
+        return load_vocabulary(self.variants.vocabulary)
 
     @property
     def engines(self) -> list[str]:

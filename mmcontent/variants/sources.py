@@ -24,10 +24,10 @@ ALL_TRAITS: tuple[Trait, ...] = ("colour", "texture", "orientation")
 
 
 def source_rows(records: Sequence[Record]) -> list[list[Record]]:
-    """The rows of each source, one for each caption. A source is an image, or a box in one, that shows an instance."""
+    """The rows of each source, one for each caption. A source is a real image, or a box in one, of a known instance."""
     rows = defaultdict(list)
     for record in records:
-        if record.source is None:
+        if record.source is None and not record.unknown:
             rows[record.image, record.box, record.instance].append(record)
     return list(rows.values())
 

@@ -22,16 +22,14 @@ from mmcontent.utils.outputs import Inputs, output_folder
 
 IMAGES_PER_SHARD = 5000
 FAILURE = "spoilt"  # the key of a note that holds a failure's reason
-WRITES = ("manifest.csv", "verdicts.csv", "contact_sheet.png", "gate.html", "shards/*")
-SCRATCH = ("images", "notes", "verdicts")
+RESULTS = ("manifest.csv", "verdicts.csv", "contact_sheet.png", "gate.html", "shards/*")
 
 
 def variants_folder(
-    folder: Path, command: str, *, inputs: Inputs = (), overwrite: bool = False, is_streamed: bool = False
+    folder: Path, command: str, *, inputs: Inputs = (), overwrite: bool = False
 ) -> AbstractContextManager[None]:
-    """`output_folder` for variants. Copies of streamed shards are only ever added to, so they count as scratch."""
-    scratch = (*SCRATCH, "shards") if is_streamed else SCRATCH
-    return output_folder(folder, command, inputs=inputs, overwrite=overwrite, writes=WRITES, scratch=scratch)
+    """Guard a block that writes variants into a folder, so that it replaces no file that a user made or changed."""
+    return output_folder(folder, command, inputs=inputs, overwrite=overwrite, writes=RESULTS)
 
 
 class GeneratedImage(NamedTuple):

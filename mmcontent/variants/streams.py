@@ -18,15 +18,14 @@ from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import remove, write_json
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.logging import info
-from mmcontent.utils.outputs import Inputs
-from mmcontent.variants.captions.wording import mark_words, word_records
+from mmcontent.utils.outputs import Inputs, output_folder
 from mmcontent.variants.edits import Choice, Vocabulary
 from mmcontent.variants.engines.base import ENGINES, Engine
 from mmcontent.variants.generation import paint_for_training, prepare_sources
 from mmcontent.variants.planning import default_views, variant_counts
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import ALL_TRAITS
-from mmcontent.variants.store import variants_folder
+from mmcontent.variants.wording import mark_words, word_records
 
 SECTIONS = ("variants", "diffusion", "gate", "masks", "captions")
 NOT_SHAPING = ("variants.prompts", "variants.storage", "diffusion.batch_size", "diffusion.offload")
@@ -99,7 +98,8 @@ def vary_shards(
     mark = digest([source.fingerprint for source in sources], _shaping(settings))
     settings = replace(settings.with_variants(storage="files"), cache=False)
     engines: dict[str, Engine] = {}
-    with variants_folder(folder, command, inputs=inputs, overwrite=overwrite, is_streamed=True):
+    # Finished copies are never replaced unasked, so the guard need not hash them, which would take long.
+    with output_folder(folder, command, inputs=inputs, overwrite=overwrite, writes=()):
         distributed.on_main(lambda: _claim(folder, mark, overwrite))
         try:
             for index, shard in enumerate(shards):

@@ -1,13 +1,14 @@
-"""Tiny random Stable Diffusion models and their helpers, on the real classes and in the published layouts."""
+"""Tiny random diffusion models and their helpers, on the real classes and in the published layouts."""
 
 import diffusers
 import torch
 import transformers
 from safetensors.torch import save_file
+from tokenizers import pre_tokenizers
 
 from mmcontent.encoders.tiny import tiny_folder
 
-FAMILIES = ["sd15", "sd15-inpainting", "sd21", "sd-turbo", "sdxl", "sdxl-turbo"]
+TRANSFORMERS = ["sd3", "flux", "flux-fill", "flux-kontext", "qwen-edit", "qwen-edit-plus"]
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 VISION = TOWER | {"image_size": 32, "patch_size": 8, "projection_dim": 16}
 NOISE = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
@@ -22,6 +23,8 @@ def make_generator(kind, folder):
             controlnet(family).save_pretrained(folder)
         elif part == "adapter":
             make_adapter(family, folder)
+        elif family in TRANSFORMERS:
+            {"sd3": sd3, "flux": flux, "qwen": qwen}[family.partition("-")[0]](family).save_pretrained(folder)
         else:  # the default generator's repository has safetensors only in half precision
             pipeline(family).save_pretrained(folder, variant="fp16" if "inpainting" in family else None)
     return str(folder / "ip-adapter.safetensors" if part == "adapter" else folder)
@@ -61,17 +64,27 @@ def scheduler(family):
     )
 
 
-def pipeline(family):
+def clip_text():
+    """A tokenizer, and the configuration of a text encoder for it."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_folder("clip"), model_max_length=77)
     special = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
     text = transformers.CLIPTextConfig(**TOWER, **special, vocab_size=len(tokenizer), projection_dim=16)
-    vae = diffusers.AutoencoderKL(
+    return tokenizer, text
+
+
+def autoencoder(**options):
+    return diffusers.AutoencoderKL(
         block_out_channels=(8,) * 4,
         down_block_types=("DownEncoderBlock2D",) * 4,
         up_block_types=("UpDecoderBlock2D",) * 4,
         norm_num_groups=4,
+        **options,
     )
-    parts = {"vae": vae, "unet": unet(family), "scheduler": scheduler(family), "tokenizer": tokenizer}
+
+
+def pipeline(family):
+    tokenizer, text = clip_text()
+    parts = {"vae": autoencoder(), "unet": unet(family), "scheduler": scheduler(family), "tokenizer": tokenizer}
     parts["text_encoder"] = transformers.CLIPTextModel(text)
     if "xl" in family:
         second = transformers.CLIPTextModelWithProjection(text)
@@ -86,6 +99,80 @@ def pipeline(family):
     kind = diffusers.StableDiffusionInpaintPipeline if "inpainting" in family else diffusers.StableDiffusionPipeline
     extractor = transformers.CLIPImageProcessor(size=32, crop_size=32)
     return kind(**parts, safety_checker=checker, feature_extractor=extractor)
+
+
+def t5(tokenizer):
+    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+    return transformers.T5EncoderModel(transformers.T5Config(vocab_size=len(tokenizer), **sizes))
+
+
+def sd3(family):
+    tokenizer, text = clip_text()
+    sizes = {"joint_attention_dim": 32, "caption_projection_dim": 16, "pooled_projection_dim": 32}
+    return diffusers.StableDiffusion3Pipeline(
+        transformer=diffusers.SD3Transformer2DModel(
+            sample_size=8, num_layers=1, attention_head_dim=8, num_attention_heads=2, pos_embed_max_size=8, **sizes
+        ),
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0),
+        vae=autoencoder(latent_channels=16, shift_factor=0.06),
+        text_encoder=transformers.CLIPTextModelWithProjection(text),
+        text_encoder_2=transformers.CLIPTextModelWithProjection(text),
+        text_encoder_3=t5(tokenizer),
+        **dict.fromkeys(["tokenizer", "tokenizer_2", "tokenizer_3"], tokenizer),
+    )
+
+
+def flux(family):
+    tokenizer, text = clip_text()
+    kind = {"flux": "FluxPipeline", "flux-fill": "FluxFillPipeline", "flux-kontext": "FluxKontextPipeline"}[family]
+    transformer = diffusers.FluxTransformer2DModel(
+        in_channels=16 + 16 + 256 if family == "flux-fill" else 16,  # Fill also reads the masked picture and the mask
+        out_channels=16,
+        num_layers=1,
+        num_single_layers=1,
+        attention_head_dim=16,
+        num_attention_heads=1,
+        joint_attention_dim=32,
+        pooled_projection_dim=16,
+        guidance_embeds=True,
+        axes_dims_rope=(4, 6, 6),
+    )
+    return getattr(diffusers, kind)(
+        transformer=transformer,
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True),
+        vae=autoencoder(shift_factor=0.1),
+        text_encoder=transformers.CLIPTextModel(text),
+        text_encoder_2=t5(tokenizer),
+        tokenizer=tokenizer,
+        tokenizer_2=tokenizer,
+    )
+
+
+def qwen(family):
+    special = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
+    letters = {letter: index for index, letter in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    tokenizer = transformers.Qwen2Tokenizer(vocab=letters, merges=[])
+    tokenizer.add_tokens(special, special_tokens=True)
+    names = ["vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id"]
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [1, 1, 2]}
+    config = transformers.Qwen2_5_VLConfig(
+        text_config=TOWER | {"vocab_size": len(tokenizer), "num_key_value_heads": 2, "rope_parameters": rope},
+        vision_config={"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 16},
+        **dict(zip(names, tokenizer.convert_tokens_to_ids(special[2:]), strict=True)),
+    )
+    images = transformers.Qwen2VLImageProcessor(size={"shortest_edge": 56**2, "longest_edge": 56**2})
+    sizes = {"attention_head_dim": 16, "num_attention_heads": 1, "joint_attention_dim": 16, "axes_dims_rope": (4, 6, 6)}
+    kind = diffusers.QwenImageEditPlusPipeline if family.endswith("plus") else diffusers.QwenImageEditPipeline
+    return kind(
+        transformer=diffusers.QwenImageTransformer2DModel(in_channels=16, out_channels=4, num_layers=1, **sizes),
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True),
+        vae=diffusers.AutoencoderKLQwenImage(
+            base_dim=4, z_dim=4, dim_mult=[1] * 4, num_res_blocks=1, latents_mean=[0.0] * 4, latents_std=[1.0] * 4
+        ),
+        text_encoder=transformers.Qwen2_5_VLForConditionalGeneration(config),
+        tokenizer=tokenizer,
+        processor=transformers.Qwen2VLProcessor(images, tokenizer, transformers.Qwen2VLVideoProcessor()),
+    )
 
 
 def controlnet(family):

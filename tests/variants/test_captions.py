@@ -4,16 +4,16 @@ import pytest
 
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
-from mmcontent.variants.captions.models import REWORD, CaptionWriter
+from mmcontent.variants.captions.models import REWORD, CaptionWriter, is_faithful
 from mmcontent.variants.captions.prompts import Prompt
-from mmcontent.variants.captions.rules import is_faithful, mark_style, named_things
-from mmcontent.variants.captions.wording import word_records
+from mmcontent.variants.captions.rules import mark_style, named_things
 from mmcontent.variants.edits import load_vocabulary
+from mmcontent.variants.wording import word_records
 from support.variants import settings
 
 
 def marked(caption, label=None):
-    return mark_style(Record("a.png", "a", caption, label), load_vocabulary().cues)
+    return mark_style(Record("a.png", "a", caption, label), load_vocabulary("store").cues)
 
 
 @pytest.mark.parametrize(
@@ -88,15 +88,14 @@ def test_a_rewrite_may_not_lose_invent_or_swap_words(rewrite, verdict):
     assert is_faithful("a red cup with a blue lid", rewrite) == verdict
 
 
-@pytest.mark.parametrize("find_instance", [False, True])
-def test_what_a_model_says_is_checked(monkeypatch, find_instance):
+def test_what_a_model_says_is_checked(monkeypatch):
     answers = {"a red cup in a garage": "a garage", "a red cup in a box": "in a shed"}
     rewrites = ["a cup that is red", "a red mug", "A red cup", "a big red cup"]
     monkeypatch.setattr(
         CaptionWriter, "_answers", lambda _, task, __, one, ___: rewrites if task == REWORD else [answers[one]]
     )
     records = [Record(f"{index}.png", str(index), caption) for index, caption in enumerate(answers)]
-    found = word_records(records, settings({"captions.model": "scripted", "captions.find_instance": find_instance}))
+    found = word_records(records, settings({"captions.model": "scripted"}))
     assert [(one.caption, Prompt.of(one).subject, dict(one.style)) for one in found] == [
         ("a red cup in a garage", "a red cup", {"background": "in a garage"}),
         ("a cup that is red, in a garage", "a cup that is red", {"background": "in a garage"}),

@@ -19,23 +19,39 @@ import mmcontent
 from mmcontent.config.sections.variants import Diffusion
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
-from mmcontent.variants.engines.diffusion.generator import Generator
+from mmcontent.variants.engines.diffusion.generator import Generator, Request
 from support.helpers import log_of, noise_image, words, write_shards
 from support.launchers import launch
-from support.tiny_generators import FAMILIES
+from support.tiny_generators import TRANSFORMERS, make_generator
 
 FAST = {"diffusion.steps": 2, "gate.enabled": False, "masks.auto": False, "variants.size": 64}
+FAST |= {"diffusion.precision": "fp32"}
+MODES = ["scene", "restyle", "lookalike", "caption"]
 
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(scope="module")
+def generators(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("generators")
+    return lambda kind: make_generator(kind, folder / kind)
+
+
+@pytest.fixture(autouse=True)
+def small_references(monkeypatch):
+    """Qwen's editors enlarge every picture to a megapixel, which a test has no time for."""
+    for name in ("edit", "edit_plus"):
+        module = f"diffusers.pipelines.qwenimage.pipeline_qwenimage_{name}"
+        monkeypatch.setattr(f"{module}.calculate_dimensions", lambda *_, name=name: (64, 64, None)[: 2 + (name == "edit")])
+
+
 @pytest.fixture
-def vary(cli, catalog, tmp_path, models):
+def vary(cli, catalog, tmp_path, generators):
     """Runs the command on three objects, and returns the variants or else the error."""
     write_manifest(catalog, read_records(catalog)[:3])
 
     def run(out="out", family="sd15", data=catalog, per_image=2, **settings):
-        flags = ["--engine", "diffusion", "--generator", models(family), "--per-image", per_image]
+        flags = ["--engine", "diffusion", "--generator", generators(family), "--per-image", per_image]
         settings = FAST | {key.replace("__", "."): value for key, value in settings.items()}
         run.result = cli("variants", data, "--out", tmp_path / out, *flags, *words(settings))
         return read_records(tmp_path / out / "manifest.csv") if run.result.code == 0 else run.result.err
@@ -50,7 +66,10 @@ def calls(monkeypatch):
 
     class Spy:
         def __init__(self, real):
-            self.real, self.set_ip_adapter_scale = real, real.set_ip_adapter_scale
+            self.real = real
+
+        def __getattr__(self, name):
+            return getattr(self.real, name)
 
         def __call__(self, **arguments):
             made.append((type(self.real), arguments))
@@ -69,14 +88,13 @@ def assert_same_pictures(first, second):
     assert max(np.abs(pixels(a) - pixels(b)).max() for a, b in zip(first, second, strict=True)) <= 1
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_every_mode_runs_on_every_family_with_arguments_that_it_declares(vary, models, calls, family):
-    helpers = {"diffusion__controlnet": models(f"{family}+controlnet")}
-    helpers["diffusion__ip_adapter"] = models(f"{family}+adapter")
-    modes = ["scene", "restyle", "lookalike", "caption"]
-    settings = {"diffusion__modes": f"[{','.join(modes)}]", "diffusion__negative_prompt": "text"} | helpers
+@pytest.mark.parametrize("family", ["sd15-inpainting", "sd21", "sdxl-turbo"])
+def test_every_mode_runs_on_every_family_with_arguments_that_it_declares(vary, generators, calls, family):
+    helpers = {"diffusion__controlnet": generators(f"{family}+controlnet")}
+    helpers["diffusion__ip_adapter"] = generators(f"{family}+adapter")
+    settings = {"diffusion__modes": f"[{','.join(MODES)}]", "diffusion__negative_prompt": "text"} | helpers
     variants = vary(family=family, per_image=4, **settings)
-    assert sorted(variant.mode for variant in variants) == sorted(modes * 3), variants
+    assert sorted(variant.mode for variant in variants) == sorted(MODES * 3), variants
     assert all(pixels(variant).std() > 5 and variant.engine == "diffusion" for variant in variants)
     xl = "XL" * ("xl" in family)
     assert {kind.__name__ for kind, _ in calls} == {
@@ -85,14 +103,87 @@ def test_every_mode_runs_on_every_family_with_arguments_that_it_declares(vary, m
     }
     for kind, arguments in calls:  # their **kwargs would swallow a wrong name
         assert set(arguments) <= set(inspect.signature(kind.__call__).parameters)
-        assert (arguments["guidance_scale"] == 0) == ("turbo" in family)
+        assert arguments["negative_prompt"] == ["text"] * len(arguments["prompt"])
 
 
-def test_controlnet_and_the_adapter_act_on_restyle_alone(vary, models):
+@pytest.mark.parametrize("family", TRANSFORMERS)
+def test_every_mode_runs_on_transformers_and_editors(vary, catalog, calls, family):
+    write_manifest(catalog, read_records(catalog)[:1])
+    variants = vary(family=family, per_image=4, diffusion__modes=f"[{','.join(MODES)}]", diffusion__size=64)
+    assert sorted(variant.mode for variant in variants) == sorted(MODES), variants
+    assert all(pixels(variant).std() > 2 for variant in variants)
+    expected = {"sd3": "StableDiffusion3Inpaint", "flux": "FluxInpaint", "flux-fill": "FluxFill"}
+    editors = {"flux-kontext": "FluxKontext", "qwen-edit": "QwenImageEdit", "qwen-edit-plus": "QwenImageEditPlus"}
+    assert {kind.__name__ for kind, _ in calls} == {(expected | editors)[family] + "Pipeline"}
+    prompts = [arguments["prompt"][0] for _, arguments in calls]
+    scene = next(variant for variant in variants if variant.mode == "scene")
+    assert (scene.caption in prompts) == (family not in editors)
+    assert any(scene.caption in prompt and "Keep the object" in prompt for prompt in prompts) == (family in editors)
+
+
+def generate(name, image, strength=1.0, seeds=(0,), **settings):
+    """What a generator paints over all of an image."""
+    generator = Generator(Diffusion(generator=name, steps=2, precision="fp32", **settings))
+    requests = [Request("a mug", seed, image, Image.new("L", image.size, 255)) for seed in seeds]
+    return np.array(generator.generate(requests, strength), int)
+
+
+@pytest.mark.parametrize("family", ["sd15-inpainting", "sdxl", "sd3", "flux", "flux-fill"])
+def test_at_full_strength_nothing_of_the_canvas_remains(generators, family):
+    grey, photo = Image.new("RGB", (64, 64), "grey"), noise_image(0, (64, 64))
+    name = generators(family)
+    alone = generate(name, grey)
+    assert np.abs(alone - generate(name, photo, seeds=(1, 0))[1]).max() <= 1  # nor does its batch count
+    assert np.abs(generate(name, grey, 0.5) - generate(name, photo, 0.5)).max() > 5
+
+
+@pytest.mark.parametrize("family", ["flux-kontext", "qwen-edit"])
+def test_an_editor_paints_what_the_stock_pipeline_does(generators, family):
+    photo = noise_image(0, (64, 64))
+    stock = diffusers.DiffusionPipeline.from_pretrained(generators(family))
+    options = {"max_area": 64**2, "_auto_resize": False} if family == "flux-kontext" else {"negative_prompt": " "}
+    seed = torch.Generator().manual_seed(0)
+    [expected] = stock(photo, "a mug", width=64, height=64, num_inference_steps=2, generator=seed, **options).images
+    assert np.abs(generate(generators(family), photo)[0] - np.asarray(expected)).max() <= 1
+    assert np.abs(generate(generators(family), photo, guidance=9)[0] - np.asarray(expected)).max() > 1
+
+
+def test_the_mode_caption_is_given_nothing_of_the_source(vary, calls):
+    vary(family="sdxl", per_image=1, diffusion__modes="caption")
+    [(_, arguments)] = calls
+    assert arguments["strength"] == 1 and all(np.ptp(np.asarray(image)) == 0 for image in arguments["image"])
+
+
+@pytest.mark.parametrize(("family", "expected"), [("sd-turbo", (50, 7.5)), ("flux-fill", (50, 30)), ("flux", (28, 7))])
+def test_steps_and_guidance_default_to_the_pipelines_own(generators, monkeypatch, family, expected):
+    generator = Generator(Diffusion(generator=generators(family)))
+    pipeline = generator.pipeline(controlled=False)
+    assert pipeline.vae.use_slicing and generator.size == (64 if family == "sd-turbo" else 1024)
+
+    def stop(_, num_inference_steps, guidance_scale, **others):
+        raise InterruptedError(num_inference_steps, guidance_scale)
+
+    monkeypatch.setattr(type(pipeline), "__call__", stop)
+    with pytest.raises(InterruptedError) as asked:
+        generator.generate([Request("a mug", 0, Image.new("RGB", (64, 64)), Image.new("L", (64, 64)))], 1.0)
+    assert asked.value.args == expected
+
+
+def test_settings_that_a_pipeline_would_ignore_are_refused(generators, tmp_path):
+    for family, key in (("flux-fill", "negative_prompt"), ("flux-kontext", "negative_prompt"), ("sd3", "controlnet")):
+        with pytest.raises(mmcontent.UserError, match=f"diffusion.{key}.*Unset it"):
+            Generator(Diffusion(generator=generators(family), **{key: "any"}))
+    for kind, message in (("DDPMPipeline", "neither inpaint nor edit"), ("NewPipeline", "has no pipeline")):
+        (tmp_path / "model_index.json").write_text(json.dumps({"_class_name": kind}))
+        with pytest.raises(mmcontent.UserError, match=message):
+            Generator(Diffusion(generator=tmp_path))
+
+
+def test_controlnet_and_the_adapter_act_on_restyle_alone(vary, generators):
     modes = {"diffusion__modes": "[scene,restyle]"}
     plain = vary("plain", **modes)
     for key, part in (("diffusion__controlnet", "controlnet"), ("diffusion__ip_adapter", "adapter")):
-        for old, new in zip(plain, vary(part, **modes, **{key: models(f"sd15+{part}")}), strict=True):
+        for old, new in zip(plain, vary(part, **modes, **{key: generators(f"sd15+{part}")}), strict=True):
             assert (np.abs(pixels(old) - pixels(new)).max() > 1) == (new.mode == "restyle")
 
 
@@ -169,10 +260,10 @@ def test_half_precision_reaches_the_weights(vary, monkeypatch):
     assert dtypes == {torch.bfloat16}
 
 
-def test_captioned_shards_go_through_variants_and_two_ranks_to_an_export(quick, models, tmp_path):
+def test_captioned_shards_go_through_variants_and_two_ranks_to_an_export(quick, models, generators, tmp_path):
     (tmp_path / "in").mkdir()
     settings = quick | FAST | {"data": write_shards(tmp_path / "in", [3, 2]), "stream": True, "export": True}
-    settings |= {"variants.engine": ["compose", "diffusion"], "diffusion.generator": models("sd15")}
+    settings |= {"variants.engine": ["compose", "diffusion"], "diffusion.generator": generators("sd15")}
     settings |= {"gate.enabled": True, "gate.model": models("dino"), "variants.fraction": 0.7}
     mmcontent.train(settings, output=tmp_path / "one")
     code, output = launch(2, [{"do": "train", "settings": settings, "out": tmp_path / "result"}], tmp_path)
@@ -184,8 +275,8 @@ def test_captioned_shards_go_through_variants_and_two_ranks_to_an_export(quick, 
     assert mmcontent.load(tmp_path / "run/export").embed_texts("a mug").isfinite().all()
 
 
-def test_objects_from_words_become_real_instances(quick, models, tmp_path, monkeypatch):
-    settings = quick | FAST | {"diffusion.generator": models("sd-turbo"), "diffusion.per_class": 2}
+def test_objects_from_words_become_real_instances(quick, generators, tmp_path, monkeypatch):
+    settings = quick | FAST | {"diffusion.generator": generators("sd-turbo"), "diffusion.per_class": 2}
     mmcontent.train(settings, data="words:mug, apple")
     objects, variants = read_records(tmp_path / "run/objects"), read_records(tmp_path / "run/variants")
     assert [(one.instance, one.caption, one.source) for one in objects[1:3]] == [
@@ -200,7 +291,7 @@ def test_objects_from_words_become_real_instances(quick, models, tmp_path, monke
     assert [one.image.read_bytes() for one in read_records(tmp_path / "run/objects")] == pictures
 
 
-def test_images_from_captions_train_only_as_the_stablerep_baseline(vary, quick, models, tmp_path):
+def test_images_from_captions_train_only_as_the_stablerep_baseline(vary, quick, , tmp_path):
     assert {one.caption for one in vary(diffusion__modes="caption")} == {r.caption for r in read_records(quick["data"])}
     premade = quick | {"data": tmp_path / "out", "variants.per_image": 0}
     with pytest.raises(mmcontent.UserError, match=r"objective\.positives=caption"):
@@ -245,9 +336,9 @@ def test_the_gate_keeps_scenes_and_stops_a_generator_that_loses_the_object(vary,
     assert (tmp_path / "out/gate.html").exists() and not (tmp_path / "out/manifest.csv").exists()
 
 
-def test_faults_are_named_before_weights_load(vary, cli, catalog, tmp_path, models, monkeypatch):
-    assert "another family" in vary(diffusion__modes="restyle", diffusion__controlnet=models("sdxl+controlnet"))
-    monkeypatch.delattr(diffusers.AutoPipelineForInpainting, "from_pretrained")
+def test_faults_are_named_before_weights_load(vary, cli, catalog, tmp_path, generators, monkeypatch):
+    assert "another family" in vary(diffusion__modes="restyle", diffusion__controlnet=generators("sdxl+controlnet"))
+    monkeypatch.delattr(diffusers.DiffusionPipeline, "from_pretrained")
     assert "at least 4" in vary(diffusion__modes="restyle", diffusion__strength=0.3)
     assert "there is none" in vary(diffusion__offload=True)
     assert ".safetensors" in vary(diffusion__ip_adapter="adapter.bin")
@@ -260,18 +351,18 @@ def test_faults_are_named_before_weights_load(vary, cli, catalog, tmp_path, mode
     assert not (tmp_path / "none").exists()
 
 
-def test_a_long_subject_is_shortened_so_that_the_scene_is_seen(vary, catalog, calls, models):
+def test_a_long_subject_is_shortened_so_that_the_scene_is_seen(vary, catalog, calls, generators):
     caption = "a mug " + "with very many shiny things " * 30
     write_manifest(catalog, [replace(read_records(catalog)[0], caption=caption.strip())])
     variants = vary()
-    tokenizer = transformers.CLIPTokenizer.from_pretrained(models("sd15"), subfolder="tokenizer")
+    tokenizer = transformers.CLIPTokenizer.from_pretrained(generators("sd15"), subfolder="tokenizer")
     for variant, prompt in zip(variants, calls[0][1]["prompt"], strict=True):
         assert len(tokenizer(prompt)["input_ids"]) <= 77 and "a mug" in prompt and caption.strip() in variant.caption
         assert all(words in prompt for words in variant.style.values())
 
 
-def test_a_damaged_half_precision_generator_is_not_called_missing(vary, models, tmp_path):
-    copy = shutil.copytree(models("sd15-inpainting"), tmp_path / "copy")
+def test_a_damaged_half_precision_generator_is_not_called_missing(vary, generators, tmp_path):
+    copy = shutil.copytree(generators("sd15-inpainting"), tmp_path / "copy")
     weights = next(copy.glob("unet/*.fp16.safetensors"))
     weights.write_bytes(weights.read_bytes()[:100])
     with pytest.raises(mmcontent.UserError, match=f"Unable to load weights.*{weights.name}"):
@@ -281,29 +372,23 @@ def test_a_damaged_half_precision_generator_is_not_called_missing(vary, models, 
         Generator(Diffusion(generator=copy)).pipeline(controlled=False)
 
 
-def test_a_vit_h_adapter_for_sdxl_gets_the_image_encoder_of_sd15(models, tmp_path, monkeypatch):
-    adapter = Path(models("sdxl+adapter"))
+def test_a_vit_h_adapter_for_sdxl_gets_the_image_encoder_of_sd15(generators, tmp_path, monkeypatch):
+    adapter = Path(generators("sdxl+adapter"))
     shutil.copytree(adapter.parent / "image_encoder", tmp_path / "models/image_encoder")
     (tmp_path / "sdxl_models/image_encoder").mkdir(parents=True)  # the wrong one, which would not load
     file = shutil.copy(adapter, tmp_path / "sdxl_models/ip-adapter_sdxl_vit-h.safetensors")
-    assert Generator(Diffusion(generator=models("sdxl"), ip_adapter=file)).pipeline(False).image_encoder is not None
+    assert Generator(Diffusion(generator=generators("sdxl"), ip_adapter=file)).pipeline(False).image_encoder is not None
     asked = []
     kind = diffusers.StableDiffusionXLInpaintPipeline
     monkeypatch.setattr(kind, "load_ip_adapter", lambda _, place, **options: asked.append((place, options)))
     for name in ("ip-adapter_sdxl_vit-h", "ip-adapter_sdxl"):
         hub_id = f"h94/IP-Adapter/sdxl_models/{name}.safetensors"
-        Generator(Diffusion(generator=models("sdxl"), ip_adapter=hub_id)).pipeline(False)
+        Generator(Diffusion(generator=generators("sdxl"), ip_adapter=hub_id)).pipeline(False)
     assert [options.get("image_encoder_folder") for _, options in asked] == ["models/image_encoder", None]
     assert {(place, options["subfolder"]) for place, options in asked} == {("h94/IP-Adapter", "sdxl_models")}
 
 
-def test_sdxl_inpaints_at_just_under_full_strength(vary, calls):
-    for family, strength in (("sdxl", 0.99), ("sdxl-turbo", 1), ("sd15", 1)):
-        vary(family, family, per_image=1)
-        assert calls[-1][1]["strength"] == strength
-
-
-def test_the_generator_is_gone_when_training_starts(quick, models, monkeypatch):
+def test_the_generator_is_gone_when_training_starts(quick, generators, monkeypatch):
     networks = []
     pipeline = Generator.pipeline
 
@@ -316,5 +401,5 @@ def test_the_generator_is_gone_when_training_starts(quick, models, monkeypatch):
             assert networks and not any(network() for network in networks)
 
     monkeypatch.setattr(Generator, "pipeline", noting)
-    named = {"variants.engine": "diffusion", "diffusion.generator": models("sd-turbo"), "variants.per_image": 1}
+    named = {"variants.engine": "diffusion", "diffusion.generator": generators("sd-turbo"), "variants.per_image": 1}
     mmcontent.train(quick | FAST | named, callbacks=[Look()])

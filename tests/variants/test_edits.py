@@ -20,8 +20,12 @@ def test_a_few_edits_already_follow_the_weights():
         assert abs(piles - 7) <= 2
 
 
-def test_runs_that_name_no_vocabulary_keep_their_fingerprint():
-    assert load_vocabulary().fingerprint() == "b6dcb22ab23796646f5ac3c2c5d06c33"
+def test_the_fingerprint_follows_the_meaning_of_a_file(tmp_path):
+    def fingerprint(choice):
+        (tmp_path / "v.yaml").write_text(f"properties:\n  light:\n    - {choice}\n")
+        return load_vocabulary(str(tmp_path / "v.yaml")).fingerprint()
+
+    assert fingerprint("{words: dim}") == fingerprint("{weight: 1, words: [dim]}") != fingerprint("{words: dark}")
 
 
 @pytest.mark.parametrize("name", VOCABULARIES)

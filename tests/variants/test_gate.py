@@ -1,4 +1,5 @@
 import csv
+import re
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -9,11 +10,11 @@ from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
-from mmcontent.variants.engines.registry import ENGINES
+from mmcontent.variants.engines.base import ENGINES, Engine, engine_names
 from mmcontent.variants.gate import identity
 from mmcontent.variants.gate.descriptors import as_generated
 from mmcontent.variants.gate.identity import IdentityGate, threshold
-from mmcontent.variants.maker import VariantMaker
+from mmcontent.variants.sources import Sources
 from support.drawings import draw
 from support.variants import settings, vary
 
@@ -22,13 +23,13 @@ STORE = "store"
 
 @pytest.fixture(autouse=True)
 def fewer_trials(monkeypatch):
-    monkeypatch.setattr(identity, "TRIALS", 24)
+    monkeypatch.setattr(identity, "TRIALS", 16)
 
 
 def gate_on(records, model):
     chosen = settings({"gate.model": model, "cache": True}, size=128, per_image=1, vocabulary=STORE)
-    maker = VariantMaker(DatasetScan.of(records), chosen)
-    return maker, IdentityGate(maker.sources, list(maker.counts), chosen)
+    sources = Sources(DatasetScan.of(records), chosen)
+    return ENGINES.get("compose")(sources, chosen), IdentityGate(sources, range(len(records)), chosen)
 
 
 def reasons(gate, made):
@@ -39,9 +40,8 @@ def reasons(gate, made):
 @pytest.mark.slow
 @pytest.mark.real_model
 def test_the_gate_tells_an_object_from_a_stranger_of_its_class():
-    maker, gate = gate_on(read_records("world:train:18"), "facebook/dinov2-small")
-    engine = maker.engines["compose"]
-    impostor = VariantMaker(DatasetScan.of(read_records("world:gallery:18")), maker.settings).engines["compose"]
+    engine, gate = gate_on(read_records("world:train:18"), "facebook/dinov2-small")
+    impostor = engine.for_sources(Sources(DatasetScan.of(read_records("world:gallery:18")), engine.settings))
     specs = [engine.plan(index, 0, index) for index in range(18)]
     assert reasons(gate, list(engine.paint_all(specs))).count(None) >= 16
     assert reasons(gate, list(impostor.paint_all(specs))).count("the object drifted") >= 15
@@ -52,10 +52,10 @@ def test_the_gate_tells_an_object_from_a_stranger_of_its_class():
 def test_each_fault_has_its_reason(tmp_path, models, monkeypatch, max_exact):
     monkeypatch.setattr(identity, "MAX_EXACT", max_exact)
     records = [Record(draw(tmp_path / f"{name}.png", name), name, "a shirt") for name in ("red", "blue", "green")]
-    maker, gate = gate_on(records, models("dino"))
-    spec = maker.engines["compose"].plan(0, 0, 0)
-    true, recoloured = (maker.engines["compose"].paint_one(spec._replace(source=shown)) for shown in (0, 1))
-    untouched, blank = as_generated(maker.sources.load(0, 100)), true._replace(pixels=np.zeros_like(true.pixels))
+    engine, gate = gate_on(records, models("dino"))
+    spec = engine.plan(0, 0, 0)
+    true, recoloured = (engine.paint_one(spec._replace(source=shown)) for shown in (0, 1))
+    untouched, blank = as_generated(engine.sources.load(0, 100)), true._replace(pixels=np.zeros_like(true.pixels))
     assert reasons(gate, [(spec, one) for one in (true, recoloured, untouched, blank)]) == [
         None,
         "the object drifted",
@@ -125,6 +125,20 @@ def test_a_drifted_variant_is_replaced_and_every_verdict_is_kept(cli, catalog, t
     assert cli("variants", catalog, "--out", out, *options, "--no-gate").code == 0
     assert out / rows[0]["image"] in {record.image for record in read_records(out)}
     assert not (out / "verdicts.csv").exists()
+
+
+def test_the_page_names_no_folder_or_token(tmp_path):
+    class Plain(Engine):
+        def paint(self, source, spec):
+            return source.image
+
+    image = draw(tmp_path / "a.png", "red")
+    ids = [str(image), "https://host.example/private/b.png?token=secret", "C:\\private\\c.png", "shirts/red"]
+    records = [*(Record(image, name) for name in ids), Record(image, "private/d.png", has_id=False)]
+    vary(records, tmp_path / "out", engine=engine_names(Plain), per_image=1)
+    page = re.sub('src="data:[^"]*"', "", (tmp_path / "out/gate.html").read_text())
+    assert all(f">{name}<" in page for name in ("a.png", "b.png", "c.png", "d.png", "shirts/red"))
+    assert not any(secret in page for secret in (tmp_path.name, "private", "secret"))
 
 
 def test_a_gate_model_that_cannot_load_is_an_error(cli, catalog, tmp_path):

@@ -15,14 +15,12 @@ from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
 from mmcontent.utils.hashing import file_digest
 from mmcontent.variants import planning, store
-from mmcontent.variants.engines.registry import ENGINES
+from mmcontent.variants.engines.base import ENGINES
 from mmcontent.variants.generation import generate_variants
-from mmcontent.variants.planning import default_views, plan_variants, resolve_views, variant_counts
+from mmcontent.variants.planning import default_views, resolve_views, variant_counts
 from support.drawings import SHIRT, draw, scene
 from support.helpers import assert_same_weights, noise_image
 from support.variants import NO_MODELS, settings, vary
-
-STORED = Path(__file__).parents[1] / "fixtures/format_1"
 
 
 def make(data, out, named=None, **keywords):
@@ -76,13 +74,6 @@ def test_objects_that_differ_only_by_a_turn_are_never_turned(tmp_path):
     assert turnable == ["shirt"] and not (tmp_path / "out").exists()
 
 
-def test_format_1_gives_the_stored_variants_again(tmp_path):
-    made = make(STORED / "catalog.csv", tmp_path / "out", {"format": 1}, per_image=1)
-    for ours, stored in zip(made.variants, read_records(STORED / "variants/manifest.csv"), strict=True):
-        assert (ours.image.name, ours.caption, ours.seed) == (stored.image.name, stored.caption, stored.seed)
-        assert (dict(ours.style), dict(ours.content)) == (dict(stored.style), {})
-
-
 @pytest.mark.slow
 def test_variants_are_seeded_and_resume(catalog, tmp_path):
     def files(out, **keywords):
@@ -116,19 +107,25 @@ def test_the_default_falls_as_the_catalogue_grows_and_a_stored_one_stays():
     assert resolve_views(records, settings(enough_views=17).variants).enough_views == 17
 
 
-def test_the_plan_counts_what_is_then_made(catalog, tmp_path):
-    photo = Record(scene(tmp_path / "a.png", {"red": (20, 20, 120, 120)}), "ball", "a ball")
-    scan = DatasetScan.of([*read_records(catalog)[:2], photo])
-    plan = plan_variants(scan, settings({"masks.auto": True}, per_image=2, prompts=3))
-    made = generate_variants(scan, settings(per_image=2), tmp_path / "a", held_out_folder=tmp_path / "b")
-    assert plan == (3, 3, len(made.variants), len(made.held_out), 1, 3 * (1 + 3 + 2), "files")
-    assert not {one.seed for one in made.variants} & {one.seed for one in made.held_out}
-    assert plan_variants(scan, settings({"masks.auto": True}, engine="crops")).masks == 0
+def test_held_out_variants_have_other_seeds_and_show_no_other_instance(tmp_path):
+    """Red and lime objects in photos, under a vocabulary that always borrows a background and scatters clutter."""
+    (tmp_path / "v.yaml").write_text("properties: {background: [{effect: borrowed}], clutter: [{effect: scattered}]}")
+    pencil = [(40, 5), (60, 5), (60, 95), (40, 95)]
+    chosen = settings(per_image=4, vocabulary=str(tmp_path / "v.yaml"))
+
+    def paint(colour):
+        records = [Record(draw(tmp_path / "a.png", "red"), "a"), Record(draw(tmp_path / "b.png", colour, pencil), "b")]
+        made = generate_variants(DatasetScan.of(records), chosen, tmp_path / "train", held_out_folder=tmp_path / "held")
+        assert not {one.seed for one in made.variants} & {one.seed for one in made.held_out}
+        return [[one.image.read_bytes() for one in some[:4]] for some in (made.variants, made.held_out)]
+
+    (trained, held_out), (trained_again, held_out_again) = paint("lime"), paint("blue")
+    assert trained != trained_again and held_out == held_out_again and len(set(held_out)) == 4
 
 
 def test_a_fraction_is_varied_and_shards_hold_one_sample_for_each_instance(catalog, tmp_path):
     def varied(out, fraction):
-        make(catalog, tmp_path / out, {"variants.fraction": fraction, "variants.shards": True}, per_image=2)
+        make(catalog, tmp_path / out, {"variants.fraction": fraction, "variants.storage": "webdataset"}, per_image=2)
         return read_records(tmp_path / out)
 
     few = varied("few", 0.25)
@@ -151,7 +148,7 @@ def test_a_large_set_goes_in_shards_that_resume_and_that_its_manifest_names(cata
     monkeypatch.setattr(planning, "MAX_FILES", 15)
     monkeypatch.setattr(store, "IMAGES_PER_SHARD", 10)
     out = tmp_path / "large"
-    made = make(catalog, out, {"variants.shards": True}, per_image=2)
+    made = make(catalog, out, {"variants.storage": "webdataset"}, per_image=2)
     assert pixels(made) == pixels(files)
     assert len(list(out.glob("images/*"))) == len(list(out.glob("notes/*"))) == 2
     digests = [file_digest(variant.image) for variant in files.variants]

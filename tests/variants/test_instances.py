@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from mmcontent.records.record import Record
 from mmcontent.variants.captions.prompts import Prompt
-from mmcontent.variants.captions.wording import mark_words, word_records
+from mmcontent.variants.wording import mark_words, word_records
 from support.drawings import draw, scene
 from support.variants import settings
 
@@ -128,12 +128,6 @@ def test_what_the_user_marked_and_the_class_stay():
     assert split([caption], style={"background": "in a kitchen"}) == [("a mug next to a lamp", "in a kitchen")]
     assert split([caption], content={"instance": "a lamp"})[0][0] == "a lamp"
     assert split(["a stain on a carpet"], label="carpet") == [("a stain on a carpet", "")]
-
-
-def test_format_1_marks_only_the_cues():
-    record = Record("a.png", "rex", "rex sitting next to a lamp on a table")
-    [worded] = word_records([record], settings({"format": 1}))
-    assert (worded.content, worded.style) == ({}, {"background": "on a table"})
 
 
 WORDS = st.sampled_from(

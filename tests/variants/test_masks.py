@@ -12,10 +12,10 @@ from mmcontent import UserError
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
-from mmcontent.variants.captions.wording import word_records
 from mmcontent.variants.masks.models import Detector, Segmenter
 from mmcontent.variants.masks.selection import Candidates, choose_box
 from mmcontent.variants.sources import Sources
+from mmcontent.variants.wording import word_records
 from support.drawings import draw, scene
 from support.helpers import noise_image
 from support.variants import settings
@@ -75,7 +75,7 @@ def cut_out(models):
     return run
 
 
-def test_the_instance_is_cut_out_alone_and_format_1_keeps_all_that_is_named(calls, cut_out, tmp_path):
+def test_the_instance_is_cut_out_alone_unless_it_is_several_things(calls, cut_out, tmp_path):
     image = scene(tmp_path / "a.png", {"red": LEFT, "blue": RIGHT})
     captions = {"x": "a red ball next to a blue ball", "blue ball": "a red ball next to the blue ball"}
     captions |= {"pair": "a red ball and a blue ball near a door", "absent": "a lime ball near a door"}
@@ -83,7 +83,6 @@ def test_the_instance_is_cut_out_alone_and_format_1_keeps_all_that_is_named(call
     assert cut_out(records) == [{"red"}, {"blue"}, {"red", "blue"}, None]
     calls.clear()
     assert cut_out(records) == [{"red"}, {"blue"}, {"red", "blue"}, None] and not calls
-    assert cut_out(records[:2], {"format": 1}) == [{"red", "blue"}] * 2
 
 
 def test_other_photos_pick_an_object_whose_name_the_detector_does_not_know(calls, cut_out, tmp_path):
@@ -114,9 +113,9 @@ def test_a_box_gives_the_object_with_no_detector(calls, cut_out, tmp_path):
     image = scene(tmp_path / "a.png", {"red": LEFT, "blue": RIGHT})
     records = [Record(image, "a", "a blue ball", box=LEFT), Record(image, "b", box=RIGHT)]
     assert cut_out(records) == [{"red"}, {"blue"}] and calls == ["outline"] * 2
-    assert cut_out.sources.load(0, 512).mask[53, 23] < 0.1  # a corner of the box
+    assert cut_out.sources.load(0, 512).mask[15, 15] < 0.1  # a corner of the box
     assert cut_out(records, {"masks.auto": False}) == [{"red"}, {"blue"}] and len(calls) == 2
-    assert cut_out.sources.load(0, 512).bounds() == pytest.approx((20, 50, 80, 80), abs=2)
+    assert cut_out.sources.load(0, 512).bounds() == pytest.approx((12, 12, 80, 80), abs=2)
 
 
 def test_two_things_on_a_plain_backdrop_are_parted_by_a_box_or_a_sentence(calls, cut_out, tmp_path):
@@ -137,7 +136,7 @@ def test_tight_crops_cost_no_masks(calls, cut_out, tmp_path, capsys):
 
     assert cut_out(photos("small", LEFT, (150, 132))) == [None] * 26 and not calls
     assert cut_out(photos("tight", (8, 8, 160, 160), (168, 168))) == [None] * 26 and calls == ["detect"] * 12
-    assert "masks.instance_only=false" in capsys.readouterr().err
+    assert "add captions, classes or boxes" in capsys.readouterr().err
     assert cut_out(photos("scene", LEFT, (168, 168))) == [{"red"}] * 26
 
 

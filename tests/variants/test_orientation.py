@@ -1,7 +1,7 @@
 import cv2
 import numpy as np
 
-from mmcontent.variants.orientation import polar_map, turned_lookalikes
+from mmcontent.variants.lookalikes import polar_map, turned_lookalikes
 
 
 def disc(colour, degrees=None):

@@ -1,8 +1,13 @@
 """`variants` and `train` never harm what a user has put in a folder of variants."""
 
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 
 import mmcontent
+from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from support.helpers import words, write_shards
 from support.variants import NO_MODELS
@@ -31,7 +36,7 @@ def test_a_users_file_is_refused_by_name(run, tmp_path, name, is_ours):
     file = tmp_path / "out" / name
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text("mine")
-    result = run("variants.shards=true")
+    result = run("variants.storage=webdataset")
     assert result.code == 2 and str(file) in result.err and file.read_text() == "mine"
 
 
@@ -48,14 +53,31 @@ def test_an_edited_manifest_stays_until_overwrite(run, tmp_path):
     assert manifest.read_text() == original and (tmp_path / "out/my notes.txt").read_text() == "mine"
 
 
-def test_a_folder_with_no_receipt_resumes_and_its_edits_are_kept_aside(run, tmp_path):
-    run()
-    out = tmp_path / "out"
-    (out / ".mmcontent").unlink()
-    assert run().code == 0 and not (out / "manifest.earlier.csv").exists()
-    (out / ".mmcontent").unlink()
-    edited = drop_last_row(out / "manifest.csv")
-    assert "manifest.earlier.csv" in run().err and (out / "manifest.earlier.csv").read_text() == edited
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_job_that_is_killed_after_any_write_goes_on(catalog, tmp_path, monkeypatch, is_streamed):
+    """A copy of the folder just after a file is renamed into place is what a kill at that moment leaves."""
+    write_manifest(catalog, read_records(catalog)[:2])
+    data = write_shards(tmp_path, [1, 1]) if is_streamed else catalog
+    recipe = NO_MODELS | {"variants.storage": "webdataset", "stream": is_streamed}
+    copies = {}
+    rename = os.replace
+
+    def rename_and_copy(draft, target):
+        rename(draft, target)
+        kind = Path(target).suffix
+        if Path(target).is_relative_to(tmp_path / "out") and kind not in copies:
+            copies[kind] = shutil.copytree(tmp_path / "out", tmp_path / f"killed{kind}")
+
+    def shards(folder):
+        mmcontent.make_variants(data, folder, per_image=1, recipe=recipe)
+        return [(one.instance, one.caption, one.image.read_bytes()) for one in read_records(folder / "shards")]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", rename_and_copy)
+        expected = shards(tmp_path / "out")
+    assert {".jpg", ".csv", ".png", ".tar"} <= set(copies) and len(expected) == 4
+    for folder in copies.values():
+        assert shards(folder) == expected
 
 
 def test_an_input_is_never_overwritten(cli, catalog):

@@ -7,7 +7,7 @@ from mmcontent.records.record import Record
 from mmcontent.variants.captions.prompts import Prompt, augment, content_words
 from mmcontent.variants.edits import load_vocabulary
 
-ALL = load_vocabulary().properties
+ALL = load_vocabulary("store").properties
 
 
 @pytest.mark.parametrize(

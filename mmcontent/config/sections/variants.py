@@ -53,22 +53,22 @@ class Variants(Section):
 
 class Diffusion(Section):
     generator: Annotated[Text, PATH] = "stable-diffusion-v1-5/stable-diffusion-inpainting"
-    """A hub id or a folder."""
+    """A [diffusers model](diffusion.md#generators): a hub id or a folder."""
 
     modes: Annotated[list[Mode], AsList, Field(min_length=1)] = Field(default=["scene"])
     """A list of `scene`, `restyle`, `lookalike` and `caption`."""
 
     steps: Count | None = None
-    """Denoising steps. By default the generator decides."""
+    """Denoising steps. By default, those of the generator's pipeline."""
 
     guidance: NonNegative | None = None
-    """The guidance scale. By default the generator decides."""
+    """The guidance scale. By default, that of the generator's pipeline."""
 
     size: Annotated[int, Field(ge=32, le=2048, multiple_of=8)] | None = None
-    """The side of the canvas. By default the generator decides."""
+    """The side of the canvas, rounded down to a multiple of 16. By default, the generator's own."""
 
     strength: Annotated[float, Field(gt=0, le=1)] = 0.5
-    """How far `restyle` departs from the source."""
+    """How far an inpainter's `restyle` departs from the source."""
 
     negative_prompt: Text | None = None
     """What to steer away from."""
@@ -89,10 +89,10 @@ class Diffusion(Section):
     """Objects of each class for `data=words:`."""
 
     batch_size: Annotated[Count, MAY_CHANGE] = 4
-    """Pictures at once on each process."""
+    """Pictures at once on each process. An editor always paints one at a time."""
 
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`fp16` on a GPU and `fp32` on a CPU; or `bf16`."""
+    """The precision of the generator's weights. `auto` chooses it from the hardware."""
 
     offload: Annotated[bool, MAY_CHANGE] = False
     """Keep on the GPU only the part of the generator that is in use."""

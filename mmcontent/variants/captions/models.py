@@ -45,13 +45,13 @@ class Captioner:
         self.cache_key = model_cache_key(name)
 
     def captioned(self, record: Record) -> Record:
-        key = digest(self.cache_key, file_digest(record.image))
+        key = digest(self.cache_key, file_digest(record.image), record.box)
         return replace(record, caption=cache_get_or_compute("captions", key, lambda: self._caption(record)) or None)
 
     @torch.no_grad()
     def _caption(self, record: Record) -> str:
         model, processor = self._loaded
-        inputs = processor(images=load_image(record.image, at_least=512), return_tensors="pt").to(model.device)
+        inputs = processor(images=load_image(record.picture, at_least=512), return_tensors="pt").to(model.device)
         with quiet():
             tokens = model.generate(**inputs, max_new_tokens=MAX_TOKENS, do_sample=False)
         return " ".join(processor.decode(tokens[0], skip_special_tokens=True).split())

@@ -153,6 +153,7 @@ class Engine(ABC):
             mask=None,
             box=None,
             extra={},
+            address=None,
             source=row.image,
             engine=spec.engine,
             seed=str(spec.seed),

@@ -38,7 +38,7 @@ def random_crop(
     shares = np.minimum(1, np.sqrt([area * aspect, area / aspect]))
     corner = rng.random(2) * (1 - shares)
     at_least = math.ceil(np.max(size) / shares.max())
-    decoded = image.load_reduced(at_least) if isinstance(image, LazyImage) else load_image(image, at_least)
+    decoded = load_image(image, at_least)
     extent = np.maximum(1, shares * decoded.size).round().astype(int)
     left, top = np.minimum(corner * decoded.size, decoded.size - extent).astype(int)
     crop = np.asarray(decoded)[top : top + extent[1], left : left + extent[0]]
@@ -68,7 +68,6 @@ class Cropper(Engine):
 
     def paint_one(self, spec: VariantSpec) -> GeneratedImage:
         """Crop the picture that training sees, so no mask is loaded."""
-        row = self.sources.row(spec.source, spec.position)
-        crop = random_crop(load_image(row.image).crop(row.box) if row.box else row.image, self.size, spec.rng())
+        crop = random_crop(self.sources.row(spec.source, spec.position).picture, self.size, spec.rng())
         crop.thumbnail((self.size, self.size), Image.Resampling.LANCZOS)
         return GeneratedImage(np.asarray(crop), np.diag([crop.width, crop.height, 1.0]))

@@ -1,1 +1,1 @@
-"""The diffusion engine: variants from Stable Diffusion."""
+"""The diffusion engine: variants from the inpainters and instruction editors of diffusers."""

@@ -1,4 +1,4 @@
-"""The diffusion engine: variants painted by Stable Diffusion, from the same edits as the prompts."""
+"""The diffusion engine: variants painted by a diffusion model, which is prompted with their captions."""
 
 import math
 import time
@@ -18,7 +18,7 @@ from mmcontent.variants.captions.prompts import Prompt
 from mmcontent.variants.edits import Choice
 from mmcontent.variants.engines.base import Engine, VariantSpec
 from mmcontent.variants.engines.diffusion.generator import Generator, Request
-from mmcontent.variants.engines.diffusion.modes import PLANS, Plan, choices_for, edges
+from mmcontent.variants.engines.diffusion.modes import INSTRUCTIONS, PLANS, Plan, choices_for, edges
 from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import Sources
@@ -34,6 +34,7 @@ MAX_SUBJECT_WORDS = 80  # more than a text encoder's context holds
 class Diffuser(Engine):
     """Paints in the modes that `diffusion.modes` lists, in batches."""
 
+    version = 2
     needs_masks = True
     uses_generator = True
     _expected = 0  # pictures that this process has yet to paint, until the time for them is announced
@@ -57,6 +58,8 @@ class Diffuser(Engine):
         return True
 
     def advice(self, mode: str | None) -> str:
+        if self.generator.is_editor:
+            return "Change diffusion.guidance"
         return ADVICE.get(str(mode)) or super().advice(mode)
 
     def plan(self, index: int, position: int, series: int, mode: str | None = None) -> VariantSpec:
@@ -104,7 +107,7 @@ class Diffuser(Engine):
             has_reference = spec.mode == "restyle" and bool(settings.ip_adapter)  # a call takes only one
             kind = (spec.mode, plan.image.size, spec.source if has_reference else None)
             waiting[kind].append((spec, plan))
-            if len(waiting[kind]) == settings.batch_size:
+            if len(waiting[kind]) == self.generator.batch_size:
                 yield from self._paint_batch(waiting.pop(kind))
         for batch in waiting.values():
             yield from self._paint_batch(batch)
@@ -123,9 +126,10 @@ class Diffuser(Engine):
     def _paint_batch(self, batch: Sequence[tuple[VariantSpec, Plan]]) -> Iterator[tuple[VariantSpec, Outcome]]:
         settings = self.settings.diffusion
         mode = batch[0][0].mode
+        template = INSTRUCTIONS[str(mode)] if self.generator.is_editor else "{}"
         requests = [
             Request(
-                self._fitted(self._prompt(spec)),
+                template.format(self._fitted(self._prompt(spec))),
                 spec.seed,
                 plan.image,
                 plan.mask,
@@ -156,7 +160,7 @@ class Diffuser(Engine):
         return spec.prompt if subject == spec.prompt.subject else replace(spec.prompt, subject=subject, sentence=None)
 
     def _fitted(self, prompt: Prompt) -> str:
-        """The text encoder would cut off the end, which holds the scene. So a long subject loses its own end."""
+        """The prompt with its subject shortened, if the text encoder would otherwise cut off the scene at its end."""
         words = prompt.subject.split()[:MAX_SUBJECT_WORDS]
         while len(words) > 1 and not self.generator.fits(str(prompt)):
             words.pop()

@@ -1,14 +1,15 @@
-"""Stable Diffusion through diffusers.
+"""Running a diffusers pipeline. What a model needs is read from its pipeline's signature, never from its name.
 
-Every mode is one kind of call, inpainting: with all of the image masked it is image-to-image, and at full
-strength it is text-to-image. So one set of weights serves them all, even weights trained for inpainting alone.
+There are two kinds of pipeline. An inpainter takes a mask: with everything masked it does image-to-image, and at full
+strength text-to-image, so one set of weights serves every mode. An editor takes a picture and an instruction.
 """
 
 import gc
+import inspect
 import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -17,21 +18,18 @@ from typing import Any, NamedTuple
 import diffusers
 import numpy as np
 import torch
-import transformers
 from PIL import Image
 
 from mmcontent.config.sections.variants import Diffusion
 from mmcontent.encoders.hub import loading
 from mmcontent.encoders.loading import best_device
+from mmcontent.utils.devices import DTYPES, choose_precision
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.hashing import model_cache_key
 from mmcontent.variants.store import GenerationFailure
 
 OTHERWISE = "or use the compose engine"
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-DEFAULT_SAMPLING = (30, 6.0)  # steps and guidance
-FEW_STEP_SAMPLING = (4, 0.0)
-MAX_XL_STRENGTH = 0.99  # at 1, SDXL's inpainting starts from pure noise and its pictures degrade (diffusers 8450)
+GRID = 16  # transformers work on patches of 2 x 2 latents, so a canvas's sides are multiples of this
 MISSING_FILE = re.compile(r"no file named|no such modeling files|does not appear to have|could not find", re.IGNORECASE)
 BLANK = 1 / 255  # a spread of values below this is one flat colour
 
@@ -48,40 +46,40 @@ class Request(NamedTuple):
 
 
 class Generator:
-    """Making one reads the model's settings and checks ours against them. The weights load on first use."""
+    """A diffusion model. Making one checks the settings against its pipeline; the weights load on first use.
+
+    Attributes:
+        defaults: Each parameter of the pipeline's call, with its default.
+        is_editor: Whether it follows an instruction, and takes no mask.
+        batch_size: The most requests for one call.
+    """
 
     def __init__(self, settings: Diffusion) -> None:
         self.settings = settings
-        name = settings.generator
-        with _loading("generator", name):
-            if Path(name).is_file():
-                raise ValueError("it is a single file, not a folder in diffusers' layout")
-            index = diffusers.DiffusionPipeline.load_config(name)
-            if not index["_class_name"].startswith("StableDiffusion") or "unet" not in index:
-                raise ValueError(f"it is a {index['_class_name']}, not Stable Diffusion 1, 2 or XL")
-            unet = diffusers.UNet2DConditionModel.load_config(name, subfolder="unet")
-            vae = diffusers.AutoencoderKL.load_config(name, subfolder="vae")
-            scheduler = diffusers.DDIMScheduler.load_config(name, subfolder="scheduler")
-        is_distilled = scheduler.get("timestep_spacing") == "trailing" or "LCM" in scheduler["_class_name"]
-        steps, guidance = FEW_STEP_SAMPLING if is_distilled else DEFAULT_SAMPLING
-        self.steps = settings.steps or steps
-        self.guidance = guidance if settings.guidance is None else settings.guidance
-        self.size = settings.size or unet["sample_size"] * 2 ** (len(vae["block_out_channels"]) - 1)
+        with _loading("generator", settings.generator):
+            self._kind = _pipeline_class(settings.generator)
+        self.defaults = _parameters(self._kind.__call__)
+        self.is_editor = "mask_image" not in self.defaults
+        self.batch_size = 1 if self.is_editor else settings.batch_size  # editors may read a list as one request
+        self.steps = settings.steps or self.defaults["num_inference_steps"]
         self.device = best_device()
-        self._is_many_step_xl = "XL" in index["_class_name"] and not is_distilled and self.steps > 1
-        self._is_inpainter = unet["in_channels"] > vae["latent_channels"]
-        default = "fp32" if self.device.type == "cpu" else "fp16"
-        self.precision = default if settings.precision == "auto" else settings.precision
+        self._options = self._sampling_options()
         self._offloaded = None
         if "restyle" in settings.modes:
             self.require_a_step()
         if settings.offload and self.device.type == "cpu":
             raise UserError("diffusion.offload moves weights off a GPU, and there is none. Set it to false.")
+        for key in ("controlnet", "ip_adapter"):
+            if getattr(settings, key) and (self.is_editor or "unet" not in _parameters(self._kind.__init__)):
+                raise UserError(
+                    f"diffusion.{key} works with Stable Diffusion 1, 2 and XL, not {self._kind.__name__}. Unset it."
+                )
         if settings.ip_adapter:
             _adapter_place(settings.ip_adapter)
 
     def require_a_step(self) -> None:
-        if int(self.steps * self.settings.strength) < 1:
+        """Raise a `UserError` if `restyle` would take less than one denoising step."""
+        if "strength" in self.defaults and int(self.steps * self.settings.strength) < 1:
             raise UserError(
                 f"diffusion.strength={self.settings.strength} of {self.steps} steps is less than one step. "
                 f"Set diffusion.steps to at least {math.ceil(1 / self.settings.strength)}."
@@ -89,36 +87,48 @@ class Generator:
 
     @cached_property
     def cache_key(self) -> list[object]:
-        """All that shapes a picture besides its request and strength."""
+        """All that shapes a picture besides its request and strength. No weights are loaded."""
         settings = self.settings
         models = [
             name and model_cache_key(name) for name in (settings.generator, settings.controlnet, settings.ip_adapter)
         ]
         scales = settings.controlnet_scale, settings.ip_adapter_scale
-        return [models, scales, self.steps, self.guidance, self.size, self.precision, settings.negative_prompt]
+        return [models, scales, self._options, settings.size, settings.precision]
+
+    @cached_property
+    def size(self) -> int:
+        """The side of a square canvas: `diffusion.size`, or else the one that the model was trained on."""
+        side = self.settings.size
+        if side is None:
+            pipeline = self._plain
+            latents = getattr(pipeline, "default_sample_size", None) or pipeline.unet.config.sample_size
+            side = latents * pipeline.vae_scale_factor
+        return side // GRID * GRID
 
     def generate(self, requests: Sequence[Request], strength: float) -> list[np.ndarray | GenerationFailure]:
-        """RGB bytes for each request. All must have one size and one reference, and edges or none."""
+        """RGB bytes for each request. All must have one size and one reference, and edges or none.
+
+        At a `strength` of 1, the masked pixels start from pure noise, so nothing of what they held remains.
+        """
         first = requests[0]
         settings = self.settings
-        if self._is_many_step_xl and (self._is_inpainter or not np.asarray(first.mask).all()):
-            strength = min(strength, MAX_XL_STRENGTH)
         pipeline = self.pipeline(controlled=first.edges is not None)
-        arguments = {
+        arguments = self._options | {
             "prompt": [request.prompt for request in requests],
-            "image": [request.image for request in requests],
+            "image": first.image if self.is_editor else [request.image for request in requests],
             "mask_image": [request.mask for request in requests],
+            "strength": strength,
             "width": first.image.width,
             "height": first.image.height,
-            "strength": strength,
-            "num_inference_steps": self.steps,
-            "guidance_scale": self.guidance,
+            "max_area": first.image.width * first.image.height,  # these two keep the canvas from being rescaled
+            "_auto_resize": False,
             # On the CPU and one for each picture, so that neither the device nor the batch changes the noise.
             "generator": [torch.Generator().manual_seed(request.seed) for request in requests],
             "output_type": "np",
         }
-        if settings.negative_prompt:
-            arguments["negative_prompt"] = [settings.negative_prompt] * len(requests)
+        if "negative_prompt" in arguments:
+            arguments["negative_prompt"] = [arguments["negative_prompt"]] * len(requests)
+        arguments = {name: value for name, value in arguments.items() if name in self.defaults}
         if first.edges is not None:
             arguments["control_image"] = [request.edges for request in requests]
             arguments["controlnet_conditioning_scale"] = settings.controlnet_scale
@@ -130,15 +140,18 @@ class Generator:
                 output = pipeline(**arguments)
         except torch.OutOfMemoryError:
             raise UserError(
-                "The generator ran out of memory. Lower diffusion.batch_size or set diffusion.offload=true, "
-                "and run again to resume."
+                "The generator ran out of memory. Lower diffusion.batch_size or diffusion.size, or set "
+                "diffusion.offload=true, and run again to resume."
             ) from None
         flags = getattr(output, "nsfw_content_detected", None) or [False] * len(requests)
         return [_checked(values, flagged) for values, flagged in zip(output.images, flags, strict=True)]
 
     def fits(self, prompt: str) -> bool:
         """Whether the text encoder sees all of the prompt."""
-        return len(self._tokenizer(prompt, verbose=False)["input_ids"]) <= self._tokenizer.model_max_length
+        if tokens := self.defaults.get("max_sequence_length"):  # a language model, with room for two tokens a word
+            return 2 * len(prompt.split()) <= tokens
+        tokenizer = self._plain.tokenizer
+        return len(tokenizer(prompt, verbose=False)["input_ids"]) <= tokenizer.model_max_length
 
     def release(self) -> None:
         """Drop the weights, and give their memory back to the device. They load again if they are needed."""
@@ -150,6 +163,7 @@ class Generator:
                 torch.get_device_module(self.device).empty_cache()
 
     def pipeline(self, controlled: bool) -> Any:
+        """The loaded pipeline, with the ControlNet or without."""
         pipeline = self._controlled if controlled else self._plain
         if self.settings.offload and self._offloaded is not pipeline:
             pipeline.enable_model_cpu_offload(device=self.device)  # the two share modules, so hooks change hands
@@ -157,15 +171,32 @@ class Generator:
         pipeline.set_progress_bar_config(disable=True)
         return pipeline
 
-    @cached_property
-    def _tokenizer(self) -> Any:
-        with _loading("generator", self.settings.generator):
-            return transformers.CLIPTokenizer.from_pretrained(self.settings.generator, subfolder="tokenizer")
+    def _sampling_options(self) -> dict[str, Any]:
+        """The steps, guidance and negative prompt: the user's, or else the pipeline's own defaults."""
+        settings = self.settings
+        # A model with no guidance embedding has no default `guidance_scale`, and is guided by `true_cfg_scale`.
+        guidance = "true_cfg_scale" if self.defaults.get("guidance_scale") is None else "guidance_scale"
+        options = {name: self.defaults[name] for name in ("true_cfg_scale", guidance) if name in self.defaults}
+        options["num_inference_steps"] = self.steps
+        if settings.guidance is not None:
+            options[guidance] = settings.guidance
+        contrast = options.get("true_cfg_scale", options.get("guidance_scale", 0))
+        if settings.negative_prompt:
+            if "negative_prompt" not in self.defaults or contrast <= 1:
+                raise UserError(
+                    f"{self._kind.__name__} would ignore diffusion.negative_prompt, since it runs without "
+                    "classifier-free guidance here. Unset it."
+                )
+            options["negative_prompt"] = settings.negative_prompt
+        elif options.get("true_cfg_scale", 0) > 1:  # which acts only if there is a negative prompt
+            options["negative_prompt"] = " "
+        return options
 
     @cached_property
     def _plain(self) -> Any:
         with _loading("generator", self.settings.generator):
-            pipeline = self._weights(diffusers.AutoPipelineForInpainting, self.settings.generator)
+            pipeline = self._weights(self._kind, self.settings.generator)
+        pipeline.vae.enable_slicing()  # decoding a whole batch at once takes more memory than denoising it
         if name := self.settings.ip_adapter:
             with _loading("ip_adapter", name):
                 place, options = _adapter_place(name)
@@ -185,9 +216,10 @@ class Generator:
 
     def _weights(self, kind: Any, name: str) -> Any:
         """Some repositories hold safetensors only in full precision, and some only in half."""
-        options = {"torch_dtype": PRECISIONS[self.precision], "use_safetensors": True}
+        precision = choose_precision(self.device, self.settings.precision)
+        options = {"torch_dtype": DTYPES[precision], "use_safetensors": True}
         missing = {}
-        for variant in (None, "fp16") if self.precision == "fp32" else ("fp16", None):
+        for variant in (None, "fp16") if precision == "fp32" else ("fp16", None):
             try:
                 return kind.from_pretrained(name, variant=variant, **options)
             except (OSError, ValueError) as error:
@@ -195,6 +227,32 @@ class Generator:
                     raise
                 missing[variant] = first_line(error)
         raise OSError(missing[None])
+
+
+def _pipeline_class(name: str) -> Any:
+    """The model's own pipeline if that is an inpainter or an editor, and otherwise its family's inpainter."""
+    if Path(name).is_file():
+        raise ValueError("it is a single file, not a folder in diffusers' layout")
+    class_name = diffusers.DiffusionPipeline.load_config(name)["_class_name"]
+    kind = getattr(diffusers, str(class_name), None)
+    if not (isinstance(kind, type) and issubclass(kind, diffusers.DiffusionPipeline)):
+        raise ValueError(f"diffusers {diffusers.__version__} has no pipeline {class_name}")
+    takes = _parameters(kind.__call__)
+    reads_a_picture = {"prompt", "image"} <= takes.keys() and "num_frames" not in takes
+    # A `strength` with no mask is image-to-image, which adds noise to the picture and follows no instruction.
+    if reads_a_picture and ("mask_image" in takes or "strength" not in takes):
+        return kind
+    from diffusers.pipelines import auto_pipeline  # imports every pipeline, which takes seconds
+
+    for family, inpainter in auto_pipeline.AUTO_INPAINT_PIPELINES_MAPPING.items():
+        tasks = auto_pipeline.AUTO_TEXT2IMAGE_PIPELINES_MAPPING, auto_pipeline.AUTO_IMAGE2IMAGE_PIPELINES_MAPPING
+        if any(task.get(family) is kind for task in tasks):
+            return inpainter
+    raise ValueError(f"it is a {class_name}, which can neither inpaint nor edit a picture")
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
 
 
 def _checked(values: np.ndarray, is_flagged: bool) -> np.ndarray | GenerationFailure:

@@ -12,6 +12,7 @@ from mmcontent.variants.engines.base import VariantSpec
 from mmcontent.variants.engines.compose.canvas import resized
 from mmcontent.variants.engines.compose.framing import FRAMINGS
 from mmcontent.variants.engines.compose.layout import place
+from mmcontent.variants.engines.diffusion.generator import GRID
 from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.store import GeneratedImage
 
@@ -53,8 +54,8 @@ def scene(source: Source, spec: VariantSpec, native: int, size: int) -> Plan:
     )
 
 
-def whole(source: Source, spec: VariantSpec, native: int, size: int) -> Plan:
-    """Paint over all of the image."""
+def restyle(source: Source, spec: VariantSpec, native: int, size: int) -> Plan:
+    """Paint over all of the image, starting from its pixels."""
     canvas, small = _sizes(source, native, size)
     return Plan(
         Image.fromarray(_scaled(_bytes(source.pixels), canvas)),
@@ -80,10 +81,30 @@ def lookalike(source: Source, spec: VariantSpec, native: int, size: int) -> Plan
     )
 
 
-PLANS = {"scene": scene, "restyle": whole, "lookalike": lookalike, "caption": whole}
+def caption(source: Source, spec: VariantSpec, native: int, size: int) -> Plan:
+    """Paint from the words alone. The generator gets nothing of the source, not even its shape."""
+    placement = np.diag([size, size, 1.0])
+    return Plan(*blank_canvas(native), lambda pixels: GeneratedImage(_scaled(pixels, (size, size)), placement))
+
+
+PLANS = {"scene": scene, "restyle": restyle, "lookalike": lookalike, "caption": caption}
+# An editor has no mask, so it is told what to change. The variant's caption goes into the braces.
+INSTRUCTIONS = {
+    "scene": "Replace the grey background so that the picture shows {}. "
+    "Keep the object exactly as it is, in the same place and at the same size.",
+    "restyle": "Edit the picture so that it shows {}. Keep the object's shape, markings and position.",
+    "lookalike": "Replace the object with a different one: {}. Keep everything else as it is.",
+    "caption": "Replace this blank picture with {}.",
+}
+
+
+def blank_canvas(side: int) -> tuple[Image.Image, Image.Image]:
+    """An empty picture and a mask of all of it, for text-to-image."""
+    return Image.new("RGB", (side, side), "white"), Image.new("L", (side, side), 255)
 
 
 def edges(image: Image.Image) -> Image.Image:
+    """What a Canny ControlNet takes."""
     return Image.fromarray(cv2.Canny(np.asarray(image), 100, 200)).convert("RGB")
 
 
@@ -98,7 +119,7 @@ def _sizes(source: Source, native: int, size: int) -> tuple[tuple[int, int], tup
     """The generator's canvas, of its usual area and in few enough shapes to batch, and the variant's size."""
     height, width = source.pixels.shape[:2]
     stretch = np.clip(width / height, 0.5, 2) ** 0.5
-    step = max(8, native // 64 * 8)
+    step = GRID * max(1, native // (8 * GRID))
     across, down = (step * max(1, round(native * factor / step)) for factor in (stretch, 1 / stretch))
     scale = size / max(width, height)
     return (across, down), (max(1, round(width * scale)), max(1, round(height * scale)))

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.record import Record
@@ -16,6 +15,7 @@ from mmcontent.utils.progress import distributed_map
 from mmcontent.utils.text import decode_text
 from mmcontent.variants.captions.words import with_article
 from mmcontent.variants.engines.diffusion.generator import Generator, Request
+from mmcontent.variants.engines.diffusion.modes import INSTRUCTIONS, blank_canvas
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.store import FileStore, GeneratedImage, GenerationFailure
 
@@ -39,8 +39,7 @@ def paint_objects(classes: Sequence[str], settings: VariantSettings, folder: Pat
     wanted = [(name, index) for name in classes for index in range(settings.diffusion.per_class)]
     generator = Generator(settings.diffusion)
     store = FileStore(folder.resolve())
-    canvas = Image.new("RGB", (generator.size, generator.size), "grey")
-    everywhere = Image.new("L", canvas.size, 255)
+    template = INSTRUCTIONS["caption"].format(PROMPT) if generator.is_editor else PROMPT
     records = {}
     reasons = []
     for attempt in range(1 + settings.gate.retries):
@@ -48,10 +47,10 @@ def paint_objects(classes: Sequence[str], settings: VariantSettings, folder: Pat
         requests = {}
         for name, index in wanted:
             if (name, index) not in records:
-                prompt = PROMPT.format(with_article(name))
+                prompt = template.format(with_article(name))
                 seed = stable_hash(settings.variants.seed, name, index, attempt)
                 files[name, index] = f"{digest(generator.cache_key, prompt, seed)[:20]}.png"
-                requests[files[name, index]] = Request(prompt, seed, canvas, everywhere)
+                requests[files[name, index]] = prompt, seed
         _paint_missing(requests, generator, store)
         for (name, index), file in files.items():
             if isinstance(outcome := store.load(file), GenerationFailure):
@@ -67,12 +66,15 @@ def paint_objects(classes: Sequence[str], settings: VariantSettings, folder: Pat
     return manifest
 
 
-def _paint_missing(requests: Mapping[str, Request], generator: Generator, store: FileStore) -> None:
+def _paint_missing(requests: Mapping[str, tuple[str, int]], generator: Generator, store: FileStore) -> None:
+    """`requests` has the prompt and the seed for each file."""
+
     def paint(files: Sequence[str]) -> None:
-        for file, pixels in zip(files, generator.generate([requests[file] for file in files], 1.0), strict=True):
+        batch = [Request(*requests[file], *blank_canvas(generator.size)) for file in files]
+        for file, pixels in zip(files, generator.generate(batch, 1.0), strict=True):
             store.save(file, pixels if isinstance(pixels, GenerationFailure) else GeneratedImage(pixels, np.eye(3)))
 
     missing = distributed.on_main(lambda: [file for file in requests if store.load(file) is None])
-    size = generator.settings.batch_size
+    size = generator.batch_size
     batches = [missing[start : start + size] for start in range(0, len(missing), size)]
     distributed_map("Generating objects", paint, batches, one_by_one=True)

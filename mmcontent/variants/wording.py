@@ -95,7 +95,7 @@ def _has_plain_backdrop(record: Record) -> bool:
 def _captioned(records: Sequence[Record], model: str) -> list[Record]:
     from mmcontent.variants.captions.models import Captioner
 
-    described = {record.image for record in records if record.caption or record.source}
-    bare = [record for record in records if record.image not in described]
+    described = {(record.image, record.box) for record in records if record.caption or record.source or record.unknown}
+    bare = [record for record in records if (record.image, record.box) not in described]
     made = iter(distributed_map("Captioning", Captioner(model).captioned, bare, one_by_one=True))
-    return [record if record.image in described else next(made) for record in records]
+    return [record if (record.image, record.box) in described else next(made) for record in records]

@@ -5,11 +5,14 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from mmcontent.records.lazy import LazyImage
-from mmcontent.variants.augmentation import augmented_view
+from mmcontent.records.record import Record
+from mmcontent.variants.engines.crops import random_crop
+from support.drawings import scene
+from support.variants import vary
 
 
 def view(image, size, seed):
-    return augmented_view(image, size, np.random.default_rng(seed))
+    return random_crop(image, size, np.random.default_rng(seed))
 
 
 def test_a_view_is_a_large_unmirrored_crop_of_the_asked_size():
@@ -53,3 +56,12 @@ def test_any_shape_from_any_source(size):
 
     assert view(file, (24, 32), 0).size == view(Lazy(), (24, 32), 0).size == (24, 32)
     assert min(view(file, 24, 0).size) == 24
+
+
+def test_the_engine_stores_the_crops_that_training_draws(tmp_path):
+    record = Record(scene(tmp_path / "a.png", {"red": (20, 20, 200, 160)}), "a", "a ball")
+    for variant in vary([record], tmp_path / "out", engine="crops", per_image=3, size=96).variants:
+        stored = Image.open(variant.image)
+        expected = view(record.image, 96, int(variant.seed)).resize(stored.size, Image.Resampling.LANCZOS)
+        assert max(stored.size) == 96 and variant.caption == "a ball"
+        assert np.abs(np.asarray(stored, int) - np.asarray(expected)).mean() < 4
