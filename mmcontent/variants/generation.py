@@ -82,7 +82,7 @@ class VariantSet:
 
     def image(self, record: Record) -> Path | LazyImage:
         """The picture of a record or a variant, in a form that `Model.embed_images` takes."""
-        return self.lazy.get(record.image, record.image)
+        return self.lazy.get(record.image, record.picture)
 
     def __repr__(self) -> str:
         if self.shards:
@@ -205,11 +205,14 @@ def _paint_and_report(painter: Painter, specs: Sequence[VariantSpec], purpose: s
 
 
 def _write_manifest(painter: Painter) -> None:
+    """A variant's `source` names a whole photo, so the rows of boxed sources are listed too, to say which part."""
     manifest = painter.store.folder / "manifest.csv"
     if any(isinstance(image, PaintedImage) for image in painter.lazy.values()):
         manifest.unlink(missing_ok=True)  # there are no files for it to name
     else:
-        write_manifest(manifest, painter.variants)
+        varied = sorted({attempt.spec.source for attempt in painter.kept})
+        boxed = [row for source in varied for row in painter.sources.rows[source] if row.box]
+        write_manifest(manifest, painter.variants + boxed)
 
 
 def generate_objects(

@@ -4,11 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from mmcontent.config.sections.variants import Diffusion, Variants
 from mmcontent.records.record import Record
-from mmcontent.records.scan import DatasetScan
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.variants.engines.base import ENGINES
@@ -101,47 +99,3 @@ def choose_storage(count: int, settings: VariantSettings, on_the_fly: bool = Fal
     if count <= MAX_FILES:
         return "files"
     return "none" if on_the_fly and all(ENGINES.get(name).is_cheap for name in settings.engines) else "shards"
-
-
-class VariantPlan(NamedTuple):
-    """The work that some data and settings ask for.
-
-    Attributes:
-        images: Source images.
-        instances: Their instances.
-        variants: Training variants, if the gate rejects none for good.
-        held_out: Further variants, for a run with no validation data.
-        masks: Images that models must cut out unless the cache has their masks, estimated from a sample.
-        texts: An upper bound on the distinct captions and prompts.
-        storage: Where the variants are kept if their activations are cached.
-    """
-
-    images: int
-    instances: int
-    variants: int
-    held_out: int
-    masks: int
-    texts: int
-    storage: str
-
-
-def plan_variants(scan: DatasetScan, settings: VariantSettings) -> VariantPlan:
-    """Count the work without doing it. No model is loaded, and at most 64 pictures are opened."""
-    rows = source_rows(scan.records)
-    counts = variant_counts(scan.records, settings.variants, lambda path: scan.seen[path].digest)
-    captions = len({(record.instance, record.caption) for record in scan.records if record.caption})
-    described = sum(count for index, count in counts.items() if rows[index][0].caption and settings.variants.describe)
-    held_out = min(len(rows), MAX_HELD_OUT)
-    return VariantPlan(
-        images=len(rows),
-        instances=len({record.instance for record in scan.records}),
-        variants=sum(counts.values()),
-        held_out=held_out * held_out_each(held_out),
-        masks=0,
-        texts=captions * (1 + settings.variants.prompts) + described,
-        storage=choose_storage(sum(counts.values()), settings),
-    )
-
-
-def held_out_each(sources: int) -> int:
-    return min(4, max(1, MAX_HELD_OUT // max(sources, 1)))

@@ -45,14 +45,3 @@ class VariantSettings:
     def engines(self) -> list[str]:
         """The names of the engines that will paint: none if `per_image` is 0."""
         return [] if self.variants.per_image == 0 else list(dict.fromkeys(self.variants.engine))
-
-    @property
-    def modes(self) -> list[str]:
-        from mmcontent.variants.planning import engine_modes
-
-        return engine_modes(self)
-
-    def check(self, data: Any = ()) -> None:
-        from mmcontent.variants.planning import check_settings
-
-        check_settings(self, data)

@@ -34,7 +34,8 @@ def test_each_box_gets_variants_of_its_own_object_alone(tmp_path, engine):
     image = scene(tmp_path / "a.png", {"red": RED, "blue": BLUE})
     records = [Record(image, "red", box=RED), Record(image, "blue", box=BLUE)]
     made = vary(records, tmp_path / "out", engine=engine, per_image=4, vocabulary=str(tmp_path / "v.yaml"))
-    variants = read_records(made.data)
+    *variants, red, blue = read_records(made.data)
+    assert [(one.picture, one.source) for one in (red, blue)] == [(made.image(one), None) for one in records]
     assert [(one.instance, one.source, one.box) for one in variants[::4]] == [
         ("red", image, None),
         ("blue", image, None),
@@ -51,7 +52,7 @@ def test_two_boxes_of_one_instance_are_two_sources_and_two_views(tmp_path):
 
 
 def test_a_small_object_keeps_the_photos_own_pixels(tmp_path):
-    photo = np.random.default_rng(0).integers(0, 256, (1500, 2000, 3), np.uint8)
+    photo = np.random.default_rng(0).integers(0, 256, (800, 1360, 3), np.uint8)
     Image.fromarray(photo).save(tmp_path / "a.bmp")
     [source] = sources_of([Record(tmp_path / "a.bmp", "a", box=(1000, 700, 1040, 740))])
     assert (np.asarray(source.image) == photo[694:746, 994:1046]).all()
@@ -59,9 +60,9 @@ def test_a_small_object_keeps_the_photos_own_pixels(tmp_path):
 
 
 def test_a_neighbour_and_a_small_object_in_front_are_painted_out(tmp_path):
-    small = (50, 80, 70, 100)
-    image = scene(tmp_path / "a.png", {"red": RED, "blue": BLUE, "lime": small})
-    boxes = {"red": RED, "blue": BLUE, "lime": small, "all": None}
+
+    image = scene(tmp_path / "a.png", {"red": RED, "blue": BLUE, "lime": (50, 80, 69, 99)})  # drawn inclusive
+    boxes = {"red": RED, "blue": BLUE, "lime": (50, 80, 70, 100), "all": None}
     red, _, lime, whole = sources_of([Record(image, name, box=box) for name, box in boxes.items()])
     assert share(red.image, 0) > 0.35 and share(red.image, 1) == share(red.image, 2) == 0
     assert share(lime.image, 1) > 0.4  # the larger box around it takes nothing of it
@@ -82,5 +83,6 @@ def test_unknown_rows_get_no_variants_and_a_downloaded_source_gives_its_own_file
     image = scene(tmp_path / "a.png", {"red": RED, "blue": BLUE})
     known = Record(image, "red", box=RED, address="https://host.example/a.png")
     made = vary([known, replace(known, instance="other", box=BLUE, unknown=True)], tmp_path / "out", per_image=2)
-    assert [(one.instance, one.image.parent.name) for one in read_records(made.data)] == [("red", "images")] * 2
+    assert [(one.instance, one.image.parent.name) for one in made.variants] == [("red", "images")] * 2
+    assert (tmp_path / "out/manifest.csv").read_text().count("host.example") == 1  # in the row of the source
     assert len(made.records) == 2

@@ -40,9 +40,9 @@ def generators(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def small_references(monkeypatch):
     """Qwen's editors enlarge every picture to a megapixel, which a test has no time for."""
-    for name in ("edit", "edit_plus"):
+    for name, size in (("edit", (64, 64, None)), ("edit_plus", (64, 64))):
         module = f"diffusers.pipelines.qwenimage.pipeline_qwenimage_{name}"
-        monkeypatch.setattr(f"{module}.calculate_dimensions", lambda *_, name=name: (64, 64, None)[: 2 + (name == "edit")])
+        monkeypatch.setattr(f"{module}.calculate_dimensions", lambda *_, size=size: size)
 
 
 @pytest.fixture
@@ -291,7 +291,7 @@ def test_objects_from_words_become_real_instances(quick, generators, tmp_path, m
     assert [one.image.read_bytes() for one in read_records(tmp_path / "run/objects")] == pictures
 
 
-def test_images_from_captions_train_only_as_the_stablerep_baseline(vary, quick, , tmp_path):
+def test_images_from_captions_train_only_as_the_stablerep_baseline(vary, quick, tmp_path):
     assert {one.caption for one in vary(diffusion__modes="caption")} == {r.caption for r in read_records(quick["data"])}
     premade = quick | {"data": tmp_path / "out", "variants.per_image": 0}
     with pytest.raises(mmcontent.UserError, match=r"objective\.positives=caption"):

@@ -1,1 +1,0 @@
-from mmcontent.variants.engines.crops import random_crop as augmented_view  # noqa: F401

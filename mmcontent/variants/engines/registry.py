@@ -1,1 +1,0 @@
-from mmcontent.variants.engines.base import ENGINES, engine_names  # noqa: F401

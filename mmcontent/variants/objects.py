@@ -1,1 +1,0 @@
-from mmcontent.variants.generation import generate_objects  # noqa: F401
