@@ -124,13 +124,7 @@ def identify(
         if coco:
             write_coco(coco, answers, (row["instance"] for row in gallery.rows))
         if page:
-            write_review_page(
-                page,
-                [a.row | {"image": a.photo} for a in answers],
-                [a.matches for a in answers],
-                gallery.rows,
-                threshold,
-            )
+            write_review_page(page, answers, gallery, threshold)
         rows: list[dict[str, Any]] = []
         for answer in answers:
             (on_row or rows.append)(answer.row)
