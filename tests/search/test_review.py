@@ -21,7 +21,13 @@ from mmcontent.search.answers import Answer
 from support.helpers import noise_image
 
 MARKUP = '=1+1, "x" </script><script>document.title="run"</script><img src=x> é'
-CAPTIONS = {"mug-10": "a red mug", "mug-1": "a blue mug", "mug-12": "a mug for stop signs", "stop": "café", MARKUP: "odd"}
+CAPTIONS = {
+    "mug-10": "a red mug",
+    "mug-1": "a blue mug",
+    "mug-12": "a mug for stop signs",
+    "stop": "café",
+    MARKUP: "odd",
+}
 BOX = ("xmin", "ymin", "xmax", "ymax")
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
