@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.hf_loading import TransformersEncoder
-from mmcontent.encoders.inputs import Preparer
+from mmcontent.encoders.inputs import input_size
 from mmcontent.encoders.tower import PatchLayout, Stage, Tower
 
 
@@ -46,7 +46,7 @@ class ImageOnlyEncoder(TransformersEncoder):
         return config.model_type, config.num_attention_heads, config.hidden_act, config.layer_norm_eps, rope
 
     def _input_size(self) -> tuple[int, int]:
-        return Preparer(self.image_preprocessor()).input_size
+        return input_size(self.image_preprocessor())
 
     def _towers(
         self, layers: Sequence[nn.Module], run: Callable[..., Tensor], norm: nn.Module, can_drop: bool

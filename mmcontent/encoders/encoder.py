@@ -2,7 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,21 +11,30 @@ import torch
 from torch import Tensor, nn
 
 from mmcontent.config.sections.tuning import Lora
-from mmcontent.encoders.features import Features
-from mmcontent.encoders.inputs import Images, Preparer, as_images, as_texts, require_items
+from mmcontent.encoders.inputs import Images, as_images, as_texts, require_items, to_pixels
 from mmcontent.encoders.lineage import Lineage
-from mmcontent.encoders.tokenization import tokenizer_identity
-from mmcontent.encoders.tower import Tower, fingerprint
-from mmcontent.encoders.tuning.base import TuningMode
-from mmcontent.encoders.tuning.registry import apply_modes
+from mmcontent.encoders.names import split_name
+from mmcontent.encoders.tower import Features, Tower, fingerprint
+from mmcontent.encoders.tuning import TUNING_MODES, TuningMode
 from mmcontent.encoders.whitening import PREFIX as WHITENING
 from mmcontent.encoders.whitening import fold_whitening
-from mmcontent.utils.errors import UserError, optional
+from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest, stable_hash
+from mmcontent.utils.logging import warn
 
 STYLE_HEADS = "style_heads"  # their place in the library's model, and so the start of their weights' names
 CLAP_ADAPTER = "clap"  # likewise
 TOWER_STATE = ("cut", "recompute", "space", "precision")  # what `build_towers` does not decide
+
+# Stored runs and galleries hold hashes of these texts' tokens, so they must never change.
+TOKENIZER_PROBES = (
+    "a photo of a red mug on the table",
+    "A Photo of the RED Mug.",
+    "  two   spaces, a hyphen-ated word_pair & (brackets)! 1234567 ",
+    "Crème brûlée, Straße, 東京",
+    "unrecognisable photomicrographs of interchangeable thermostats",
+    "a very long caption " * 200,
+)
 
 
 class Encoder(nn.Module, ABC):
@@ -107,7 +117,7 @@ class Encoder(nn.Module, ABC):
             images: A tensor `[batch, 3, height, width]` of the model's input size: floats as `preprocess` gives them,
                 or uint8 pixels. Or else any images that `Model.embed_images` takes.
         """
-        prepare = Preparer(self.image.prepare)
+        prepare = partial(to_pixels, transform=self.image.prepare, size=self.image.input_size)
         if not (isinstance(images, Tensor) and images.ndim == 4):
             return self.image.run_whole(self.image.collate(list(map(prepare, require_items(as_images(images))))))
         if images.shape[1:] != (3, *self.image.input_size):
@@ -144,7 +154,21 @@ class Encoder(nn.Module, ABC):
             seed: Decides new weights.
         """
         self.merge_adapters()
-        self.tuning_modes = apply_modes(self, mode, text, lora or Lora(), seed)
+        towers_of = {mode: [self.image]}
+        if self.has_text:
+            towers_of.setdefault(text or mode, []).append(self.text)
+        elif text not in (None, "frozen"):
+            warn(f"The model has no text tower, so tune_text={text} has no effect.")
+        for name, towers in towers_of.items():
+            kind, argument = split_name(TUNING_MODES, name)
+            self.tuning_modes.append(kind(argument, lora or Lora(), seed))
+            self.tuning_modes[-1].prepare(self, towers)
+        self.library_model.requires_grad_(False)
+        for tuning, towers in zip(self.tuning_modes, towers_of.values(), strict=True):
+            for tower in towers:
+                for weight in tuning.parameters(tower):
+                    weight.requires_grad_(True)
+                tower.cut = tuning.cut(tower)
         self.set_style_heads(self.style_heads)
         return self
 
@@ -196,7 +220,6 @@ class Encoder(nn.Module, ABC):
         student = self.snapshot()
         for tower in (student.image, student.text):
             tower.recompute = checkpoint_activations
-            tower.precision = "fp32"  # the trainer applies autocast, alike in passes with and without gradients
             parts = [part for stage in tower.stages[tower.cut :] for part in stage.parts if isinstance(part, nn.Module)]
             for module in (module for part in parts for module in part.modules()):
                 module.training = not hasattr(module, "running_mean")
@@ -224,8 +247,8 @@ class Encoder(nn.Module, ABC):
         for mode in self.tuning_modes:
             mode.merge(self)
         self.tuning_modes = []
-        if hasattr(self.library_model, "peft_config"):
-            optional("mmcontent.encoders.tuning.lora", "lora").merge_adapters(self)
+        if hasattr(self.library_model, "peft_config"):  # the adapters came with a wrapped model
+            TUNING_MODES.get("lora")("", Lora(), 0).merge(self)
 
     def fingerprint(self) -> str:
         """A hash of the weights. Style heads count only in a style space."""
@@ -236,13 +259,32 @@ class Encoder(nn.Module, ABC):
 
     def input_identity(self) -> str:
         """A hash of all but the weights that shapes the embeddings: preprocessing, tokenizer and architecture."""
-        tokenizer = tokenizer_identity(self.text.prepare, self.vocabulary()) if self.has_text else None
+        tokenizer = None
+        if self.has_text:  # it is known by what it does, because its files change with each library version
+            vocabulary = self.vocabulary()
+            probes = [self.text.prepare(text).tolist() for text in TOKENIZER_PROBES]
+            tokenizer = digest(sorted(vocabulary, key=vocabulary.__getitem__), probes)
         return digest(self.fixed_settings(), tokenizer)
 
     def identity(self) -> str:
         """A hash of all that shapes the embeddings. A run, its export and a moved copy of either have the same."""
         merged = self.merged_copy() if self.has_adapters() else self
         return digest(merged.fingerprint(), self.input_identity())
+
+    def _require_usable_tokenizer(self, name: str, table_rows: int, special_ids: Collection[int]) -> None:
+        """Refuse the empty tokenizer that transformers makes when files are missing, and another model's tokenizer.
+
+        Unused special tokens may lie beyond the embedding table, as T5's 100 sentinels do in open_clip's SigLIP.
+        """
+        ordinary = set(self.vocabulary().values()).difference(special_ids)
+        if len(ordinary) <= 2:  # some classes start with a mark for spaces
+            raise UserError(f"{name} has no tokenizer files, so all texts would look alike. Copy in the model's own.")
+        needed = 1 + max(*ordinary, *self.text.prepare("a").tolist())
+        if needed > table_rows:
+            raise UserError(
+                f"The tokenizer of {name} has {needed:,} tokens, and the model has embeddings for {table_rows:,}. "
+                "Put the model's own tokenizer back."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         """Stages refer to this model's modules, so a copy builds its own."""

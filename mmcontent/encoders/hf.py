@@ -7,17 +7,19 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.features import Pooling, causal_mask, pooled_token
 from mmcontent.encoders.hf_loading import LOADING_ERRORS, TransformersEncoder, quiet
-from mmcontent.encoders.tokenization import require_usable_tokenizer
+from mmcontent.encoders.kernels import Pooling, causal_mask, pooled_token
 from mmcontent.encoders.tower import PatchLayout, Stage, Tower
+from mmcontent.utils.devices import packed_linear
 from mmcontent.utils.errors import UserError, first_line
 
 __all__ = ["Clip", "Siglip", "TransformersEncoder", "quiet"]
+
+FUSED_GELUS = {"gelu": "none", "gelu_pytorch_tanh": "tanh"}  # by transformers' name, the form that oneDNN fuses
 
 
 class ImageTextEncoder(TransformersEncoder):
@@ -40,7 +42,7 @@ class ImageTextEncoder(TransformersEncoder):
         _record_text_rules(config, library_model.text_model, processor.tokenizer)
         encoder = cls(library_model, processor)
         table = library_model.text_model.embeddings.token_embedding
-        require_usable_tokenizer(name, encoder.vocabulary(), table.num_embeddings, processor.tokenizer.all_special_ids)
+        encoder._require_usable_tokenizer(name, table.num_embeddings, processor.tokenizer.all_special_ids)
         encoder.require_input_size(name, config.vision_config.image_size)
         return encoder
 
@@ -155,12 +157,26 @@ def _record_text_rules(config: Any, text_model: Any, tokenizer: Any) -> None:
 
 
 def _blocks(tower: Any, pooling: Pooling | None) -> list[Stage]:
-    def run(layer: Any, hidden: Tensor, _: Tensor) -> Tensor:
-        return layer(hidden, causal_mask(hidden)[None, None] if pooling == "end" else None)
+    def mask(hidden: Tensor) -> Tensor | None:
+        return causal_mask(hidden)[None, None] if pooling == "end" else None
 
-    *layers, last = tower.encoder.layers
-    stages = [Stage([layer], partial(run, layer)) for layer in layers]
-    return [*stages, Stage([last], partial(_run_for_one_token, last, pooling) if pooling else partial(run, last))]
+    def run(layer: Any, hidden: Tensor, _: Tensor) -> Tensor:
+        return layer(hidden, mask(hidden))
+
+    def run_fused(layer: Any, hidden: Tensor, lengths: Tensor) -> Tensor:
+        """The layer's forward pass, with GELU applied inside the matrix product that precedes it."""
+        mlp = layer.mlp
+        gelu = FUSED_GELUS.get(mlp.config.hidden_act)
+        if gelu is None or type(mlp.fc1) is not nn.Linear:  # it may have an adapter
+            return run(layer, hidden, lengths)
+        hidden = hidden + layer.self_attn(layer.layer_norm1(hidden), mask(hidden))[0]
+        return hidden + mlp.fc2(packed_linear(layer.layer_norm2(hidden), mlp.fc1.weight, mlp.fc1.bias, gelu))
+
+    stages = [Stage([layer], partial(run, layer), partial(run_fused, layer)) for layer in tower.encoder.layers]
+    if pooling:
+        last = tower.encoder.layers[-1]
+        stages[-1] = Stage([last], partial(_run_for_one_token, last, pooling))
+    return stages
 
 
 def _run_for_one_token(layer: Any, pooling: Pooling, hidden: Tensor, lengths: Tensor) -> Tensor:

@@ -1,10 +1,9 @@
-"""What a tower can be given: the kinds of image that users hold, and their way to pixels."""
+"""The kinds of image and text that a tower accepts, and how an image becomes pixels."""
 
 import io
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -19,7 +18,8 @@ from mmcontent.utils.errors import UserError
 
 T = TypeVar("T")
 
-Item = Path | Image.Image | LazyImage | bytes | Tensor | str
+ImageItem = Path | Image.Image | LazyImage | bytes | Tensor
+Item = ImageItem | str
 """One input of a tower. `bytes` are an image file's, a tensor is uint8 pixels of the input size, a `str` is a text."""
 
 ImageLike = str | os.PathLike[str] | Image.Image | bytes | BinaryIO | np.ndarray | Tensor | LazyImage
@@ -54,45 +54,34 @@ class ImagePreprocessor:
         return torch.stack([(channel - mean) / std for channel, mean, std in channels], dim=-3)
 
 
-@dataclass
-class Preparer:
-    """Turns an `Item` into a tower's input. It holds no weights, so a loader's worker can have a copy."""
+def input_size(transform: Callable[[Image.Image], Tensor]) -> tuple[int, int]:
+    """The height and width of the pixels that an image tower's transform makes."""
+    height, width = transform(Image.new("RGB", (32, 32))).shape[-2:]
+    return height, width
 
-    prepare: Callable[[Any], Tensor]
 
-    @cached_property
-    def input_size(self) -> tuple[int, int]:
-        """The height and width of the pixels that an image tower takes."""
-        height, width = self.prepare(Image.new("RGB", (32, 32))).shape[-2:]
-        return height, width
-
-    def __call__(self, item: Item) -> Tensor:
-        """Token ids, or pixels: uint8 if the tower can normalise them itself."""
-        if isinstance(item, str):
-            return self.prepare(item)
-        if isinstance(item, Tensor):
-            return self._from_pixels(item)
-        image = self._decode(item)
-        return self.prepare.resize(image) if isinstance(self.prepare, ImagePreprocessor) else self.prepare(image)
-
-    def _from_pixels(self, pixels: Tensor) -> Tensor:
-        if pixels.dtype != torch.uint8 or pixels.shape != (3, *self.input_size):
+def to_pixels(image: ImageItem, transform: Callable[[Image.Image], Tensor], size: tuple[int, int]) -> Tensor:
+    """Decode and resize an image for a tower whose input has this size. An `ImagePreprocessor` gives uint8 pixels."""
+    if isinstance(image, Tensor):
+        if image.dtype != torch.uint8 or image.shape != (3, *size):
             raise UserError(
-                f"The model takes uint8 pixels of shape {[3, *self.input_size]}, "
-                f"not {pixels.dtype} of shape {list(pixels.shape)}. Resize them, or pass the image."
+                f"The model takes uint8 pixels of shape {[3, *size]}, "
+                f"not {image.dtype} of shape {list(image.shape)}. Resize them, or pass the image."
             )
-        return pixels if isinstance(self.prepare, ImagePreprocessor) else self.prepare(_from_array(pixels))
-
-    def _decode(self, image: Path | Image.Image | LazyImage | bytes) -> Image.Image:
-        at_least = DETAIL * max(self.input_size)
-        if isinstance(image, LazyImage):
-            return image.load_reduced(at_least)
-        if isinstance(image, bytes):
-            return load_image(io.BytesIO(image), at_least, f"A file of {len(image):,} bytes")
-        return load_image(image, at_least)
+        return image if isinstance(transform, ImagePreprocessor) else transform(_from_array(image))
+    decoded = _decode(image, DETAIL * max(size))
+    return transform.resize(decoded) if isinstance(transform, ImagePreprocessor) else transform(decoded)
 
 
-def as_images(images: Images) -> list[Item]:
+def _decode(image: Path | Image.Image | LazyImage | bytes, at_least: int) -> Image.Image:
+    if isinstance(image, LazyImage):
+        return image.load_reduced(at_least)
+    if isinstance(image, bytes):
+        return load_image(io.BytesIO(image), at_least, f"A file of {len(image):,} bytes")
+    return load_image(image, at_least)
+
+
+def as_images(images: Images) -> list[ImageItem]:
     """One image or many, of any kind that `ImageLike` names, as a list of items. An array may be a batch."""
     given: Any = images
     if isinstance(given, np.ndarray | Tensor):
@@ -127,7 +116,7 @@ def item_id(item: Item) -> Hashable:
     return id(item) if isinstance(item, Image.Image | Tensor) else item
 
 
-def _as_image(image: Any) -> Item:
+def _as_image(image: Any) -> ImageItem:
     if isinstance(image, Image.Image | LazyImage):
         return image
     if isinstance(image, str | os.PathLike):

@@ -1,5 +1,6 @@
 """A model ready to embed images and texts."""
 
+import copy
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from PIL import Image
 from torch import Tensor
 
@@ -15,7 +17,6 @@ from mmcontent.encoders.cache import Activations
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.families import family_of
 from mmcontent.encoders.inputs import Images, Item, as_images, as_texts, item_id, require_items
-from mmcontent.encoders.kernels import inference, split_batch
 from mmcontent.encoders.lineage import Lineage, read_lineage
 from mmcontent.encoders.loading import best_device, load_encoder
 from mmcontent.encoders.styles import choose_space
@@ -31,7 +32,7 @@ class Model:
 
     Attributes:
         encoder: The `nn.Module` that holds the weights.
-        images: What the image tower's frozen stages give, with their cache.
+        images: The output of the image tower's frozen stages, with its cache.
         texts: The same for the text tower.
     """
 
@@ -39,6 +40,7 @@ class Model:
         self.encoder = encoder
         self.images = images
         self.texts = texts
+        self._known: dict[Hashable, Tensor] | None = None  # the embeddings so far, in a `remembering` model
 
     @classmethod
     def of(cls, encoder: Encoder, cache: bool = True, precision: str = "auto") -> "Model":
@@ -94,19 +96,17 @@ class Model:
         items = as_images(images)
         _check_request(items, batch_size)
         tower, activations = self._patch_source
-        embeddings = []
-        patches = []
-        for rows in activations.batches(items, batch_size, evict=False):
-            for part in split_batch(tower, rows):
-                with inference(tower):
-                    pooled, tokens = tower.run_with_patches(tower.collate(part))
-                embeddings.append(pooled.cpu())
-                patches.append(tokens.half().cpu())
+        batches = map(tower.embed_with_patches, activations.batches(items, batch_size, evict=False))
+        embeddings, patches = zip(*batches, strict=True)
         return torch.cat(embeddings), torch.cat(patches)
 
     def remembering(self) -> "Model":
         """The same model, embedding each file and text only once for as long as the result is kept."""
-        return _Remembering(self.encoder, self.images, self.texts)
+        if self._known is not None:
+            return self
+        model = copy.copy(self)
+        model._known = {}
+        return model
 
     def tuned(self, weights: dict[str, Tensor], alpha: float) -> "Model":
         """A copy moved the fraction `alpha` towards `weights`. It shares this model's activations."""
@@ -151,42 +151,25 @@ class Model:
     ) -> Tensor:
         _check_request(items, batch_size)
         ids = [item_id(item) for item in items]
-        distinct = dict(zip(ids, items, strict=True))  # repeats are embedded once, which also makes them tie exactly
-        mine = distributed.shard(list(distinct.values()))
+        in_memory = any(isinstance(item, Image.Image) for item in items)  # such images have no lasting id
+        known = {} if self._known is None or in_memory else self._known
+        # Repeats are embedded once, which also makes them tie exactly.
+        new = {one: item for one, item in zip(ids, items, strict=True) if one not in known}
 
         def embed_mine() -> list[Tensor]:
+            mine = distributed.shard(list(new.values()))
             batches = []
             with bar(title or "", len(mine) if title else 0, transient=True) as advance:
                 for rows in activations.batches(mine, batch_size, evict=False):
-                    parts = split_batch(tower, rows) if tower.stages[tower.cut : -2] else [rows]
-                    with inference(tower):
-                        batches += [tower.run_trained(tower.collate(part)).cpu() for part in parts]
+                    batches.append(tower.embed(rows))
                     if title:
                         advance(len(rows))
             return batches
 
-        embeddings = torch.cat([batch for batches in distributed.all_gather_object(embed_mine) for batch in batches])
-        row_of = {one: row for row, one in enumerate(distinct)}
-        return embeddings[[row_of[one] for one in ids]]
-
-
-class _Remembering(Model):
-    def __init__(self, encoder: Encoder, images: Activations, texts: Activations) -> None:
-        super().__init__(encoder, images, texts)
-        self._known: dict[Hashable, Tensor] = {}
-
-    def remembering(self) -> Model:
-        return self
-
-    def _embed(
-        self, items: Sequence[Item], activations: Activations, tower: Tower, batch_size: int | None, title: str | None
-    ) -> Tensor:
-        if not items or any(isinstance(item, Image.Image) for item in items):  # pixels in memory have no lasting id
-            return super()._embed(items, activations, tower, batch_size, title)
-        if new := [item for item in items if item_id(item) not in self._known]:
-            embeddings = super()._embed(new, activations, tower, batch_size, title)
-            self._known.update(zip(map(item_id, new), embeddings, strict=True))
-        return torch.stack([self._known[item_id(item)] for item in items])
+        if new:
+            embeddings = torch.cat([batch for batches in distributed.on_all(embed_mine) for batch in batches])
+            known.update(zip(new, embeddings, strict=True))
+        return torch.stack([known[one] for one in ids])
 
 
 def load(
@@ -223,8 +206,6 @@ def wrap(model: Any, processor: Any = None) -> Model:
         return model
     if isinstance(model, Encoder):
         return Model.of(model.snapshot().eval(), cache=False)
-    import transformers
-
     kind = type(model).__name__
     if not isinstance(model, transformers.PreTrainedModel):
         raise UserError(f"Cannot use a {kind} as a model. Pass a name, a Model, an Encoder or a transformers model.")

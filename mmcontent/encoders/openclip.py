@@ -17,7 +17,6 @@ from mmcontent.encoders.hf_loading import LOADING_ERRORS, quiet
 from mmcontent.encoders.inputs import ImagePreprocessor
 from mmcontent.encoders.model_files import require_safetensors
 from mmcontent.encoders.openclip_towers import image_tower, is_usual_pooling, text_tower
-from mmcontent.encoders.tokenization import require_usable_tokenizer
 from mmcontent.encoders.tower import Tower
 from mmcontent.records.images import DECODING
 from mmcontent.utils.errors import UserError, first_line
@@ -68,9 +67,9 @@ class OpenClip(Encoder):
         if type(library_model) not in (open_clip.CLIP, open_clip.CustomTextCLIP):
             raise UserError(f"open_clip:{name} is a {type(library_model).__name__}. Use a model with just two towers.")
         encoder = cls(library_model.requires_grad_(False), processor)
-        if vocabulary := encoder.vocabulary():
+        if encoder.vocabulary():
             special_ids = getattr(processor.tokenizer, "tokenizer", processor.tokenizer).all_special_ids
-            require_usable_tokenizer(f"open_clip:{name}", vocabulary, library_model.vocab_size, special_ids)
+            encoder._require_usable_tokenizer(f"open_clip:{name}", library_model.vocab_size, special_ids)
         return encoder
 
     def save_stock(self, folder: Path) -> None:

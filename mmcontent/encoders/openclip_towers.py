@@ -10,8 +10,8 @@ from timm.layers import resample_abs_pos_embed
 from timm.models.vision_transformer import VisionTransformer as TimmViT
 from torch import Tensor, nn
 
-from mmcontent.encoders.features import Pooling, causal_mask, pooled_token
-from mmcontent.encoders.inputs import ImagePreprocessor, Preparer
+from mmcontent.encoders.inputs import ImagePreprocessor, input_size
+from mmcontent.encoders.kernels import Pooling, causal_mask, pooled_token
 from mmcontent.encoders.tower import PatchLayout, Stage, Tower
 
 
@@ -20,7 +20,7 @@ def image_tower(model: Any, prepare: ImagePreprocessor, settings: Any) -> Tower:
     if type(visual) is VisionTransformer and visual.attn_pool is None and visual.pool_type in ("tok", "avg"):
         stages, layout = _vit_stages(visual)
     elif type(getattr(visual, "trunk", None)) is TimmViT:
-        stages, layout = _timm_stages(visual, Preparer(prepare).input_size)
+        stages, layout = _timm_stages(visual, input_size(prepare))
     else:
         return _whole(visual, model.encode_image, prepare, settings)
     return Tower(stages, prepare, settings, layout=layout)

@@ -28,7 +28,7 @@ def start_run(model: str, run: Run, loaded: Encoder | None = None) -> tuple[Enco
     encoder, fingerprint, identity = open_base(model, run, loaded)
     stored = StoredBase.read(run)
     is_current = stored is not None and stored.identity == identity and is_same_name(model, stored.model)
-    if not all(distributed.all_gather_object(lambda: is_current)):  # which also waits until all have read
+    if not all(distributed.on_all(lambda: is_current)):  # which also waits until all have read
         stood_alone = stored is not None and stored.stands_alone and run.has_weights()
         distributed.on_main(partial(store_base, encoder, identity, model, run, stood_alone))
     return encoder, fingerprint

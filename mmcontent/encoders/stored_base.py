@@ -18,7 +18,7 @@ from mmcontent.encoders.encoder import CLAP_ADAPTER, Encoder
 from mmcontent.encoders.families import load_pretrained
 from mmcontent.encoders.lineage import BASE_FOLDER, base_lineage
 from mmcontent.encoders.names import local_folder
-from mmcontent.encoders.tuning.clap import Adapter
+from mmcontent.encoders.tuning import ClapAdapter
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic, remove, write_json
 
@@ -150,7 +150,7 @@ def _apply(encoder: Encoder, changes: dict[str, Tensor]) -> None:
     """What does not fit is left out, and the check of the identity that follows finds it missing."""
     if (weight := changes.get(f"{CLAP_ADAPTER}.up.weight")) is not None:
         with torch.random.fork_rng(devices=[]):
-            encoder.set_clap_adapter(Adapter(len(weight)).requires_grad_(False))
+            encoder.set_clap_adapter(ClapAdapter(len(weight)).requires_grad_(False))
     for name, target in encoder.library_model.state_dict().items():
         if name in changes and changes[name].shape == target.shape:
             target.copy_(changes[name])

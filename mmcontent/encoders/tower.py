@@ -1,27 +1,44 @@
-"""A tower as a list of stages, cut in two: the frozen stages, whose output can be cached, and the rest."""
+"""A tower as a list of stages, cut in two: the frozen stages, whose output can be cached, and the trained ones."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
-from mmcontent.encoders.features import Features, keep_patches
-from mmcontent.encoders.inputs import ImagePreprocessor, Preparer
-from mmcontent.encoders.kernels import inference, run_by_onednn, split_batch, trains_by_onednn
+from mmcontent.encoders import kernels
+from mmcontent.encoders.inputs import ImagePreprocessor, input_size
+from mmcontent.utils import devices
+from mmcontent.utils.devices import to_device
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
 
+T = TypeVar("T")
+StageFunction = Callable[[Tensor, Tensor], Tensor]
+
+BYTES_PER_THREAD = 10 * 2**20  # of a batch's widest activation, so that it stays in the processor's cache
+MAX_BYTES = 30 * 2**20  # above 32 MiB, glibc takes fresh pages from the system for every tensor
+MIN_WIDTH = 1024  # of a model's widest layer; below it, the faster CPU kernels cost more to call than they save
+
 
 class Stage(NamedTuple):
-    """One step of a tower: the weights that it owns, and its function of a batch's values and lengths."""
+    """One step of a tower.
+
+    Attributes:
+        parts: The modules and weights that it owns.
+        run: Its function of a batch's values and lengths.
+        fused: The same function with fused oneDNN operations, used for inference on CPUs where oneDNN multiplies.
+    """
 
     parts: Sequence[nn.Module | nn.Parameter]
-    run: Callable[[Tensor, Tensor], Tensor]
+    run: StageFunction
+    fused: StageFunction | None = None
 
     @classmethod
     def of(cls, *modules: nn.Module) -> "Stage":
@@ -41,14 +58,35 @@ class PatchLayout(NamedTuple):
     prefix: int
     last_stage: int  # the last stage that is given all tokens, counted from the end
     norm: nn.Module | None = None  # the final norm, if that stage's input has not passed it
-    can_drop: bool = True  # not if blocks tell a patch's place from its index
+    can_drop: bool = True  # false if blocks infer a patch's position from its index
+
+
+class Features(NamedTuple):
+    """A batch for a tower's stages. `Tower.collate` makes one.
+
+    Attributes:
+        values: Pixels, token ids or activations, `[batch, ...]`.
+        lengths: Where each row's padding starts, `[batch]`.
+        tokens: For pixels with patch dropout, the indices of the tokens that go on after the stem, `[batch, kept]`.
+    """
+
+    values: Tensor
+    lengths: Tensor
+    tokens: Tensor | None = None
+
+    @classmethod
+    def collate(cls, rows: Sequence[Tensor], device: torch.device) -> "Features":
+        """Pad rows into a batch on `device`, with activations in fp32."""
+        if not all(row.is_cpu for row in rows):
+            rows = [to_device(row, device) for row in rows]
+        values = to_device(_padded(rows, device), device)
+        lengths = to_device(torch.tensor([len(row) for row in rows]), device)
+        return cls(values.float() if values.is_floating_point() else values, lengths)
 
 
 @dataclass
 class Tower:
-    """The stages are a stem, the blocks, a final norm with any fixed pooling, and the head.
-
-    Where a tower pools one token, its last block may compute only that one.
+    """An image or text encoder as stages: a stem, the blocks, a final norm with any fixed pooling, and the head.
 
     Attributes:
         prepare: From one image to pixels, or from one text to token ids.
@@ -58,10 +96,10 @@ class Tower:
         layout: For an image tower whose blocks pass on patch tokens.
         cut: `stages[:cut]` are frozen.
         recompute: Whether trained stages use activation checkpointing.
-        adapter: That of `tune=clap`, after the head.
+        adapter: The adapter of `tune=clap`, which follows the head.
         styles: A head for each style property.
-        space: The one that embeds: 0 for content, or a style's, counting from 1.
-        precision: That of passes without gradients. In those, the head always runs in fp32.
+        space: Which space the tower embeds into: 0 for content, or a style property's, counting from 1.
+        precision: The precision of `run_frozen` and `embed`. The head runs in fp32 regardless.
     """
 
     stages: list[Stage]
@@ -79,7 +117,7 @@ class Tower:
 
     @classmethod
     def without_text(cls) -> "Tower":
-        """What an image-only model has for a text tower: no stages, and a refusal of any text."""
+        """The text tower of an image-only model: it has no stages, and refuses any text."""
         return cls([], _refuse_text, None)
 
     @property
@@ -88,7 +126,7 @@ class Tower:
 
     @property
     def frozen(self) -> list[Stage]:
-        """The stages that can be run once and for all."""
+        """The stages whose output can be cached."""
         return self.stages[: self.cut] if self.splits or self.cut == len(self.stages) else []
 
     @property
@@ -99,17 +137,12 @@ class Tower:
     @cached_property
     def input_size(self) -> tuple[int, int]:
         """The height and width of the pixels that an image tower takes."""
-        return Preparer(self.prepare).input_size
+        return input_size(self.prepare)
 
     @property
     def patches(self) -> int | None:
         """How many patch tokens the trained stages see, or None if they cannot run on fewer."""
         return self.layout.patches if self.layout and self.layout.can_drop and self.has_tokens_at_cut else None
-
-    @property
-    def prefix_tokens(self) -> int:
-        """The class and register tokens, which are never dropped."""
-        return self.layout.prefix if self.layout else 0
 
     @property
     def has_tokens_at_cut(self) -> bool:
@@ -119,29 +152,44 @@ class Tower:
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for stage in self.stages for parameter in stage.parameters()]
 
-    def collate(self, rows: Sequence[Tensor], keep: Tensor | None = None) -> Features:
-        """A batch for the trained stages, with only the patches `keep`, `[batch, kept]`, if that is given."""
-        if keep is not None and self.patches is None:
+    def collate(self, rows: Sequence[Tensor], patches: Tensor | None = None) -> Features:
+        """A batch for the trained stages. For patch dropout, `patches`, `[batch, kept]`, lists those that stay."""
+        if patches is None:
+            return Features.collate(rows, self.device)
+        if self.layout is None or self.patches is None:
             raise UserError("This model cannot drop patches in the layers that train. Train with all patches.")
-        return Features.collate(rows, self.device, keep, self.prefix_tokens)
+        prefix = torch.arange(self.layout.prefix, device=patches.device).expand(len(patches), -1)
+        tokens = torch.cat([prefix, patches + self.layout.prefix], dim=1)
+        if rows[0].ndim == 3:  # pixels, which have no tokens until the stem has run
+            return Features.collate(rows, self.device)._replace(tokens=to_device(tokens, self.device))
+        kept = [row.index_select(0, to_device(index, row.device)) for row, index in zip(rows, tokens, strict=True)]
+        return Features.collate(kept, self.device)
 
     def run_frozen(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """What the first trained stage receives, one row for each input, rounded as the cache stores it."""
+        """The output of the frozen stages, one row for each input, rounded to fp16 as the cache stores it."""
         if not self.frozen:
             return list(inputs)
-        with inference(self):
-            batches = [self._run(self.frozen, self.collate(part)) for part in split_batch(self, inputs)]
+        batches = self._infer(lambda tower, batch: tower._run(tower.frozen, batch), inputs, runs_blocks=True)
         rows = [row for batch in batches for row in _rounded(batch)]
         if self.causal and rows[0].ndim == 2:
             return [row[: len(ids)] for row, ids in zip(rows, inputs, strict=True)]
         return rows
 
+    def embed(self, rows: Sequence[Tensor]) -> Tensor:
+        """Unit embeddings on the CPU, without gradients, from the output of `run_frozen`."""
+        return torch.cat(self._infer(Tower.run_trained, rows, self._has_trained_blocks)).cpu()
+
+    def embed_with_patches(self, rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """As `embed`, and the patch tokens in fp16. It needs `has_tokens_at_cut`."""
+        embeddings, patches = zip(*self._infer(Tower.run_with_patches, rows, runs_blocks=True), strict=True)
+        return torch.cat(embeddings).cpu(), torch.cat(patches).half().cpu()
+
     def run_trained(self, features: Features) -> Tensor:
-        """Unit embeddings, `[batch, width]` in fp32, from the output of `run_frozen`."""
+        """Unit embeddings with gradients, `[batch, width]` in fp32, from a batch of `run_frozen`'s rows."""
         return self.run_spaces(features)[self.space]
 
     def run_whole(self, features: Features) -> Tensor:
-        """Unit embeddings from pixels or token ids, with gradients for whatever requires them."""
+        """Unit embeddings with gradients, from pixels or token ids."""
         return self._run_to_spaces(self.stages, features)[self.space]
 
     def run_spaces(self, features: Features) -> list[Tensor]:
@@ -157,7 +205,7 @@ class Tower:
         return spaces[self.space], self.layout.norm(patches) if self.layout.norm else patches
 
     def frozen_fingerprint(self) -> str:
-        """A hash of all that shapes the output of `run_frozen` for a given file or token ids."""
+        """A hash of everything that shapes the output of `run_frozen` for a given file or token ids."""
         tensors: list[Tensor] = [parameter for stage in self.frozen for parameter in stage.parameters()]
         if not self.splits:  # such towers may have batch statistics
             modules = [part for stage in self.frozen for part in stage.parts if isinstance(part, nn.Module)]
@@ -166,35 +214,24 @@ class Tower:
         return digest(fingerprint(tensors), len(self.frozen), self.settings, precision, self.device.type)
 
     def _run(self, stages: Sequence[Stage], features: Features) -> Tensor:
-        values, lengths, keep = features
+        values, lengths, tokens = features
         if values.dtype == torch.uint8 and isinstance(self.prepare, ImagePreprocessor):
             values = self.prepare.normalize(values)
-        by_onednn = trains_by_onednn(self)
+        by_onednn = self._trains_by_onednn()
         for stage in stages:
-            run = partial(run_by_onednn, stage.run) if by_onednn else stage.run
-            if not torch.is_grad_enabled() and self.precision != "fp32" and self.splits:
-                run = partial(self._run_in_half, stage)
+            run = partial(kernels.train_by_onednn, stage.run) if by_onednn else stage.run
             if self.recompute and torch.is_grad_enabled():
                 # The re-entrant form would drop the gradients, since the frozen input needs none.
                 values = checkpoint(run, values, lengths, use_reentrant=False)
             else:
                 values = run(values, lengths)
-            if keep is not None:  # the batch was of pixels, and this stage was the stem
-                values = keep_patches(values, keep, self.prefix_tokens)
-                keep = None
+            if tokens is not None:  # the batch was of pixels, and this stage was the stem
+                values = values.take_along_dim(tokens.unsqueeze(2), dim=1)
+                tokens = None
         return values
 
-    def _run_in_half(self, stage: Stage, values: Tensor, lengths: Tensor) -> Tensor:
-        if stage is self.stages[-1]:
-            with torch.autocast(values.device.type, enabled=False):
-                return stage.run(values.float(), lengths)
-        is_bf16 = (
-            self.precision == "bf16" and stage is not self.stages[0] and torch.is_autocast_enabled(values.device.type)
-        )
-        return stage.run(values.bfloat16() if is_bf16 else values, lengths)
-
     def _run_to_spaces(self, stages: Sequence[Stage], features: Features) -> list[Tensor]:
-        """Style heads read what the content head reads, since that head learns to drop style."""
+        """Style heads read the content head's input, because that head learns to drop style."""
         head_input = self._run(stages[:-1], features)
         values = self._run(stages[-1:], Features(head_input, features.lengths))
         spaces = [self.adapter(values) if self.adapter else values]
@@ -206,6 +243,54 @@ class Tower:
             spaces += [head(head_input) for head in self.styles]
         return [nn.functional.normalize(space.float(), dim=-1) for space in spaces]
 
+    def _infer(self, run: Callable[["Tower", Features], T], rows: Sequence[Tensor], runs_blocks: bool) -> list[T]:
+        """Apply `run` without gradients, to as many rows at a time as fit a CPU's cache or a GPU's memory."""
+        size = len(rows)
+        if runs_blocks and self.layout and self.device.type == "cpu":
+            tokens = self.layout.prefix + self.layout.patches
+            row_bytes = devices.DTYPES[self.precision].itemsize * tokens * self._widest_layer
+            size = max(1, min(MAX_BYTES, BYTES_PER_THREAD * torch.get_num_threads()) // row_bytes)
+        with self._for_inference() as tower:
+            while True:
+                try:
+                    return [run(tower, self.collate(rows[start : start + size])) for start in range(0, len(rows), size)]
+                except torch.OutOfMemoryError:
+                    if size == 1:
+                        raise
+                    size //= 2
+
+    @contextmanager
+    def _for_inference(self) -> Iterator["Tower"]:
+        """Yield this tower with the fastest form of each stage for its device and precision."""
+        is_wide_on_cpu = self.device.type == "cpu" and self._widest_layer >= MIN_WIDTH
+        has_onednn = {"fp32": kernels.prefers_onednn(), "bf16": devices.has_onednn_bf16()}.get(self.precision)
+        runs = [stage.fused if stage.fused and is_wide_on_cpu and has_onednn else stage.run for stage in self.stages]
+        if self.splits and self.precision == "bf16":
+            runs[1:-1] = [partial(_run_in_bf16, run) for run in runs[1:-1]]
+        if self.splits and self.precision != "fp32":
+            runs[-1] = partial(_run_in_fp32, runs[-1])
+        with (
+            devices.inference(self.device, self.precision),
+            kernels.CpuKernels() if is_wide_on_cpu and self.precision == "fp32" else nullcontext(),
+        ):
+            yield replace(self, stages=[Stage(stage.parts, run) for stage, run in zip(self.stages, runs, strict=True)])
+
+    def _trains_by_onednn(self) -> bool:
+        """Whether the pass under way trains wide blocks in fp32, on a processor where oneDNN is faster."""
+        if torch.compiler.is_compiling() or not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+            return False
+        if not (self._has_trained_blocks and kernels.prefers_onednn()):
+            return False
+        return self.device.type == "cpu" and self._widest_layer >= MIN_WIDTH
+
+    @property
+    def _has_trained_blocks(self) -> bool:
+        return bool(self.stages[self.cut : -2])
+
+    @property
+    def _widest_layer(self) -> int:
+        return max((len(one) for block in self.blocks[:1] for one in block.parameters() if one.ndim), default=1)
+
 
 def fingerprint(tensors: Sequence[Tensor]) -> str:
     """A hash of the tensors' values."""
@@ -215,10 +300,38 @@ def fingerprint(tensors: Sequence[Tensor]) -> str:
     return hasher.hexdigest()[:32]
 
 
+def _run_in_bf16(run: StageFunction, values: Tensor, lengths: Tensor) -> Tensor:
+    """Autocast alone would keep the residual stream in fp32, and convert it for every layer."""
+    return run(values.bfloat16(), lengths)
+
+
+def _run_in_fp32(run: StageFunction, values: Tensor, lengths: Tensor) -> Tensor:
+    with torch.autocast(values.device.type, enabled=False):
+        return run(values.float(), lengths)
+
+
 def _rounded(values: Tensor) -> Tensor:
-    """To half precision, wherever that has the range."""
+    """Round to fp16 wherever that has the range."""
     half = values.half()
     return torch.where(half.isfinite(), half, values.float())
+
+
+def _padded(rows: Sequence[Tensor], device: torch.device) -> Tensor:
+    """Rows in fp16 cross to an accelerator as they are. On the CPU, one copy both pads them and widens them."""
+    dtypes = {row.dtype for row in rows}
+    lengths = {len(row) for row in rows}
+    widens = len(dtypes) > 1 or (dtypes == {torch.float16} and device.type == "cpu")
+    dtype = torch.float32 if widens else rows[0].dtype
+    if not rows[0].is_cpu:
+        alike = [row.to(dtype) for row in rows]
+        return torch.stack(alike) if len(lengths) == 1 else pad_sequence(alike, batch_first=True)
+    shape = (len(rows), max(lengths), *rows[0].shape[1:])
+    values = torch.empty(shape, dtype=dtype, pin_memory=device.type == "cuda")
+    if len(lengths) > 1:
+        values.zero_()
+    for index, row in enumerate(rows):
+        values[index, : len(row)] = row
+    return values
 
 
 def _refuse_text(text: str) -> Tensor:

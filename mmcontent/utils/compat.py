@@ -7,14 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
+TYPICAL_ROWS = 1024  # tokens in a batch, by which oneDNN chooses a layout; any other number works with it too
 
-def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear` by oneDNN, on the CPU and without gradients.
+
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
+    """`torch.nn.functional.linear` by oneDNN, on the CPU and without gradients, with an optional fused GELU.
 
     torch gives fp32 products to MKL. Its public way to oneDNN copies both input and output, which costs the gain, so
     this calls the operator that torch's compiler uses.
     """
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "gelu" if gelu else "none", [], gelu or "")
+
+
+def onednn_pack(weight: Tensor) -> Tensor:
+    """A linear layer's weight in the layout that oneDNN multiplies by, as torch's compiler prepares it."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), TYPICAL_ROWS)
+
+
+def onednn_supports_bf16() -> bool:
+    """Whether `onednn_linear` takes bf16 here. torch's compiler asks the same private operator."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def save_on_any_rank(model: Any, folder: str | Path) -> None:

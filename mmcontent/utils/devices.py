@@ -11,12 +11,15 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from mmcontent.utils.compat import tensor_version
+from mmcontent.utils import compat
 from mmcontent.utils.errors import UserError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CPU_BF16_FEATURES = ("avx512_bf16", "amx_bf16", "bf16")  # x86's two, and Arm's
 LAUNCHER_PRECISION = "ACCELERATE_MIXED_PRECISION"  # set by `accelerate launch --mixed_precision`
+MIN_PACKED = 2**16  # values in a weight; smaller layers gain nothing from oneDNN
+
+_copies = WeakTensorKeyDictionary()  # of weights, each freed with its weight
 
 
 def choose_precision(device: torch.device, precision: str = "auto") -> str:
@@ -56,32 +59,62 @@ def inference(device: torch.device, precision: str = "auto") -> Iterator[None]:
     with (
         torch.no_grad(),
         torch.autocast(device.type, dtype if is_half else None, enabled=is_half),
-        HalfWeights() if is_half else nullcontext(),
+        _HalfWeights(device.type == "cpu" and dtype == torch.bfloat16 and has_onednn_bf16())
+        if is_half
+        else nullcontext(),
     ):
         yield
 
 
-class HalfWeights(TorchFunctionMode):
+class _HalfWeights(TorchFunctionMode):
     """On this thread, gives the layers that autocast would convert a lasting copy of their weights."""
 
     FUNCTIONS = (functional.linear, functional.conv2d, functional.multi_head_attention_forward)
-    copies = WeakTensorKeyDictionary()  # each is freed with its weight
+
+    def __init__(self, onednn: bool) -> None:
+        super().__init__()
+        self.onednn = onednn
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if function in self.FUNCTIONS and torch.is_autocast_enabled(args[0].device.type):
-            args = tuple(self._half(one) if isinstance(one, nn.Parameter) else one for one in args)
+        if function in self.FUNCTIONS and args and torch.is_autocast_enabled(args[0].device.type):
+            if function is functional.linear and self.onednn and not kwargs and is_worth_packing(*args):
+                return packed_linear(*args)
+            dtype = torch.get_autocast_dtype(args[0].device.type)
+            args = tuple(_lasting_copy(one, dtype) if isinstance(one, nn.Parameter) else one for one in args)
         return function(*args, **(kwargs or {}))
 
-    def _half(self, weight: Tensor) -> Tensor:
-        dtype = torch.get_autocast_dtype(weight.device.type)
-        state = dtype, weight.data_ptr(), tensor_version(weight)
-        known_state, copy = self.copies.get(weight, (None, None))
-        if known_state != state:
-            copy = weight.detach().to(dtype)
-            self.copies[weight] = state, copy
-        return copy
+
+def has_onednn_bf16() -> bool:
+    """Whether this is an x86 processor on which oneDNN multiplies in bf16."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and compat.onednn_supports_bf16()
+
+
+def is_worth_packing(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    """Whether these arguments of a linear layer suit `packed_linear`."""
+    return isinstance(weight, nn.Parameter) and weight.numel() >= MIN_PACKED and inputs.ndim > 1 and inputs.numel() > 0
+
+
+def packed_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
+    """A linear layer by oneDNN, in autocast's precision, on a lasting copy of the weight in oneDNN's own layout.
+
+    torch would reorder the weight on every call. `gelu` is GELU's `approximate` argument, to fuse that in as well.
+    """
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
+    packed = _lasting_copy(weight, dtype, packed=True)
+    return compat.onednn_linear(inputs.to(dtype), packed, None if bias is None else bias.to(dtype), gelu)
+
+
+def _lasting_copy(weight: Tensor, dtype: torch.dtype, packed: bool = False) -> Tensor:
+    """The weight in another precision or layout. The copy is made again only if the weight has changed."""
+    state = dtype, packed, weight.data_ptr(), compat.tensor_version(weight)
+    known_state, copy = _copies.get(weight, (None, None))
+    if known_state != state:
+        copy = weight.detach().to(dtype)
+        copy = compat.onednn_pack(copy) if packed else copy
+        _copies[weight] = state, copy
+    return copy
 
 
 @contextmanager

@@ -4,20 +4,17 @@ import os
 import pickle
 from dataclasses import dataclass
 
+import psutil
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save_file
 from torch.utils.data import DataLoader
 
 import mmcontent
 from mmcontent import Model
-from mmcontent.encoders import store
-from mmcontent.encoders.cache import Activations
-from mmcontent.encoders.inputs import Preparer
+from mmcontent.encoders.cache import Activations, RowReader
 from mmcontent.records.lazy import LazyImage
 from mmcontent.utils import cache
-from mmcontent.utils.hashing import file_digest
 from support.helpers import noise_image
 
 ROW_BYTES = 64 * 64 * 2  # of tiny:siglip's image tower
@@ -41,12 +38,6 @@ def cached(encoder_of, computed):
     return lambda: Model.of(encoder_of("tiny:siglip"))
 
 
-@pytest.fixture
-def small_shards(monkeypatch):
-    monkeypatch.setattr("mmcontent.encoders.cache.MIN_SHARDED", 10)
-    monkeypatch.setattr(store, "SHARD_ROWS", 5)
-
-
 def entries():
     return sorted(cache.cache_home().glob("activations/*/*/*.safetensors"))
 
@@ -57,24 +48,6 @@ def test_plain_inference_writes_nothing_and_agrees_with_hits_and_misses(pictures
     for _ in range(2):
         assert torch.equal(mmcontent.load("tiny:siglip", cache=True).embed_images(pictures), plain)
         assert len(computed) == 2 * len(pictures)
-
-
-def test_entries_of_the_released_version_are_found(cached, encoder_of, pictures, computed):
-    folders = {
-        "tiny:clip": ["bece5e218cf94d57cf39588fa0e8ba0b", "e1b8c4291f1651d3c7e487901345c126"],
-        "tiny:siglip": ["8ee9c4164b899813f766cbfb49d4f98f", "903ebef40e47bb9de898068465f6f724"],
-    }
-    for kind, expected in folders.items():
-        model = Model.of(encoder_of(kind))
-        assert [model.images.folder.name, model.texts.folder.name] == expected
-    row = torch.zeros(3, dtype=torch.float16)
-    for activations, item, key in (
-        (model.images, pictures[0], file_digest(pictures[0])),
-        (model.texts, "a mug", "89ed8c4846f7a107730c16a1ff9dc575"),
-    ):
-        (activations.folder / key[:2]).mkdir(parents=True)
-        save_file({"row": row, "sum": torch.tensor(0xB1C2A1A3)}, activations.folder / key[:2] / f"{key}.safetensors")
-        assert torch.equal(activations.rows([item])[0], row)
 
 
 def test_bytes_and_lazy_images_are_cached_by_their_contents(cached, pictures, computed):
@@ -107,42 +80,32 @@ def test_the_key_covers_what_shapes_the_activations():
     assert folder(lambda encoder: encoder.tune("last:1")) != plain
 
 
-def test_rows_beyond_the_memory_budget_are_read_from_disk(cached, pictures, monkeypatch):
-    expected = cached().embed_images(pictures)
+def test_training_holds_only_its_budget_in_memory_and_inference_holds_nothing(cached, pictures, monkeypatch):
+    expected = cached().images.rows(pictures)
     monkeypatch.setattr("mmcontent.encoders.cache.MEMORY_BYTES", 2.5 * ROW_BYTES)
-    monkeypatch.setattr(Preparer, "__call__", None)
+    monkeypatch.setattr(RowReader, "prepare", None)
     model = cached()
-    assert all(torch.equal(model.embed_images(pictures), expected) for _ in range(2))
+    model.embed_images(pictures)
+    assert not model.images.reader.memory
+    for _ in range(2):
+        torch.testing.assert_close(model.images.finish(model.images.load(pictures)), expected, atol=0, rtol=0)
     assert len(model.images.reader.memory) == 2
+    assert not [mapped for mapped in psutil.Process().memory_maps() if str(model.images.folder) in mapped.path]
 
 
-def test_a_large_set_goes_into_shards_and_what_they_lose_is_computed_again(cached, pictures, computed, small_shards):
-    cached().embed_images(pictures[0])
-    cached().images.fill(pictures, "")
-    shards = [entry for entry in entries() if entry.parent.name == "shards"]
-    assert sorted(len(load_file(shard)) for shard in shards) == [1, 5, 5]
-    expected = cached().embed_images(pictures)
-    assert len(computed) == 12
-
-    single, flipped, truncated = sorted(shards, key=lambda shard: shard.stat().st_size)
-    single.unlink()
-    flipped.write_bytes(flipped.read_bytes()[:-2] + b"??")
-    truncated.write_bytes(truncated.read_bytes()[:-2])
-    torch.testing.assert_close(cached().embed_images(pictures), expected, atol=1e-3, rtol=0)
-    assert len(computed) == 12 + 1 + 1 + 5
+@pytest.mark.slow
+def test_the_export_of_a_trained_head_shares_its_bases_rows(quick, computed, pictures):
+    mmcontent.train(quick, export=True)
+    base = mmcontent.load("tiny:siglip", cache=True)
+    before = base.embed_images(pictures), base.embed_texts("a jug")
+    export = mmcontent.load(f"{quick['output']}/export", cache=True)
+    computed.clear()
+    assert not torch.equal(export.embed_images(pictures), before[0])
+    export.embed_texts("a jug")
+    assert not computed
 
 
-def test_rows_of_a_shard_are_held_once_and_outlive_its_eviction(cached, pictures, small_shards):
-    model = cached()
-    model.images.fill(pictures, "")
-    expected = cached().embed_images(pictures)
-    for picture, row in zip(pictures, model.images.rows(pictures), strict=True):
-        assert row.data_ptr() == model.images.reader.store.read(file_digest(picture)).data_ptr()
-    cache.clear()
-    assert torch.equal(model.embed_images(pictures), expected)
-
-
-def test_an_interrupted_fill_keeps_its_work(cached, pictures, small_shards, monkeypatch):
+def test_an_interrupted_fill_keeps_its_work(cached, pictures, monkeypatch):
     monkeypatch.setattr("mmcontent.encoders.cache.BATCH_SIZES", {"cpu": 4})
     pictures[9].write_bytes(b"broken")
     with pytest.raises(mmcontent.UserError):
@@ -150,7 +113,7 @@ def test_an_interrupted_fill_keeps_its_work(cached, pictures, small_shards, monk
     assert cached().images.missing(pictures) == pictures[8:]
 
 
-def test_a_query_lists_no_folder_of_the_cache(cached, pictures, small_shards, monkeypatch):
+def test_a_query_lists_no_folder_of_the_cache(cached, pictures, monkeypatch):
     cached().images.fill(pictures[1:], "")
     model = cached()
     with monkeypatch.context() as patch:
@@ -184,7 +147,7 @@ def test_training_evicts_what_was_used_longest_ago(cached, pictures, monkeypatch
     assert cached().images.missing(pictures[:6]) == pictures[2:4]
 
 
-def test_a_cache_that_cannot_be_written_costs_only_time(cached, pictures, small_shards, caplog):
+def test_a_cache_that_cannot_be_written_costs_only_time(cached, pictures, caplog):
     expected = mmcontent.load("tiny:siglip").embed_images(pictures)
     (cache.cache_home() / "activations").write_text("in the way")
     assert torch.equal(cached().embed_images(pictures), expected)
@@ -210,13 +173,13 @@ def test_models_with_a_deep_cut_compute_their_frozen_stages_once_between_them(en
 
 @pytest.mark.slow
 @pytest.mark.parametrize("side", ["images", "texts"])
-def test_workers_load_what_the_main_process_would(encoder_of, pictures, computed, small_shards, side, capfd):
+def test_workers_load_what_the_main_process_would(encoder_of, pictures, computed, side, capfd):
     items = pictures if side == "images" else [f"mug number {number}" for number in range(0, 1200, 100)]
     encoder = encoder_of("tiny:clip").tune("last:1")
     getattr(Model.of(encoder), side).fill(items[:10], "")
     activations = getattr(Model.of(encoder), side)
     activations.fill(items[:10], "")
-    activations.rows(items[:2])  # in memory; the next eight are in shards, and the last two are new
+    activations.finish(activations.load(items[:2]))  # in memory; the next eight are on disk, and the last two are new
     expected = getattr(Model.of(encoder, cache=False), side).rows(items)
     loader = DataLoader(items, 6, num_workers=1, collate_fn=activations.reader.load, multiprocessing_context="fork")
     pickled = pickle.dumps(activations.reader)

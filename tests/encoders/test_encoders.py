@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import mmcontent
 from mmcontent import Model, UserError
 from mmcontent.encoders import kernels
-from mmcontent.encoders.features import Features
+from mmcontent.utils import devices
 from support.helpers import noise_image
 from support.stock import IMAGES, TEXTS, stock_embeddings
 
@@ -166,8 +166,6 @@ def test_a_tower_says_when_it_cannot_drop_patches(encoder_of):
         assert tower.patches is None
         with pytest.raises(UserError, match="cannot drop patches"):
             tower.collate([torch.zeros(4, 4)], torch.tensor([[0]]))
-    with pytest.raises(TypeError, match="prefix"):
-        Features.collate([torch.zeros(4, 4)], torch.device("cpu"), torch.tensor([[0]]))
 
 
 @pytest.mark.parametrize("kind", ["tiny:clip", "tiny:siglip"])
@@ -191,8 +189,9 @@ def test_texts_are_equal_if_the_model_cannot_tell_them_apart(encoder_of, kind):
 
 @pytest.mark.parametrize("onednn", [False, torch.backends.mkldnn.is_available()])
 def test_the_fast_routes_on_a_cpu_change_only_the_rounding(encoder_of, monkeypatch, onednn):
-    monkeypatch.setattr(kernels, "MIN_WIDTH", 1)
-    monkeypatch.setattr(kernels, "MAX_BYTES", 1)
+    monkeypatch.setattr("mmcontent.encoders.tower.MIN_WIDTH", 1)
+    monkeypatch.setattr("mmcontent.encoders.tower.MAX_BYTES", 1)
+    monkeypatch.setattr(devices, "MIN_PACKED", 1)
     monkeypatch.setattr(kernels, "prefers_onednn", lambda: onednn)
     model = Model.of(encoder_of("tiny:siglip").tune("full"))
     with torch.profiler.profile() as profile:
@@ -201,6 +200,7 @@ def test_the_fast_routes_on_a_cpu_change_only_the_rounding(encoder_of, monkeypat
     torch.testing.assert_close(ours, stock_embeddings("tiny:siglip"), atol=3e-6, rtol=0)
     assert "aten::gelu" not in calls
     assert ("mkldnn::_linear_pointwise" in calls) == onednn
+    assert calls.get("aten::sigmoid_", 0) == (3 if onednn else 8)  # two heads and one block are not fused
     assert calls["aten::conv2d"] == len(IMAGES)
 
 
@@ -208,7 +208,7 @@ def test_the_fast_routes_on_a_cpu_change_only_the_rounding(encoder_of, monkeypat
 @pytest.mark.parametrize("kind", ["tiny:clip", "tiny:siglip", "vit"])
 @pytest.mark.parametrize("mode, recompute", [("full", False), ("full", True), ("last:1", False)])
 def test_training_by_onednn_gives_torchs_own_gradient(encoder_of, monkeypatch, kind, mode, recompute):
-    monkeypatch.setattr(kernels, "MIN_WIDTH", 1)
+    monkeypatch.setattr("mmcontent.encoders.tower.MIN_WIDTH", 1)
     encoder = encoder_of(kind).tune(mode).trainable_copy(recompute)
     pixels = pixels_of(encoder, map(noise_image, range(3)))
     gradients = []
@@ -226,3 +226,15 @@ def test_training_by_onednn_gives_torchs_own_gradient(encoder_of, monkeypatch, k
 def test_the_fast_gelu_holds_far_from_zero():
     values = torch.cat([torch.linspace(-12, 12, 1001), torch.tensor([-1e20, -1e4, 1e4, 1e20])])
     torch.testing.assert_close(kernels.tanh_gelu(values), torch.nn.functional.gelu(values, approximate="tanh"))
+
+
+def test_a_batch_that_does_not_fit_in_memory_is_split(encoder_of, pictures):
+    model = Model.of(encoder_of("tiny:clip"), cache=False)
+    expected = model.embed_images(pictures)
+
+    def fit_three(_, inputs):
+        if len(inputs[0]) > 3:
+            raise torch.OutOfMemoryError
+
+    model.encoder.library_model.vision_model.embeddings.register_forward_pre_hook(fit_three)
+    torch.testing.assert_close(model.embed_images(pictures), expected, atol=1e-3, rtol=0)

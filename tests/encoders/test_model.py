@@ -81,17 +81,6 @@ def test_a_large_jpeg_decodes_small_and_embeds_alike(model, tmp_path, monkeypatc
     assert sizes == [(200, 150)] * 2
 
 
-def test_frozen_layers_in_bf16_have_a_cache_of_their_own(encoder_of, pictures, monkeypatch):
-    full, short = (Model.of(encoder_of("tiny:siglip"), precision=name) for name in ("fp32", "bf16"))
-    assert full.images.folder != short.images.folder
-    assert 0.999 < (full.embed_images(pictures) * short.embed_images(pictures)).sum(dim=1).min() < 0.999999
-    for features, expected in (({"avx2": True}, "fp32"), ({"avx512_bf16": True}, "bf16")):
-        monkeypatch.setattr(torch.cpu, "get_capabilities", features.copy)
-        assert Model.of(full.encoder, False, "auto").encoder.image.precision == expected
-    with pytest.raises(UserError, match="Use fp32, bf16, fp16 or auto"):
-        Model.of(full.encoder, precision="int4")
-
-
 @pytest.mark.parametrize("kind", ["tiny:clip", "siglip2"])
 def test_a_loaded_model_is_wrapped_and_left_as_it_was(models, encoder_of, kind):
     folder = tiny_folder("clip") if kind == "tiny:clip" else models(kind)

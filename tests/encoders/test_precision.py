@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mmcontent
-from mmcontent.utils import devices
+from mmcontent.utils import compat, devices
 from mmcontent.utils.errors import UserError
 
 CPU = torch.device("cpu")
@@ -83,3 +83,47 @@ def test_a_weight_that_changes_gets_a_new_copy():
         torch.nn.init.constant_(layer.weight, value)
         with devices.inference(CPU, "bf16"):
             assert layer(torch.ones(1, 2)).item() == 2 * value
+
+
+@pytest.mark.parametrize("kind", ["tiny:siglip", "vit", "timm", "resnet", "worldwide", "dinov2-registers", "dinov3"])
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_every_family_embeds_in_half_precision_at_any_cut(encoder_of, kind, precision):
+    exact = mmcontent.Model.of(encoder_of(kind), precision="fp32")
+    for mode in ("full", "last:1", "frozen"):
+        model = mmcontent.Model.of(encoder_of(kind).tune(mode), precision=precision)
+        assert (model.embed_images(PIXELS) * exact.embed_images(PIXELS)).sum(dim=1).min() > 0.999
+        if model.has_text:
+            assert (model.embed_texts("a mug") * exact.embed_texts("a mug")).sum() > 0.999
+        if model.has_patches:
+            patches = [one.embed_with_patches(PIXELS)[1].float() for one in (model, exact)]
+            assert torch.cosine_similarity(*patches, dim=2).min() > 0.99
+
+
+def test_each_precision_has_its_own_cached_rows(encoder_of):
+    exact, fast = (mmcontent.Model.of(encoder_of("tiny:clip"), precision=name) for name in ("fp32", "bf16"))
+    assert exact.images.folder != fast.images.folder
+
+
+def test_the_fused_bf16_route_agrees_with_fp32(encoder_of, monkeypatch):
+    """Where oneDNN has no bf16, plain torch stands in for its two operators."""
+    calls = []
+    onednn_linear = compat.onednn_linear
+
+    def linear(inputs, weight, bias, gelu):
+        calls.append((inputs.dtype, weight.dtype, bias.dtype, gelu))
+        if compat.onednn_supports_bf16():
+            return onednn_linear(inputs, weight, bias, gelu)
+        output = torch.nn.functional.linear(inputs, weight, bias)
+        return torch.nn.functional.gelu(output, approximate=gelu) if gelu else output
+
+    if not compat.onednn_supports_bf16():
+        monkeypatch.setattr(compat, "onednn_pack", torch.clone)
+    exact = mmcontent.Model.of(encoder_of("tiny:siglip"), False, "fp32").embed_images(PIXELS)
+    monkeypatch.setattr(compat, "onednn_linear", linear)
+    monkeypatch.setattr(devices, "has_onednn_bf16", lambda: True)
+    monkeypatch.setattr(devices, "MIN_PACKED", 1)
+    monkeypatch.setattr("mmcontent.encoders.tower.MIN_WIDTH", 1)
+    fast = mmcontent.Model.of(encoder_of("tiny:siglip"), False, "bf16").embed_images(PIXELS)
+    assert (fast * exact).sum(dim=1).min() > 0.999
+    assert {call[:3] for call in calls} == {(torch.bfloat16,) * 3}
+    assert [call[3] for call in calls] == [None, None, None, None, "tanh", None] * 2

@@ -95,7 +95,7 @@ def test_lora_on_the_last_blocks_runs_on_the_cache_of_last_n(encoder_of):
     beside = encoder_of("tiny:clip").tune("last:1", "lora")
     assert {name.split("_")[0] for name in beside.trained_parameters() if "lora_" in name} == {"text"}
     assert "vision_model.encoder.layers.1.mlp.fc1.weight" in beside.trained_parameters()
-    text_alone = encoder_of("vit").tune("lora", lora=Lora(towers=["text"]))
+    text_alone = encoder_of("vit").tune("head", "lora")
     assert [name for name in text_alone.trained_parameters() if name.startswith("visual")] == ["visual.proj"]
 
 
@@ -109,8 +109,6 @@ def test_lora_on_the_last_blocks_runs_on_the_cache_of_last_n(encoder_of):
         ("tiny:clip", {"tune": "head", "tune_text": "clap"}, "one adapter for an image and a text tower"),
         ("tiny:clip", {"tune": "lora", "lora.blocks": 3}, "has 2 blocks"),
         ("tiny:clip", {"tune": "lora", "lora.targets": ["q_proj", "query"]}, "'query'.*q_proj"),
-        ("tiny:clip", {"tune": "lora", "tune_text": "frozen", "lora.towers": "text"}, "names no tower"),
-        ("tiny:clip", {"tune": "head", "tune_text": "lora", "lora.towers": "image"}, "leaves the text tower out"),
         ("resnet", {"tune": "lora"}, "no linear layer to adapt in the image tower"),
     ],
 )

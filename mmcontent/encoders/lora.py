@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
@@ -10,9 +11,8 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from PIL import Image
 from torch import nn
 
-from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.tower import Stage, Tower
-from mmcontent.encoders.tuning.base import TuningMode
+from mmcontent.encoders.tuning import TuningMode
 from mmcontent.utils.errors import UserError
 
 PACKED = "in_proj_weight"  # open_clip keeps query, key and value in this one bare parameter
@@ -23,11 +23,8 @@ class LowRankAdapters(TuningMode):
 
     adds_adapters = True
 
-    def prepare(self, encoder: Encoder, towers: Sequence[Tower]) -> None:
-        sides = {"image": encoder.image, "text": encoder.text}
-        adapted = {side: sides[side] for side in self.lora.towers if any(sides[side] is tower for tower in towers)}
-        if not adapted:
-            raise UserError("lora.towers names no tower whose mode is lora. Add it there, or use another mode.")
+    def prepare(self, encoder: Any, towers: Sequence[Tower]) -> None:
+        adapted = {"image" if tower is encoder.image else "text": tower for tower in towers}
         most = max(len(tower.blocks) for tower in adapted.values())
         if (self.lora.blocks or 0) > most:
             raise UserError(f"lora.blocks={self.lora.blocks}, but the model has {most} blocks. Use at most {most}.")
@@ -36,7 +33,7 @@ class LowRankAdapters(TuningMode):
         targets = _choose([name for candidates in offered.values() for name in candidates], self.lora.targets)
         for side, candidates in offered.items():
             if not set(candidates) & set(targets):
-                raise UserError(f"LoRA finds no linear layer to adapt in the {side} tower. Drop it from lora.towers.")
+                raise UserError(f"LoRA finds no linear layer to adapt in the {side} tower. Give it another mode.")
         self._inject(encoder.library_model, targets)
         # peft matches the ends of names, so open_clip's image blocks may get adapters meant for text. Those stay zero.
         self._adapter_ids: set[int] = set()
@@ -48,6 +45,17 @@ class LowRankAdapters(TuningMode):
     def parameters(self, tower: Tower) -> Iterable[nn.Parameter]:
         adapters = [weight for weight in tower.parameters() if id(weight) in self._adapter_ids]
         return [*adapters, *tower.stages[-1].parameters()]
+
+    def merge(self, encoder: Any) -> None:
+        for name, module in reversed(list(encoder.library_model.named_modules())):
+            if isinstance(module, BaseTunerLayer):
+                base = module.get_base_layer()
+                attribute = getattr(module, "parameter_name", "weight")
+                # A new parameter, because the old one is shared with the base model.
+                setattr(base, attribute, nn.Parameter(getattr(base, attribute).detach().clone(), requires_grad=False))
+                module.merge()
+                encoder.library_model.set_submodule(name, base)
+        vars(encoder.library_model).pop("peft_config", None)
 
     def _blocks(self, tower: Tower) -> list[Stage]:
         return tower.blocks[-self.lora.blocks :] if self.lora.blocks else tower.blocks
@@ -65,19 +73,6 @@ class LowRankAdapters(TuningMode):
             if packed:
                 inject_adapter_in_model(config(target_modules=[], target_parameters=packed), library_model)
         library_model.train(library_model.training)  # new modules start in training mode
-
-
-def merge_adapters(encoder: Encoder) -> None:
-    """Fold the adapters into the weights, which leaves the library's own architecture."""
-    for name, module in reversed(list(encoder.library_model.named_modules())):
-        if isinstance(module, BaseTunerLayer):
-            base = module.get_base_layer()
-            attribute = getattr(module, "parameter_name", "weight")
-            # A new parameter, because the old one is shared with the base model.
-            setattr(base, attribute, nn.Parameter(getattr(base, attribute).detach().clone(), requires_grad=False))
-            module.merge()
-            encoder.library_model.set_submodule(name, base)
-    vars(encoder.library_model).pop("peft_config", None)
 
 
 def _candidates(blocks: Sequence[Stage], names: dict[int, str]) -> Iterator[str]:
