@@ -10,8 +10,7 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 import mmcontent
-from mmcontent.export.base import ExportOptions
-from mmcontent.export.registry import EXPORTERS
+from mmcontent.export.base import EXPORTERS, ExportOptions
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 

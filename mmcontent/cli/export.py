@@ -35,7 +35,7 @@ def export(
 ) -> None:
     """Write an ordinary model folder with a model card, and check it with the library that will load it."""
     from mmcontent.export.api import export_model
-    from mmcontent.export.listing import Listing
+    from mmcontent.export.folder import Listing
 
     folder = export_model(
         run,

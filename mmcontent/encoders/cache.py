@@ -22,7 +22,7 @@ from torch import Tensor
 
 from mmcontent.encoders.inputs import Item, input_size, to_pixels
 from mmcontent.encoders.tower import Tower
-from mmcontent.records.lazy import LazyImage
+from mmcontent.records.images import LazyImage
 from mmcontent.utils import cache, distributed
 from mmcontent.utils.devices import to_device
 from mmcontent.utils.errors import first_line

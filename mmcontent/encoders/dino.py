@@ -9,7 +9,7 @@ import transformers
 from torch import Tensor, nn
 
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.hf_loading import TransformersEncoder
+from mmcontent.encoders.hf import TransformersEncoder
 from mmcontent.encoders.inputs import input_size
 from mmcontent.encoders.tower import PatchLayout, Stage, Tower
 

@@ -49,16 +49,18 @@ class Encoder(nn.Module, ABC):
 
     Attributes:
         origin: The name of the pretrained model whose weights these started as, if they can be loaded again.
+        revision: The commit on the hub that `origin` was loaded from, if it is a model there.
         lineage: What the model was made from.
     """
 
-    library: str
+    library = "torch"
 
     def __init__(self, library_model: Any, processor: Any) -> None:
         super().__init__()
         self.library_model = library_model.eval()
         self.processor = processor
         self.origin: str | None = None
+        self.revision: str | None = None
         self.lineage = Lineage()
         self.tuning_modes: list[TuningMode] = []
         self._connect_towers()

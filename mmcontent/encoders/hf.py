@@ -1,25 +1,105 @@
-"""CLIP, SigLIP and fixed-resolution SigLIP 2, from the transformers library."""
+"""Models of the transformers library: what all of them share, then CLIP, SigLIP and fixed-resolution SigLIP 2."""
 
+import copy
 import tempfile
+from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.hf_loading import LOADING_ERRORS, TransformersEncoder, quiet
+from mmcontent.encoders.hub import LOADING_ERRORS, explained, load_weights, quiet
+from mmcontent.encoders.inputs import ImagePreprocessor
 from mmcontent.encoders.kernels import Pooling, causal_mask, pooled_token
 from mmcontent.encoders.tower import PatchLayout, Stage, Tower
+from mmcontent.records.images import DECODING
+from mmcontent.utils.compat import save_on_any_rank
 from mmcontent.utils.devices import packed_linear
 from mmcontent.utils.errors import UserError, first_line
 
-__all__ = ["Clip", "Siglip", "TransformersEncoder", "quiet"]
-
 FUSED_GELUS = {"gelu": "none", "gelu_pytorch_tanh": "tanh"}  # by transformers' name, the form that oneDNN fuses
+
+
+class TransformersEncoder(Encoder):
+    """A model of the transformers library. Its `processor` has an `image_processor` and a `tokenizer`."""
+
+    library = "transformers"
+
+    @classmethod
+    def load_stock(cls, name: str) -> Encoder:
+        library_model = load_weights(transformers.AutoModel, name, attn_implementation="sdpa")
+        return cls.checked(library_model, cls.load_processor(name), name)
+
+    @classmethod
+    def wrap(cls, library_model: Any, processor: Any) -> Encoder:
+        """An encoder of copies of a model and its processor, so that the user's own stay as they are."""
+        name = library_model.name_or_path or "The model"
+        if processor is None:
+            if not library_model.name_or_path:
+                raise UserError("The model was not loaded by name, so its processor is unknown. Pass `processor` too.")
+            with explained(name):
+                processor = cls.load_processor(name)
+        copied = copy.deepcopy(library_model).to("cpu", torch.float32)
+        with quiet():
+            copied.set_attn_implementation("sdpa")
+        return cls.checked(copied, copy.deepcopy(processor), name)
+
+    @classmethod
+    @abstractmethod
+    def load_processor(cls, name: str) -> Any:
+        """The preprocessing and tokenizer of a hub id or a folder."""
+
+    @classmethod
+    @abstractmethod
+    def checked(cls, library_model: Any, processor: Any, name: str) -> Encoder:
+        """The encoder, or a refusal if the processor does not suit the model."""
+
+    def save_stock(self, folder: Path) -> None:
+        with quiet():
+            save_on_any_rank(self.library_model, folder)
+            self.processor.save_pretrained(folder)
+            self.processor.image_processor.save_pretrained(folder)  # the file that older readers look for
+
+    def image_preprocessor(self) -> ImagePreprocessor:
+        processor = self.processor.image_processor
+        scale = 1 / processor.rescale_factor if processor.do_rescale else 1.0
+        mean = scale * torch.tensor(processor.image_mean if processor.do_normalize else 0.0).expand(3)
+        std = scale * torch.tensor(processor.image_std if processor.do_normalize else 1.0).expand(3)
+        return ImagePreprocessor(partial(_resize, processor), mean.tolist(), std.tolist())
+
+    def preprocessing_settings(self) -> tuple[int, dict[str, Any]]:
+        """All of the preprocessing, for the cache's key."""
+        settings = self.processor.image_processor.to_dict()
+        settings.pop("processor_class", None)
+        return DECODING, settings
+
+    def fixed_preprocessing(self) -> dict[str, Any]:
+        """The preprocessing by named fields alone, for the model's identity."""
+        processor = self.processor.image_processor
+        preprocessor = self.image_preprocessor()
+        return {
+            "size": _sides(processor.size) if processor.do_resize else None,
+            "crop": _sides(processor.crop_size) if processor.do_center_crop else None,
+            "filter": int(processor.resample),
+            "colours": [round(value, 3) for value in (*preprocessor.mean, *preprocessor.std)],
+        }
+
+    def require_input_size(self, name: str, side: int | None = None) -> None:
+        """Refuse preprocessing that does not give every image one size, which is `side` if that is given."""
+        wide = tuple(self.image.prepare(Image.new("RGB", (64, 32))).shape[-2:])
+        if wide != self.image.input_size or (side and wide != (side, side)):
+            wanted = f"{side}×{side}" if side else "one size for all"
+            raise UserError(
+                f"The preprocessing of {name} makes a wide image {wide[1]}×{wide[0]} pixels, and the model needs "
+                f"{wanted}. Put the model's own preprocessor_config.json back."
+            )
 
 
 class ImageTextEncoder(TransformersEncoder):
@@ -196,3 +276,11 @@ def _run_for_one_token(layer: Any, pooling: Pooling, hidden: Tensor, lengths: Te
 
 def _architecture(config: Any) -> tuple[Any, ...]:
     return config.model_type, config.num_attention_heads, config.hidden_act, config.layer_norm_eps
+
+
+def _resize(image_processor: Any, image: Image.Image) -> Tensor:
+    return image_processor(images=image, do_rescale=False, do_normalize=False, return_tensors="pt")["pixel_values"][0]
+
+
+def _sides(size: Any) -> dict[str, int]:
+    return {name: value for name, value in dict(size).items() if value}

@@ -12,8 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mmcontent.records.images import load_image
-from mmcontent.records.lazy import LazyImage
+from mmcontent.records.images import LazyImage, load_image
 from mmcontent.utils.errors import UserError
 
 T = TypeVar("T")
@@ -74,8 +73,6 @@ def to_pixels(image: ImageItem, transform: Callable[[Image.Image], Tensor], size
 
 
 def _decode(image: Path | Image.Image | LazyImage | bytes, at_least: int) -> Image.Image:
-    if isinstance(image, LazyImage):
-        return image.load_reduced(at_least)
     if isinstance(image, bytes):
         return load_image(io.BytesIO(image), at_least, f"A file of {len(image):,} bytes")
     return load_image(image, at_least)

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from yaml import YAMLError
 
 from mmcontent.config.run import Run
-from mmcontent.encoders.model_files import find_file
-from mmcontent.encoders.names import absolute_name, local_folder
+from mmcontent.encoders.hub import find_file
+from mmcontent.encoders.names import absolute_name, local_folder, public_name
 from mmcontent.utils.files import write_json
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.logging import warn
@@ -58,12 +58,12 @@ class TrainedRun(BaseModel):
         return {instance for instance in instances if instance in ids or (digests and digest(instance) in digests)}
 
     def public(self) -> "TrainedRun":
-        """Without paths, ids or anything from which a picture could be told."""
+        """A copy without paths, ids or anything from which a picture could be reconstructed."""
         trained_on = None
         if self.trained_on is not None:
             digests = {*map(digest, self.trained_on.get("instances", ())), *self.trained_on.get("instance_digests", ())}
             trained_on = {"images": self.trained_on.get("images", []), "instance_digests": sorted(digests)}
-        generator = LOCAL_GENERATOR if self.generator and _is_local(self.generator) else self.generator
+        generator = self.generator and (public_name(self.generator) or LOCAL_GENERATOR)
         return TrainedRun(name="a run behind the model", trained_on=trained_on, counts=self.counts, generator=generator)
 
 
@@ -91,7 +91,7 @@ class Lineage(BaseModel):
         """Write `LINEAGE_FILE` into a model's folder. If `public`, it holds no path and no id of this machine."""
         lineage = self
         if public:
-            base = None if self.base is None or _is_local(self.base) else self.base
+            base = public_name(self.base or "")
             lineage = Lineage(base=base, licence=self.licence, runs=tuple(run.public() for run in self.runs))
         write_json(folder / LINEAGE_FILE, lineage.model_dump(mode="json"))
 
@@ -103,8 +103,6 @@ def read_lineage(model: str | Path) -> Lineage:
         return base_lineage(Run(folder)).with_run(Run(folder))
     if stored := _read_file(find_file(model, LINEAGE_FILE)):
         return stored
-    if folder and folder.name == "export" and Run(folder.parent).recipe_file.is_file():  # from before the file
-        return read_lineage(folder.parent)
     return Lineage(base=absolute_name(model) or None, licence=_card_licence(folder) if folder else None)
 
 
@@ -129,10 +127,3 @@ def _card_licence(folder: Path) -> str | None:
     except (OSError, ValueError, YAMLError):
         return None
     return str(licence) if licence else None
-
-
-def _is_local(name: str) -> bool:
-    """Whether a name holds a path. Those of folders are absolute by the time that they are stored."""
-    return any(Path(part).expanduser().is_absolute() or Path(part).is_file() for part in name.split(":")) or (
-        name.count("/") > 1
-    )

@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, inject_adapter_in_model
+from peft import LoraConfig, PeftConfig, PeftModel, inject_adapter_in_model
 from peft.tuners.tuners_utils import BaseTunerLayer
 from PIL import Image
 from torch import nn
@@ -73,6 +74,16 @@ class LowRankAdapters(TuningMode):
             if packed:
                 inject_adapter_in_model(config(target_modules=[], target_parameters=packed), library_model)
         library_model.train(library_model.training)  # new modules start in training mode
+
+
+def merge_stored_adapter(library_model: Any, folder: Path) -> Any:
+    """Merge the adapter in a PEFT folder into the model. peft itself only warns about weights that do not fit."""
+    with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+        model = PeftModel(library_model, PeftConfig.from_pretrained(str(folder)))
+        report = model.load_adapter(str(folder), model.active_adapter, torch_device="cpu")
+    if misfits := [*report.missing_keys, *report.unexpected_keys]:
+        raise ValueError(f"{len(misfits)} of its weights do not fit its base model, such as {misfits[0]}")
+    return model.merge_and_unload()
 
 
 def _candidates(blocks: Sequence[Stage], names: dict[int, str]) -> Iterator[str]:

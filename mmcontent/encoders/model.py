@@ -18,11 +18,11 @@ from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.families import family_of
 from mmcontent.encoders.inputs import Images, Item, as_images, as_texts, item_id, require_items
 from mmcontent.encoders.lineage import Lineage, read_lineage
-from mmcontent.encoders.loading import best_device, load_encoder
+from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.styles import choose_space
 from mmcontent.encoders.tower import Tower
 from mmcontent.utils import distributed
-from mmcontent.utils.devices import choose_precision
+from mmcontent.utils.devices import best_device, choose_precision
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.progress import bar
 
@@ -63,6 +63,11 @@ class Model:
     def lineage(self) -> Lineage:
         """The pretrained model that this one comes from, and the runs that tuned it."""
         return self.encoder.lineage
+
+    @property
+    def revision(self) -> str | None:
+        """The commit on the hub that the pretrained weights came from, if they did. `load` takes it."""
+        return self.encoder.revision
 
     @cached_property
     def identity(self) -> str:
@@ -179,6 +184,7 @@ def load(
     cache: bool = False,
     precision: str = "auto",
     space: str = CONTENT,
+    revision: str | None = None,
 ) -> Model:
     """Load a model for inference.
 
@@ -188,8 +194,9 @@ def load(
         cache: Whether to keep the frozen layers' activations on disk, so that a file is encoded only once.
         precision: `auto` for the fastest on the device, `fp32` for exact work, `bf16` or `fp16`.
         space: A style property to embed in place of the content, for a model with style heads.
+        revision: A branch, tag or commit of a model on the hub. A run loads the one that it was trained from.
     """
-    encoder = load_encoder(model)
+    encoder = load_encoder(model, revision=revision)
     if space != CONTENT:
         choose_space(encoder, model, space)
     return Model.of(encoder.to(device or best_device()), cache, precision)

@@ -1,5 +1,6 @@
-"""Reading the names that users give for models and tuning modes."""
+"""The names that users give for models and tuning modes."""
 
+import re
 from pathlib import Path
 from typing import TypeVar
 
@@ -7,6 +8,10 @@ from mmcontent.config.resolve import LOCAL_OPEN_CLIP
 from mmcontent.utils.registry import Registry
 
 T = TypeVar("T")
+
+PUBLIC_NAME = re.compile(r"(?:open_clip:(?:hf-hub:)?|hf:|world:|tiny:)?\w[\w.:@-]*(?:/\w[\w.:@-]*)?")
+LOCAL_FILE = re.compile(r"\.(tar|[ct]sv|parquet|jsonl?|xlsx|safetensors|bin|pth?)$")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def split_name(registry: Registry[T], name: str) -> tuple[type[T], str]:
@@ -27,8 +32,13 @@ def local_folder(name: str | Path) -> Path | None:
 def hub_id(name: str | Path) -> str | None:
     """The repository that a model's name points to, if it is one on the hub."""
     repo = str(name).removeprefix("open_clip:hf-hub:")
-    is_plain = repo.count("/") == 1 and ":" not in repo and not repo.startswith((".", "/", "~"))
-    return repo if is_plain and not Path(repo).exists() else None
+    return repo if HUB_ID.fullmatch(repo) and public_name(repo) else None
+
+
+def public_name(name: str) -> str | None:
+    """The name if it may be published: a hub id or a built-in name. A path or an address could reveal too much."""
+    is_local = LOCAL_FILE.search(name) or "local-dir" in name
+    return name if PUBLIC_NAME.fullmatch(name) and not is_local and not Path(name).exists() else None
 
 
 def absolute_name(name: str | Path) -> str:

@@ -1,5 +1,6 @@
 """The models of the open_clip library."""
 
+import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,19 +10,18 @@ from typing import Any, NamedTuple
 import open_clip
 import torch
 from open_clip.pretrained import download_pretrained_from_hf
+from open_clip.tokenizer import HFTokenizer
 from safetensors.torch import save_model
 from torchvision.transforms import Compose, PILToTensor
 
+from mmcontent.encoders import hub
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.hf_loading import LOADING_ERRORS, quiet
 from mmcontent.encoders.inputs import ImagePreprocessor
-from mmcontent.encoders.model_files import require_safetensors
 from mmcontent.encoders.openclip_towers import image_tower, is_usual_pooling, text_tower
 from mmcontent.encoders.tower import Tower
 from mmcontent.records.images import DECODING
-from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
-from mmcontent.utils.logging import warn
 
 CONFIG = "open_clip_config.json"
 WEIGHTS = "open_clip_model.safetensors"
@@ -35,7 +35,8 @@ WEIGHT_FILES = (  # in the order in which they are sought in a folder
     "*.pth",
 )
 # The settings that shape embeddings and that the weights' shapes do not show.
-FIXED_PREPROCESSING = ("mean", "std", "interpolation", "resize_mode", "fill_color")
+PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
+FIXED_PREPROCESSING = (*PREPROCESSING, "fill_color")
 FIXED_ARCHITECTURE = ("heads", "head_width", "pool_type", "timm_model_name", "timm_pool", "act_kwargs", "norm_kwargs")
 
 
@@ -45,28 +46,31 @@ class Processor(NamedTuple):
     config: dict[str, Any]
 
 
+class Source(NamedTuple):
+    """Where a model comes from."""
+
+    architecture: str  # a built-in one, or `local-dir:PATH`
+    weights: Path
+    settings: Mapping[str, Any] = {}  # the preprocessing and activation of these weights, for a built-in architecture
+    revision: str | None = None
+
+
 class OpenClip(Encoder):
     """A model with two towers from open_clip (Ilharco et al., 2021)."""
 
     library = "open_clip"
 
     @classmethod
-    def load_stock(cls, name: str) -> Encoder:
-        """Load `ARCH[:TAG]`, `hf-hub:ID` or `local-dir:PATH`. Only a bare `ARCH` may have random weights."""
-        is_stored = name.startswith(("hf-hub:", "local-dir:"))
-        architecture, _, tag = (name, "", "") if is_stored else name.partition(":")
-        if not is_stored and architecture not in open_clip.list_models():
-            raise UserError(f"open_clip has no architecture '{architecture}'. See open_clip.list_pretrained().")
-        try:
-            with quiet(), _quiet_open_clip(), torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)
-                library_model, processor = _create(architecture, tag, f"open_clip:{name}")
-        except LOADING_ERRORS as error:
-            fault = first_line(error)
-            raise UserError(f"Cannot load open_clip:{name}: {fault}. Check the name and its files.") from None
+    def load_stock(cls, name: str, revision: str | None = None) -> Encoder:
+        """Load `ARCH:TAG`, `ARCH:FILE`, `hf-hub:ID` or `local-dir:PATH`. `revision` applies to weights on the hub."""
+        with hub.explained(f"open_clip:{name}"), _quiet_open_clip(), torch.random.fork_rng(devices=[]):
+            source = _locate(name, revision)
+            hub.require_safetensors(f"open_clip:{name}", [source.weights.name])
+            library_model, processor = _create(source)
         if type(library_model) not in (open_clip.CLIP, open_clip.CustomTextCLIP):
             raise UserError(f"open_clip:{name} is a {type(library_model).__name__}. Use a model with just two towers.")
         encoder = cls(library_model.requires_grad_(False), processor)
+        encoder.revision = source.revision
         if encoder.vocabulary():
             special_ids = getattr(processor.tokenizer, "tokenizer", processor.tokenizer).all_special_ids
             encoder._require_usable_tokenizer(f"open_clip:{name}", library_model.vocab_size, special_ids)
@@ -114,48 +118,90 @@ class OpenClip(Encoder):
         return open_clip.get_model_preprocess_cfg(self.library_model)
 
 
-def _create(architecture: str, tag: str, name: str) -> tuple[Any, Processor]:
-    """The weights are loaded apart from the model, so that their format is checked before anything reads them."""
-    config = open_clip.get_model_config(architecture)
-    weights = _find_weights(architecture, tag)
-    if weights is None:
-        warn(f"{name} names no pretrained tag, so its weights are random.")
-    else:
-        require_safetensors(name, [weights])
-    if tag and open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu"):
+def _locate(name: str, revision: str | None) -> Source:
+    """Find the weights ourselves: open_clip would go on with random ones, and reads pickles without asking."""
+    first, _, rest = name.partition(":")
+    if first == "local-dir":
+        return Source(f"local-dir:{Path(rest).expanduser()}", _weights_in(Path(rest).expanduser()))
+    if first == "hf-hub":
+        snapshot = hub.download(rest, revision)
+        if not (snapshot / CONFIG).is_file():
+            raise UserError(f"{rest} has no {CONFIG}. If it is a transformers model, name it as just {rest}.")
+        return Source(f"local-dir:{snapshot}", _download_weights(f"{rest}/", snapshot.name), revision=snapshot.name)
+    if first not in open_clip.list_models():
+        raise UserError(f"open_clip has no architecture '{first}'. See open_clip.list_pretrained().")
+    if settings := rest and open_clip.get_pretrained_cfg(first, rest):
+        if not settings.get("hf_hub"):
+            return Source(first, Path(open_clip.download_pretrained(settings)), settings)
+        weights = _download_weights(settings["hf_hub"], revision)
+        return Source(first, weights, settings, weights.parent.name)
+    if (file := Path(rest).expanduser()).is_file():
+        return Source(first, file, _preprocessing_for_file(first, file))
+    tags = ", ".join(open_clip.list_pretrained_tags_by_model(first)) or "none"
+    raise UserError(
+        f"open_clip:{name} names no pretrained weights. Use open_clip:{first}:TAG, where its tags are {tags}; "
+        f"or open_clip:{first}:FILE."
+    )
+
+
+def _weights_in(folder: Path) -> Path:
+    found = [path for pattern in WEIGHT_FILES for path in sorted(folder.glob(pattern))]
+    if not found:
+        raise FileNotFoundError("it has no pretrained weights")
+    return found[0]
+
+
+def _download_weights(place: str, revision: str | None) -> Path:
+    """`place` is `OWNER/NAME/FILE`, where an empty FILE means the usual one."""
+    repo, _, filename = place.rpartition("/")
+    try:
+        return Path(download_pretrained_from_hf(repo, filename or None, revision))
+    except FileNotFoundError as error:
+        raise error from error.__context__  # the hub's own error, which tells the cause
+
+
+def _preprocessing_for_file(architecture: str, file: Path) -> Mapping[str, Any]:
+    """A checkpoint holds no preprocessing. It is that of a config beside it, or that of all the architecture's tags."""
+    config = file.with_name(CONFIG)
+    if config.is_file() and (stated := json.loads(config.read_bytes()).get("preprocess_cfg")):
+        return stated
+    tags = open_clip.list_pretrained_tags_by_model(architecture)
+    each = [{key: open_clip.get_pretrained_cfg(architecture, tag).get(key) for key in PREPROCESSING} for tag in tags]
+    if any(one != each[0] for one in each):
+        raise UserError(
+            f"The pretrained {architecture} models differ in their preprocessing, so that of {file} is not known. "
+            f'Copy the {CONFIG} of the model that it came from to {config}, or write its "preprocess_cfg" there.'
+        )
+    return each[0] if each else {}
+
+
+def _create(source: Source) -> tuple[Any, Processor]:
+    config = open_clip.get_model_config(source.architecture)
+    if source.settings.get("quick_gelu"):
         config["quick_gelu"] = True  # OpenAI's weights need it, which open_clip only warns about
     text = config.get("text_cfg", {})
     if not is_usual_pooling(text.get("pool_type", "argmax"), not text.get("no_causal_mask")):
         config["custom_text"] = True  # a text tower that runs whole must be a module of its own
     library_model, _, transform = open_clip.create_model_and_transforms(
-        architecture,
-        tag or None,
+        source.architecture,
         load_weights=False,
         pretrained_text=False,
         force_quick_gelu=bool(config.get("quick_gelu")),
         force_custom_text=bool(config.get("custom_text")),
+        **{f"image_{key}": source.settings.get(key) for key in PREPROCESSING},
     )
-    if weights is not None:
-        open_clip.load_checkpoint(library_model, weights)
-    return library_model, Processor(transform, open_clip.get_tokenizer(architecture), config)
+    open_clip.load_checkpoint(library_model, str(source.weights))
+    return library_model, Processor(transform, _tokenizer(source, text), config)
 
 
-def _find_weights(architecture: str, tag: str) -> str | None:
-    scheme, _, place = architecture.partition(":")
-    if scheme == "hf-hub":
-        return download_pretrained_from_hf(place)
-    if scheme == "local-dir":
-        found = [path for pattern in WEIGHT_FILES for path in sorted(Path(place).glob(pattern))]
-        if not found:
-            raise FileNotFoundError("it has no pretrained weights")
-        return str(found[0])
-    if not tag:
-        return None
-    if settings := open_clip.get_pretrained_cfg(architecture, tag):
-        return open_clip.download_pretrained(settings)
-    if not Path(tag).is_file():
-        raise ValueError(f"its tags are {', '.join(open_clip.list_pretrained_tags_by_model(architecture))}")
-    return tag
+def _tokenizer(source: Source, text: dict[str, Any]) -> Any:
+    """A repository may name another one's tokenizer instead of holding a copy, which `local-dir:` would miss."""
+    is_snapshot = source.revision and source.architecture.startswith("local-dir:")
+    if is_snapshot and text.get("hf_tokenizer_name") and not any(source.weights.parent.glob("tokenizer*")):
+        options = text.get("tokenizer_kwargs", {}) | {"trust_remote_code": False}
+        length = text.get("context_length", open_clip.tokenizer.DEFAULT_CONTEXT_LENGTH)
+        return HFTokenizer(text["hf_tokenizer_name"], length, tokenizer_mode=text.get("tokenizer_mode"), **options)
+    return open_clip.get_tokenizer(source.architecture)
 
 
 @contextmanager

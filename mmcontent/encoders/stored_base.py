@@ -4,6 +4,7 @@
 in memory, also keeps the weights there that differ from a pretrained model, or else a whole copy.
 """
 
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -38,6 +39,7 @@ class StoredBase(BaseModel):
         identity: That of the model that the run started from.
         stands_alone: Whether the run rebuilds that model from `root` and its own files, and never reads `model`.
         root: The pretrained model that the changed weights go into. None for the run's own copy.
+        revision: The commit on the hub of the pretrained model that is read, be it `model` or `root`.
         family: The import path of the copy's class, if that is not one of ours.
     """
 
@@ -46,11 +48,12 @@ class StoredBase(BaseModel):
     identity: str
     stands_alone: bool = False
     root: str | None = None
+    revision: str | None = None
     family: str | None = None
 
     @classmethod
     def read(cls, run: Run) -> "StoredBase | None":
-        """None for a run of format 1, or one that has not started."""
+        """None if the run has stored nothing. Its base is then the recipe's model."""
         path = run.folder / FILE
         if not path.is_file():
             return None
@@ -61,6 +64,13 @@ class StoredBase(BaseModel):
         check_format(stored.format, FORMAT, path)
         return stored
 
+    def load_pretrained(self, name: str) -> Encoder:
+        """The model at the stored revision, or else at its newest. The caller checks that it is the same model."""
+        if self.revision:
+            with suppress(UserError):  # its history may have been squashed, or only a later commit be cached
+                return load_pretrained(name, self.revision)
+        return load_pretrained(name)
+
     def restore(self, run: Run) -> Encoder:
         """The model that a run which stands alone started from."""
         if self.root and Path(self.root).is_absolute() and not Path(self.root).exists():
@@ -68,7 +78,7 @@ class StoredBase(BaseModel):
                 f"{run.folder} derives from {self.root}, which is gone. "
                 f"If it has moved, run: mmcontent train output={run.folder} model=ITS_FOLDER"
             )
-        encoder = load_pretrained(self.root or _copy_name(run.folder / BASE_FOLDER, self.family))
+        encoder = self.load_pretrained(self.root or _copy_name(run.folder / BASE_FOLDER, self.family))
         apply_stored_changes(encoder, run)
         return encoder
 
@@ -76,7 +86,7 @@ class StoredBase(BaseModel):
 def store_base(encoder: Encoder, identity: str, model: str, run: Run, stood_alone: bool) -> None:
     """Keep what the run needs of `encoder`, which has no adapters left to merge and which `model` names."""
     stands_alone = stood_alone or model == LOADED_MODEL or _is_of_a_run(model)
-    stored = StoredBase(model=model, identity=identity, stands_alone=stands_alone)
+    stored = StoredBase(model=model, identity=identity, stands_alone=stands_alone, revision=encoder.revision)
     with atomic(run.folder / BASE_FOLDER) as draft:
         draft.mkdir()
         encoder.lineage.write(draft, public=False)
@@ -113,7 +123,7 @@ def _changes_from_origin(encoder: Encoder, identity: str) -> dict[str, Tensor] |
     if encoder.origin is None or _is_of_a_run(encoder.origin):
         return None
     try:
-        return _changes(encoder, identity, load_pretrained(encoder.origin))
+        return _changes(encoder, identity, load_pretrained(encoder.origin, encoder.revision))
     except UserError:  # a model in memory outlives its files
         return None
 
@@ -127,7 +137,7 @@ def _write_copy(encoder: Encoder, identity: str, folder: Path, family: str | Non
     changes = _changes(encoder, identity, load_pretrained(_copy_name(folder, family)))
     if changes is None:
         raise UserError(
-            "The model is another once it is saved and loaded again, so its run could not be opened later. "
+            "The model changes when it is saved and reloaded, so its run could not be opened later. "
             "Undo changes to its layers, or define an encoder family for it."
         )
     return changes
@@ -147,7 +157,7 @@ def _changes(encoder: Encoder, identity: str, root: Encoder) -> dict[str, Tensor
 
 @torch.no_grad()
 def _apply(encoder: Encoder, changes: dict[str, Tensor]) -> None:
-    """What does not fit is left out, and the check of the identity that follows finds it missing."""
+    """Weights that do not fit are skipped. The caller's check of the model's identity then fails."""
     if (weight := changes.get(f"{CLAP_ADAPTER}.up.weight")) is not None:
         with torch.random.fork_rng(devices=[]):
             encoder.set_clap_adapter(ClapAdapter(len(weight)).requires_grad_(False))

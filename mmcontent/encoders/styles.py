@@ -14,7 +14,7 @@ from torch import nn
 from mmcontent.config.documents import check_format
 from mmcontent.config.sections.objective import CONTENT, Style
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.model_files import find_file
+from mmcontent.encoders.hub import find_file
 from mmcontent.encoders.names import local_folder
 from mmcontent.encoders.tower import Tower
 from mmcontent.utils.errors import UserError, first_line

@@ -11,7 +11,7 @@ import transformers
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers.pre_tokenizers import ByteLevel
 
-from mmcontent.encoders.hf_loading import quiet
+from mmcontent.encoders.hub import quiet
 from mmcontent.records import world
 from mmcontent.utils.cache import cache_home
 from mmcontent.utils.compat import save_on_any_rank

@@ -11,25 +11,22 @@ import torch
 from mmcontent.config.fields import PATH
 from mmcontent.config.run import Run
 from mmcontent.config.schema import keys_marked
-from mmcontent.encoders.conversion.libraries import convert
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.hf_loading import quiet
+from mmcontent.encoders.hub import quiet
 from mmcontent.encoders.lineage import BASE_FOLDER, Lineage, read_lineage
-from mmcontent.encoders.loading import load_encoder
+from mmcontent.encoders.loading import load_encoder, required_folders
 from mmcontent.encoders.model import Model
-from mmcontent.encoders.runs import required_folders
+from mmcontent.encoders.names import hub_id
 from mmcontent.encoders.styles import StyleHeads, heads_beside
 from mmcontent.export import hub
-from mmcontent.export.base import Exporter, ExportOptions
+from mmcontent.export.base import EXPORTERS, Exporter, ExportOptions
 from mmcontent.export.card import write_card
-from mmcontent.export.folder import drafted, guarded
-from mmcontent.export.listing import Listing
-from mmcontent.export.names import hub_id
-from mmcontent.export.registry import EXPORTERS
+from mmcontent.export.conversion.weights import NoEquivalent
+from mmcontent.export.folder import Listing, drafted, guarded, scratch_folder
 from mmcontent.export.scores import read_scores
 from mmcontent.export.verification import Reference
 from mmcontent.utils import distributed
-from mmcontent.utils.errors import UserError
+from mmcontent.utils.errors import UserError, optional
 from mmcontent.utils.logging import info, warn
 
 TOWERS = ("image", "text")
@@ -105,9 +102,9 @@ def export_model(
     inputs = [*source.inputs(), report, run.encoder.origin if isinstance(run, Model) else None]
     if push and push.lower() in {(hub_id(name) or "").lower() for name in inputs if isinstance(name, str)}:
         raise UserError(f"Pushing to {push} would overwrite a model that is read from. Choose another repository.")
-    with distributed.alone(), guarded(folder, inputs, overwrite):
+    with distributed.alone(), guarded(folder, source.name, inputs, overwrite):
         encoder = run.encoder.merged_copy() if isinstance(run, Model) else load_encoder(run)
-        options = _options(encoder, source, tower, half, push)
+        options = _options(encoder, source, folder, tower, half, push)
         _write((exporter_class or EXPORTERS.get(_default_format(encoder)))(options), encoder, source, folder, report)
     if push and not dry_run:
         info(f"Pushed: {hub.push(folder, push, public, overwrite)}")
@@ -123,14 +120,14 @@ def export_run(run: Run, encoder: Encoder) -> Path:
     source = Source(str(run.folder), read_lineage(run.folder))
     with distributed.alone(), ExitStack() as stack:
         try:
-            stack.enter_context(guarded(folder, source.inputs(), overwrite=False))
+            stack.enter_context(guarded(folder, source.name, source.inputs(), overwrite=False))
         except UserError as refusal:
             if Listing.read(folder).weights == encoder.fingerprint():
                 warn(f"{folder} has changes of yours, and is left as it is. It was made from these same weights.")
                 return folder
             command = shlex.join(["mmcontent", "export", str(run.folder), "--out", str(folder), "--overwrite"])
             raise UserError(f"{refusal} The run itself is finished, and this exports it: {command}") from None
-        exporter = EXPORTERS.get(_default_format(encoder))(_options(encoder, source))
+        exporter = EXPORTERS.get(_default_format(encoder))(_options(encoder, source, folder))
         _write(exporter, encoder, source, folder)
     return folder
 
@@ -148,14 +145,14 @@ def _default_format(encoder: Encoder) -> str:
 
 
 def _options(
-    encoder: Encoder, source: Source, tower: str | None = None, half: bool = False, repo: str | None = None
+    encoder: Encoder, source: Source, out: Path, tower: str | None = None, half: bool = False, repo: str | None = None
 ) -> ExportOptions:
     name = source.name or LOADED
     available = TOWERS if encoder.has_text else TOWERS[:1]
     if tower and tower not in available:
         raise UserError(f"{name} has no text tower. Leave out --tower.")
     towers = (str(tower),) if tower else available
-    return ExportOptions(name, towers, is_one_of_two=towers != available, half=half, repo=repo)
+    return ExportOptions(name, towers, is_one_of_two=towers != available, half=half, repo=repo, out=out)
 
 
 def _require_supported(exporter: Exporter, encoder: Encoder) -> None:
@@ -190,10 +187,16 @@ def _write(exporter: Exporter, encoder: Encoder, source: Source, folder: Path, r
         encoder.merge_adapters()
         fingerprints.append(encoder.fingerprint())
     scores = read_scores(source.run, report, fingerprints)
-    if exporter.converts_to:
-        encoder = convert(encoder, exporter.converts_to, exporter.options.source)
 
-    with drafted(folder) as draft, quiet(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+    with (
+        drafted(folder) as draft,
+        scratch_folder(folder) as scratch,
+        quiet(),
+        torch.no_grad(),
+        torch.random.fork_rng(devices=[]),
+    ):
+        if exporter.converts_to not in (None, encoder.library):
+            encoder = _convert(encoder, str(exporter.converts_to), exporter.options.source, scratch)
         exporter.write(encoder, draft)
         checks = reference.verify(exporter.read(draft, reference.images, reference.texts))
         if heads:
@@ -207,6 +210,20 @@ def _write(exporter: Exporter, encoder: Encoder, source: Source, folder: Path, r
         info(verified)
     else:
         warn(f"The export was not verified, since {type(exporter).__name__} does not read it back.")
+
+
+def _convert(encoder: Encoder, library: str, name: str, scratch: Path) -> Encoder:
+    """The same CLIP ViT or SigLIP in the other library, with its preprocessing and tokenizer."""
+    try:
+        if encoder.library not in ("transformers", "open_clip"):
+            raise NoEquivalent("an encoder family of its own")
+        converted = optional(f"mmcontent.export.conversion.to_{library}", "openclip").convert(encoder, scratch)
+    except NoEquivalent as part:
+        raise UserError(
+            f"{name} has {part}, which {library} cannot express. Export it for {encoder.library}."
+        ) from None
+    converted.lineage = encoder.lineage
+    return converted
 
 
 def _describe_checks(exporter: Exporter, checks: list[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""The base class of export formats."""
+"""The base class of export formats, and their registry."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from mmcontent.encoders.encoder import Encoder
+from mmcontent.utils.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class ExportOptions:
         is_one_of_two: Whether `towers` leaves out a tower that the model has.
         half: Whether to store the weights in half precision.
         repo: The repository on the hub that the export will be pushed to.
+        out: Where the export will lie, once its draft has been verified.
     """
 
     source: str
@@ -29,6 +31,7 @@ class ExportOptions:
     is_one_of_two: bool = False
     half: bool = False
     repo: str | None = None
+    out: Path | None = None
 
     @property
     def location(self) -> str:
@@ -100,3 +103,31 @@ class Exporter(ABC):
     def usage(self, encoder: Encoder) -> str | None:
         """Python code that uses the export, for the model card."""
         return None
+
+
+class NativeExporter(Exporter):
+    """The default for a family of the user's: it writes with `save_stock`, and reads back with `load_stock`."""
+
+    def write(self, encoder: Encoder, folder: Path) -> None:
+        self.family = type(encoder)
+        self.library = encoder.library
+        encoder.save_stock(folder)
+
+    def read(self, folder: Path, images: Sequence[Image.Image], texts: Sequence[str]) -> ExportOutput:
+        is_open_clip = self.library == "open_clip"
+        encoder = self.family.load_stock(f"local-dir:{folder}" if is_open_clip else str(folder))
+        return ExportOutput(encoder.encode_image(images), encoder.encode_text(texts) if texts else None)
+
+
+EXPORTERS: Registry[Exporter] = Registry(
+    "export format",
+    Exporter,
+    {
+        "transformers": "mmcontent.export.formats.transformers:TransformersExporter",
+        "open_clip": "mmcontent.export.formats.open_clip:OpenClipExporter",
+        "onnx": "mmcontent.export.formats.onnx:OnnxExporter",
+        "peft": "mmcontent.export.formats.peft:PeftExporter",
+        "native": "mmcontent.export.base:NativeExporter",
+    },
+    extras={"open_clip": "openclip", "onnx": "onnx", "peft": "lora"},
+)

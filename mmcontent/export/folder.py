@@ -1,18 +1,24 @@
-"""An export's folder: what it may replace, and how a verified draft takes its place."""
+"""An export's folder: the list of its files, what it may replace, and how a verified draft takes its place."""
 
-import re
+import json
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from mmcontent.export.listing import LISTING_FILE, Listing
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.files import atomic, remove
+from mmcontent.utils.files import publish, write_errors, write_json
+from mmcontent.utils.hashing import file_digest
 from mmcontent.utils.logging import warn
-from mmcontent.utils.outputs import RECEIPT, Inputs, output_folder
+from mmcontent.utils.outputs import RECEIPT, Inputs, output_folder, require_no_input
+
+FORMAT = 1
+LISTING_FILE = "mmcontent_export.json"
+CARD_FILE = "README.md"
+WEIGHT_SUFFIXES = (".safetensors", ".onnx", ".onnx.data")
 
 # Files of another model, which a library would read in place of the export's own or mix with them.
 MODEL_FILES = (
@@ -31,71 +37,104 @@ MODEL_FILES = (
     "added_tokens.json",
     "special_tokens_map.json",
 )
-RUST_OS_ERROR = re.compile(r"([^:(\"]+) \(os error \d+\)")  # as safetensors and tokenizers report one
 
 
-def guarded(folder: Path, inputs: Inputs, overwrite: bool) -> AbstractContextManager[None]:
-    """Apply the rule for outputs. An export with no receipt, such as a clone, is known by its listing."""
-    known = [] if (folder / RECEIPT).exists() else Listing.read(folder).unchanged_files(folder)
-    return output_folder(folder, "export", inputs=inputs, overwrite=overwrite, adopt=known)
+@dataclass(frozen=True)
+class Listing:
+    """The files of an export, by their paths within it. It is pushed with them, so a clone is recognised too.
+
+    Attributes:
+        weights: The fingerprint of the model that was exported.
+    """
+
+    files: list[str] = field(default_factory=list)
+    digests: dict[str, str] = field(default_factory=dict)
+    weights: str | None = None
+
+    @classmethod
+    def of_folder(cls, folder: Path, weights: str) -> "Listing":
+        files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+        return cls(files, {name: file_digest(folder / name) for name in files}, weights)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Listing":
+        """An empty listing if the folder has none that can be read. Paths that leave the folder are dropped."""
+        try:
+            stored = json.loads((folder / LISTING_FILE).read_bytes())
+            files = [name for name in stored["files"] if _is_inside(name)]
+            return cls(files, dict(stored.get("digests", {})), stored.get("weights"))
+        except (OSError, ValueError, KeyError, TypeError):
+            return cls()
+
+    def write(self, folder: Path) -> None:
+        content = {"format": FORMAT, "files": self.files, "digests": self.digests, "weights": self.weights}
+        write_json(folder / LISTING_FILE, content)
+
+    @property
+    def all_files(self) -> list[str]:
+        """The listing's own file, followed by those that it lists."""
+        return [LISTING_FILE, *self.files] if self.files else []
+
+    def changed_files(self, folder: Path) -> list[Path]:
+        """The visible files in the folder that the export did not write as they are now."""
+        found = [path for top in sorted(folder.glob("[!.]*")) for path in (top, *top.rglob("*")) if path.is_file()]
+        digests = {folder / name: digest for name, digest in self.digests.items()}
+        return [path for path in found if path != folder / LISTING_FILE and digests.get(path) != file_digest(path)]
+
+
+def guarded(folder: Path, source: str | None, inputs: Inputs, overwrite: bool) -> AbstractContextManager[None]:
+    """Apply the rule for outputs to an export of `source`. A clone has no receipt, so its listing counts as one."""
+    require_no_input(folder, inputs)
+    listing = Listing.read(folder)
+    if listing.files and not overwrite and not (folder / RECEIPT).exists():
+        if changed := listing.changed_files(folder):
+            raise UserError(f"{changed[0]} is not as it was exported. Choose another place, or add --overwrite.")
+        overwrite = True
+    return output_folder(folder, "export", inputs=[source], overwrite=overwrite)
 
 
 @contextmanager
 def drafted(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder to write an export into, listing included. If the block succeeds, it replaces the last.
+    """Yield an empty folder to write an export and its listing into. If the block succeeds, the files move to `folder`.
 
     Hidden files, such as `.git`, and files that belong to no model stay.
     """
-    with _plain_write_errors(folder):
-        if folder.exists():
-            with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-                yield Path(name)
-                _share_like_listing(Path(name))
-                _replace_files(folder, Path(name))
-        else:
-            with atomic(folder.resolve()) as draft:
-                draft.mkdir()
-                yield draft
-                _share_like_listing(draft)
+    with scratch_folder(folder) as draft:
+        yield draft
+        new_files = Listing.read(draft).all_files
+        # safetensors makes its files private. Each keeps its old mode, or gets the listing's, which is the umask's.
+        for name in reversed(new_files):
+            shutil.copymode(folder / name if (folder / name).is_file() else draft / LISTING_FILE, draft / name)
+        _remove_old_model(folder, new_files)
+        for name in sorted(new_files, key=lambda name: name.endswith(WEIGHT_SUFFIXES)):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            publish(draft / name, folder / name)
 
 
-def _share_like_listing(draft: Path) -> None:
-    """safetensors makes its files private. The listing has the mode that the umask asks for."""
-    for name in Listing.read(draft).files:
-        shutil.copymode(draft / LISTING_FILE, draft / name)
+@contextmanager
+def scratch_folder(folder: Path) -> Iterator[Path]:
+    """A hidden temporary folder inside the export's. A failed write there is reported with the export's path."""
+    with write_errors(folder), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        yield Path(name)
 
 
-def _replace_files(folder: Path, draft: Path) -> None:
-    """In an order such that, wherever it is killed, a receipt or a listing vouches for each file in the folder."""
+def _remove_old_model(folder: Path, new_files: list[str]) -> None:
+    """Old weights go first and new ones come last, so that a killed export never loads as a mix of two models."""
     old_files = Listing.read(folder).files
-    new_files = Listing.read(draft).all_files
     others = [
         path.name
-        for path in sorted(folder.iterdir())
-        if path.name not in (*old_files, *new_files) and path.is_file() and _is_model_file(path.name)
+        for path in sorted(folder.glob("[!.]*"))
+        if path.name not in (*old_files, *new_files) and any(fnmatchcase(path.name, one) for one in MODEL_FILES)
     ]
     if others:
         warn(f"Removing another model's files from {folder}: {', '.join(others)}.")
     for name in [*old_files, *others]:
-        if (folder / name).parent.resolve().is_relative_to(folder.resolve()) and not (folder / name).is_dir():
-            remove(folder / name)
-    remove(folder / RECEIPT)
-    for name in new_files:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (draft / name).replace(folder / name)
+        path = folder / name
+        is_stale = name not in new_files or name.endswith(WEIGHT_SUFFIXES)
+        if is_stale and path.parent.resolve().is_relative_to(folder.resolve()) and not path.is_dir():
+            path.unlink(missing_ok=True)
 
 
-def _is_model_file(name: str) -> bool:
-    return not name.startswith(".") and any(fnmatchcase(name, pattern) for pattern in MODEL_FILES)
-
-
-@contextmanager
-def _plain_write_errors(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # tokenizers raises nothing narrower
-        match = RUST_OS_ERROR.search(str(error))
-        cause = match[1].strip() if match else getattr(error, "strerror", None)
-        if not cause or isinstance(error, FileNotFoundError):
-            raise
-        raise UserError(f"Cannot write {folder}: {cause}. Check its permissions and the free space.") from None
+def _is_inside(name: str) -> bool:
+    path = Path(name)
+    return bool(path.parts) and not path.is_absolute() and not {"..", ".git"} & set(path.parts)

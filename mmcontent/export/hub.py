@@ -8,7 +8,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ge
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from mmcontent.export.listing import CARD_FILE, LISTING_FILE, Listing
+from mmcontent.export.folder import CARD_FILE, LISTING_FILE, Listing
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.hashing import file_digest
 

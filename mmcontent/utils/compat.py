@@ -1,9 +1,11 @@
 """All that reaches past another library's public interface. Each function says why, and has a test of its own."""
 
 import copy
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
 from torch import Tensor
 
@@ -42,3 +44,12 @@ def save_on_any_rank(model: Any, folder: str | Path) -> None:
 def tensor_version(tensor: Tensor) -> int:
     """A number that changes whenever the tensor is changed in place. torch counts this for autograd, privately."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def download_converted_weights(repo: str) -> None:
+    """Cache the safetensors that the hub's bot keeps in a pull request of a repository whose weights are pickled.
+
+    transformers does this inside `from_pretrained`, but only for the revision `main`, and not for a pinned commit.
+    """
+    if not huggingface_hub.constants.HF_HUB_OFFLINE:
+        import_module("transformers.safetensors_conversion").auto_conversion(repo)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from mmcontent.utils import compat
+from mmcontent.utils import compat, distributed
 from mmcontent.utils.errors import UserError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -20,6 +20,14 @@ LAUNCHER_PRECISION = "ACCELERATE_MIXED_PRECISION"  # set by `accelerate launch -
 MIN_PACKED = 2**16  # values in a weight; smaller layers gain nothing from oneDNN
 
 _copies = WeakTensorKeyDictionary()  # of weights, each freed with its weight
+
+
+def best_device() -> torch.device:
+    """This process's accelerator, or else the CPU."""
+    accelerator = None if distributed.on_cpu() else torch.accelerator.current_accelerator()
+    if accelerator is None:
+        return torch.device("cpu")
+    return torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", "0")))
 
 
 def choose_precision(device: torch.device, precision: str = "auto") -> str:

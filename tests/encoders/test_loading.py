@@ -5,17 +5,22 @@ import logging
 import os
 import shutil
 
+import open_clip
+import peft
 import pytest
 import torch
 import transformers
 from huggingface_hub.utils import are_progress_bars_disabled
+from PIL import Image
 from safetensors.torch import load_file, save_file
+from torchvision.transforms.functional import to_tensor
 
 import mmcontent
 from mmcontent import UserError, load_encoder
 from mmcontent.encoders.hub import loading
 from mmcontent.encoders.tiny import tiny_folder
-from support.stock import TEXTS, stock_embeddings
+from support.stock import IMAGES, TEXTS, stock_embeddings
+from support.tiny_models import OPEN_CLIP
 
 
 @pytest.fixture
@@ -125,6 +130,7 @@ def test_names_that_cannot_serve_are_refused(tmp_path, monkeypatch):
         ("someone/not-cached", "someone/not-cached.*connection"),
         ("open_clip:ViT-Z-1:openai", "no architecture 'ViT-Z-1'"),
         ("open_clip:ViT-B-32:opneai", "its tags are openai"),
+        ("open_clip:ViT-B-32", "names no pretrained weights.*its tags are openai"),
         ("no_such_package:Family:name", "Cannot import the encoder family"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -171,21 +177,67 @@ def test_pickled_weights_load_only_on_request(copy_of, encoder_of, monkeypatch, 
     assert load_encoder(folder).fingerprint() == encoder_of(kind).fingerprint()
 
 
-def test_a_repository_of_pickles_loads_from_the_hubs_converted_copy(copy_of, encoder_of, tmp_path, monkeypatch):
-    repository = tmp_path / "hub/models--someone--old"
-    copy_of("tiny:clip", f"hub/{repository.name}/snapshots/{'a' * 40}", without=["*.safetensors"])
-    (repository / "snapshots" / ("a" * 40) / "pytorch_model.bin").write_bytes(b"never read")
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text("a" * 40)
-    converted = str(tiny_folder("clip") / "model.safetensors")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("transformers.modeling_utils.is_offline_mode", lambda: False)
-    monkeypatch.setattr("transformers.modeling_utils.auto_conversion", lambda *_, **__: (converted, "refs/pr/1", False))
-    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
-    encoder = load_encoder("someone/old")
-    assert encoder.identity() == encoder_of("tiny:clip").identity()
-    assert encoder.lineage.base == "someone/old"
+def test_special_tokens_beyond_the_embedding_table_are_allowed(copy_of, encoder_of):
+    folder = copy_of("timm")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_special_tokens({"extra_special_tokens": [f"<extra_id_{index}>" for index in range(100)]})
+    tokenizer.save_pretrained(folder)
+    assert torch.equal(load_encoder(folder).encode_text(TEXTS), encoder_of("timm").encode_text(TEXTS))
+
+
+@pytest.fixture
+def checkpoint(copy_of, monkeypatch):
+    """The weights of the built-in architecture `Tiny`, alone in a folder, and a function that gives it tags."""
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Tiny", OPEN_CLIP["vit"])
+
+    def tag_like(*architectures):
+        tags = {
+            f"tag{n}": next(iter(open_clip.pretrained._PRETRAINED[a].values())) for n, a in enumerate(architectures)
+        }
+        monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "Tiny", tags)
+
+    return copy_of("vit", without=["*.json"]) / "open_clip_model.safetensors", tag_like
+
+
+def test_a_checkpoint_file_gets_the_preprocessing_of_its_architecture(checkpoint):
+    path, tag_like = checkpoint
+    tag_like("ViT-B-16-SigLIP", "ViT-B-16-SigLIP-256")
+    squashed = to_tensor(IMAGES[0].resize((32, 32), Image.Resampling.BICUBIC))
+    torch.testing.assert_close(load_encoder(f"open_clip:Tiny:{path}").preprocess(IMAGES[0]), 2 * squashed - 1)
+
+
+def test_a_checkpoint_file_whose_preprocessing_is_in_doubt_needs_a_config_beside_it(checkpoint, models, encoder_of):
+    path, tag_like = checkpoint
+    tag_like("ViT-B-16-SigLIP", "ViT-B-32")
+    with pytest.raises(UserError, match="differ in their preprocessing"):
+        load_encoder(f"open_clip:Tiny:{path}")
+    shutil.copy(f"{models('vit').split(':')[-1]}/open_clip_config.json", path.parent)
+    assert load_encoder(f"open_clip:Tiny:{path}").identity() == encoder_of("vit").identity()
+
+
+def test_a_peft_adapter_loads_on_its_base_and_embeds_as_peft_does(copy_of, tmp_path):
+    torch.manual_seed(0)
+    config = peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["visual_projection"], init_lora_weights=False)
+    stock = peft.get_peft_model(transformers.AutoModel.from_pretrained(copy_of("tiny:clip")), config).eval()
+    stock.visual_projection.modules_to_save.default.weight.data.neg_()
+    stock.save_pretrained(tmp_path / "adapter")
+    encoder = load_encoder(tmp_path / "adapter")
+    expected = stock.get_image_features(torch.stack(list(map(encoder.preprocess, IMAGES)))).pooler_output
+    torch.testing.assert_close(encoder.encode_image(IMAGES), torch.nn.functional.normalize(expected))
+    assert (encoder.encode_text(TEXTS) - stock_embeddings("tiny:clip")[1]).abs().max() > 0.01
+
+    for base, message in [
+        ("tiny:siglip", "Cannot load the model .*adapter"),
+        (str(tmp_path / "gone"), "base model .*gone was not found"),
+        ("os:system:x", "was not found"),
+        (".", "was not found"),
+        (None, "is not named. Set base_model_name_or_path"),
+    ]:
+        edit_json(
+            tmp_path / "adapter/adapter_config.json", lambda one, base=base: one.update(base_model_name_or_path=base)
+        )
+        with pytest.raises(UserError, match=message):
+            load_encoder(tmp_path / "adapter")
 
 
 @pytest.mark.parametrize("model_type", ["mine", "custom:Family"])

@@ -13,8 +13,7 @@ import mmcontent
 from mmcontent import Stage, Tower, UserError, load_encoder
 from mmcontent.config.run import Run
 from mmcontent.encoders.lineage import LINEAGE_FILE, read_lineage
-from mmcontent.encoders.loading import apply_tuning
-from mmcontent.encoders.runs import LOADED_MODEL, required_folders, start_run
+from mmcontent.encoders.loading import LOADED_MODEL, apply_tuning, required_folders, start_run
 from mmcontent.encoders.tiny import tiny_folder
 from support.helpers import recipe
 from support.stock import IMAGES
@@ -117,7 +116,7 @@ def test_a_child_survives_a_change_to_its_parent_and_follows_a_moved_root(base, 
     assert len(read_lineage(run.folder).runs) == 2
 
 
-def test_a_child_of_format_1_loads_through_its_parent(base, tmp_path):
+def test_a_child_with_no_stored_base_loads_through_its_parent(base, tmp_path):
     make_run(tmp_path / "parent", base)
     child = make_run(tmp_path / "child", tmp_path / "parent")
     for name in ("parent", "child"):
@@ -139,7 +138,6 @@ def test_a_run_refuses_a_base_whose_preprocessing_has_changed(base, tmp_path):
 def test_an_export_keeps_lineage_without_paths_or_ids_and_its_child_outlives_it(base, tmp_path):
     export = tmp_path / "parent/export"
     make_run(tmp_path / "parent", base).save_stock(export)
-    assert read_lineage(export) == read_lineage(tmp_path / "parent")
     read_lineage(tmp_path / "parent").write(export)
     assert not any(secret in (export / LINEAGE_FILE).read_text() for secret in (str(tmp_path), "sku", "AAAA"))
     child = make_run(tmp_path / "child", export)

@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 from torch.nn.functional import normalize
 
 import mmcontent
@@ -99,3 +100,20 @@ def test_real_siglip_trains_and_loads_with_no_code_of_ours(tmp_path):
     picture = tmp_path / "bottle.png"
     load_image(read_records("world:gallery:2")[1].image).save(picture)
     assert subprocess.check_output([sys.executable, "-c", PIPELINE, export, picture], text=True).strip() == "bottle"
+
+
+@pytest.mark.real_model
+def test_a_real_open_clip_siglip_loads_untouched_trains_and_exports(tmp_path):
+    name = f"open_clip:local-dir:{snapshot_download('timm/ViT-B-16-SigLIP', ignore_patterns='*.bin')}"
+
+    def assert_embeds_as_stock(model, name):
+        ours = model.embed_images(IMAGES), model.embed_texts(TEXTS)
+        for embeddings, stock in zip(ours, stock_embeddings(name), strict=True):
+            assert (embeddings * stock).sum(dim=1).min() > 0.99999
+
+    assert_embeds_as_stock(mmcontent.load(name), name)
+    settings = {"tune": "head", "variants.per_image": 0, "variants.prompts": 0, "train.steps": 2, "export": True}
+    mmcontent.train(settings | {"train.interpolate": 1.0}, model=name, data="world:train:3", output=tmp_path / "run")
+    export = f"open_clip:local-dir:{tmp_path}/run/export"
+    assert_embeds_as_stock(mmcontent.load(tmp_path / "run"), export)
+    assert (stock_embeddings(export)[0] - stock_embeddings(name)[0]).abs().max() > 1e-3

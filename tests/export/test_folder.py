@@ -14,29 +14,6 @@ from mmcontent import UserError
 from mmcontent.encoders.tiny import tiny_folder
 from mmcontent.export.formats.transformers import TransformersExporter
 
-OLD_CARD = """---
-tags:
-- mmcontent
----
-
-# Image-text model
-
-tiny:siglip, exported with mmcontent.
-The base model's licence is not stated.
-
-## Use
-
-```python
-from PIL import Image
-```
-
-## Limits
-
-- It inherits the limits and biases of its base model.
-- No result on real test data is recorded here.
-- A score ranks candidates. It does not say that the object is among them.
-"""
-
 
 def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -54,17 +31,6 @@ def exported(tmp_path_factory):
 @pytest.fixture
 def out(exported, tmp_path):
     return shutil.copytree(exported, tmp_path / "out")
-
-
-@pytest.fixture
-def old(tmp_path):
-    """As version 0.1 wrote an export: no receipt, and a listing of names alone, written last."""
-    folder = shutil.copytree(tiny_folder("siglip"), tmp_path / "old")
-    (folder / "README.md").write_text(OLD_CARD)
-    (folder / "mmcontent_export.json").write_text(json.dumps({"format": 1, "files": sorted(contents(folder))}))
-    for path in folder.iterdir():
-        os.utime(path, (1000, 1000))
-    return folder
 
 
 @pytest.mark.parametrize("is_clone", [False, True])
@@ -102,28 +68,10 @@ def test_overwriting_removes_another_models_files_and_no_others(cli, tmp_path):
     assert "notes.txt" not in (out / "mmcontent_export.json").read_text()
 
 
-@pytest.mark.parametrize("is_copy", [False, True])
-def test_an_untouched_export_with_no_digests_is_replaced(old, is_copy):
-    for index, path in enumerate(sorted(old.iterdir()) if is_copy else []):
-        os.utime(path, (2000 + index / 10, 2000 + index / 10))
-    assert model_type(mmcontent.export_model("tiny:clip", old)) == "clip"
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "time"),
-    [
-        ("README.md", OLD_CARD.replace("tags:", "license: mit\ntags:"), 1000.5),
-        ("README.md", OLD_CARD + "Ask me first.\n", 1000),
-        ("config.json", "{}", 1000.5),
-    ],
-    ids=["metadata", "edited, then copied", "config"],
-)
-def test_a_changed_export_with_no_digests_is_refused(old, name, text, time):
-    (old / name).write_text(text)
-    os.utime(old / name, (time, time))
-    with pytest.raises(UserError, match=name):
-        mmcontent.export_model("tiny:clip", old)
-    assert (old / name).read_text() == text
+def test_a_private_export_stays_private(out):
+    (out / "model.safetensors").chmod(0o600)
+    mmcontent.export_model("tiny:clip", out)
+    assert (out / "model.safetensors").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_listing_deletes_nothing_outside_its_folder(out, tmp_path):
@@ -191,13 +139,29 @@ def test_a_full_disk_gives_one_line_and_spares_the_last_export(cli, out, tmp_pat
     assert contents(tmp_path).keys() == before.keys() and model_type(out) == "siglip"
 
 
+@pytest.mark.parametrize("writer", ["export.conversion.to_open_clip.save_file", "encoders.openclip.save_model"])
+def test_a_full_disk_during_conversion_gives_one_line_too(cli, tmp_path, monkeypatch, writer):
+    def fail(*_):
+        raise SafetensorError("Error while serializing: I/O error: No space left on device (os error 28)")
+
+    monkeypatch.setattr(f"mmcontent.{writer}", fail)
+    result = cli("export", "tiny:clip", "--out", tmp_path / "out", "--format", "open_clip")
+    assert result.code == 2 and result.err.count("\n") == 1
+    assert f"Cannot write {tmp_path / 'out'}: No space left on device." in result.err
+    assert not (tmp_path / "out").exists()
+
+
 def test_the_next_export_clears_what_a_killed_one_left(out, tmp_path, monkeypatch):
     """A kill leaves the disk as it is at that moment, so each copy that is taken on the way stands for one."""
     moments = []
     replace = Path.replace
 
     def replace_after_copy(path, target):
-        if Path(target).parent == out and Path(target).name in ("mmcontent_export.json", "config.json", ".mmcontent"):
+        if Path(target).parent == out and Path(target).name in (
+            "mmcontent_export.json",
+            "config.json",
+            "model.safetensors",
+        ):
             moments.append(shutil.copytree(out, tmp_path / f"killed-{len(moments)}"))
         return replace(path, target)
 
@@ -206,6 +170,7 @@ def test_the_next_export_clears_what_a_killed_one_left(out, tmp_path, monkeypatc
         mmcontent.export_model("tiny:clip", out)
     (tmp_path / ".partial-0123456789ab-new").mkdir()
     assert len(moments) == 3 and all(list(folder.glob(".partial-*")) for folder in moments)
+    assert not any((folder / "model.safetensors").exists() for folder in moments)
     for folder in [*moments, tmp_path / "new"]:
         assert model_type(mmcontent.export_model("tiny:clip", folder)) == "clip"
     assert not list(tmp_path.rglob(".partial-*"))

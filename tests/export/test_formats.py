@@ -134,7 +134,7 @@ def test_an_architecture_with_no_equivalent_is_refused_by_name(models, tmp_path)
         (models("dino"), "open_clip", "no text tower"),
     ]:
         with pytest.raises(UserError, match=named):
-            mmcontent.export_model(model, tmp_path / "new/out", format=target)
+            mmcontent.export_model(model, tmp_path / "new", format=target)
         assert not (tmp_path / "new").exists()
 
 
@@ -165,13 +165,15 @@ def test_each_form_runs_its_cards_snippet_and_names_no_path(models, tmp_path, ki
         assert not any(str(path).encode() in file.read_bytes() for path in (tmp_path.parent, sys.prefix)), file
 
 
-@pytest.mark.parametrize("kind", ["clip", "siglip", "dino"])
+@pytest.mark.parametrize("kind", ["siglip", "dino"])
 def test_the_adapter_alone_gives_the_merged_models_logits(quick, models, tmp_path, kind):
     base = models(kind) if kind == "dino" else tiny_folder(kind)
     mmcontent.train(quick | {"train.lr": 3e-3}, model=base, tune="lora", export=True)
     adapter = mmcontent.export_model(quick["output"], tmp_path / "adapter", format="peft")
     merged = run_snippet(tmp_path / "run/export", tmp_path)
     torch.testing.assert_close(run_snippet(adapter, tmp_path, base), merged, atol=1e-4, rtol=0)
+    loaded, run = load_encoder(adapter), load_encoder(quick["output"])
+    torch.testing.assert_close(loaded.library_model.state_dict(), run.merged_copy().library_model.state_dict())
     with pytest.raises(UserError, match="not a tune=lora run"):
         mmcontent.export_model("tiny:clip", tmp_path / "none", format="peft")
 

@@ -78,6 +78,10 @@ class Handler(BaseHTTPRequestHandler):
         files = [{"rfilename": name} for name in found["files"]]
         return self.answer({"id": repo, "sha": revision(found), "private": found["private"], "siblings": files})
 
+    def tree(self, repo):
+        files = self.server.repos[repo]["files"].items()
+        self.answer([{"type": "file", "path": name, "size": len(one), "oid": "0" * 40} for name, one in files])
+
     def preupload(self, repo):
         paths = [file["path"] for file in json.loads(self.body)["files"]]
         modes = ["lfs" if path.endswith((".safetensors", ".model")) else "regular" for path in paths]
@@ -126,6 +130,7 @@ ROUTES = {
     "/api/repos/create": Handler.create,
     "/api/validate-yaml": Handler.validate_card,
     "/api/models/REPO(?:/revision/[^/]+)?": Handler.info,
+    "/api/models/REPO/tree/[^/]+": Handler.tree,
     "/api/models/REPO/preupload/main": Handler.preupload,
     "/api/models/REPO/commit/main": Handler.commit,
     r"/REPO\.git/info/lfs/objects/batch": Handler.batch,

@@ -1,6 +1,7 @@
 """A LoRA run as a peft adapter, to be put on its base model."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,9 +15,9 @@ from torch import Tensor
 from mmcontent.config.run import Run
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.loading import open_base
+from mmcontent.encoders.names import hub_id, local_folder, public_name
 from mmcontent.export.base import Exporter, ExportOutput
 from mmcontent.export.formats.transformers import run_model, usage_of_model
-from mmcontent.export.names import hub_id
 from mmcontent.utils.errors import UserError
 
 HEADS = ("vision_model.head", "text_model.head", "visual_projection", "text_projection")
@@ -51,7 +52,8 @@ class PeftExporter(Exporter):
             lora_alpha=recipe.lora.alpha,
             target_modules=sorted({name.partition(".lora_")[0] for name in adapters}),
             modules_to_save=modules,
-            base_model_name_or_path=hub_id(recipe.model),
+            base_model_name_or_path=self._base_name(recipe.model),
+            revision=self.base.revision if hub_id(recipe.model) else None,
         )
         config.save_pretrained(str(folder))
         whole = [name for name in weights if name.startswith(tuple(f"{module}." for module in modules))]
@@ -70,6 +72,15 @@ class PeftExporter(Exporter):
         base = json.dumps(hub_id(self.run.recipe().model) or "path/to/base/model")
         loading = f"PeftModel.from_pretrained(AutoModel.from_pretrained({base}), name)"
         return f"from peft import PeftModel\n{usage_of_model(self.options, 'AutoModel', loading)}"
+
+    def _base_name(self, model: str) -> str | None:
+        """A local base is named by its path from the export, and not at all in a push, which would publish that."""
+        folder = local_folder(model)
+        if folder is None:
+            return public_name(model)
+        if self.options.repo or self.options.out is None or Run(folder).exists():
+            return None
+        return os.path.relpath(folder, self.options.out.resolve())
 
 
 def _changed_modules(weights: Mapping[str, Tensor], base: Mapping[str, Tensor]) -> list[str]:

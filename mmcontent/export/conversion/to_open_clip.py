@@ -1,24 +1,22 @@
 """From transformers to open_clip."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import open_clip
 from safetensors.torch import save_file
 
-from mmcontent.encoders.conversion.libraries import NoEquivalent
-from mmcontent.encoders.conversion.weights import links, to_open_clip
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.openclip import CONFIG, WEIGHTS, OpenClip
+from mmcontent.export.conversion.weights import NoEquivalent, links, to_open_clip
 from mmcontent.utils.files import write_json
 
 INTERPOLATIONS = {2: "bilinear", 3: "bicubic"}
 TANH = ("gelu_pytorch_tanh", "gelu_new")
 
 
-def convert(encoder: Encoder) -> Encoder:
-    """The same model in open_clip."""
+def convert(encoder: Encoder, folder: Path) -> Encoder:
+    """The same model in open_clip, by way of files in the empty `folder`."""
     config = encoder.library_model.config
     if config.model_type not in ("clip", "siglip"):
         raise NoEquivalent(f"the architecture {config.model_type}")
@@ -30,11 +28,10 @@ def convert(encoder: Encoder) -> Encoder:
     stored = {"model_cfg": model, "preprocess_cfg": _preprocessing(encoder.processor.image_processor, image.image_size)}
     table = links(config.model_type, image.num_hidden_layers, text.num_hidden_layers, "" if is_clip else "text.")
     state = to_open_clip(encoder.library_model.state_dict(), table)
-    with tempfile.TemporaryDirectory() as folder:
-        write_json(Path(folder) / CONFIG, stored)
-        save_file({name: value.contiguous().clone() for name, value in state.items()}, Path(folder) / WEIGHTS)
-        tokenizer.save_pretrained(folder)
-        return OpenClip.load_stock(f"local-dir:{folder}")
+    write_json(folder / CONFIG, stored)
+    save_file({name: value.contiguous().clone() for name, value in state.items()}, folder / WEIGHTS)
+    tokenizer.save_pretrained(folder)
+    return OpenClip.load_stock(f"local-dir:{folder}")
 
 
 def _clip(config: Any, tokenizer: Any) -> dict[str, Any]:

@@ -15,6 +15,10 @@ TO_OPEN_CLIP: dict[str, Callable[[Tensor], Tensor]] = {
 TO_TRANSFORMERS = TO_OPEN_CLIP | {"batched": lambda value: value[0], "scalar": lambda value: value.reshape(1)}
 
 
+class NoEquivalent(Exception):
+    """Names the part of a model that the other library cannot express."""
+
+
 class Link(NamedTuple):
     """open_clip's tensor is transformers' `parts` joined along their first axis, then changed by `form`."""
 

@@ -3,7 +3,7 @@
 import copy
 import re
 import string
-import tempfile
+from pathlib import Path
 from typing import Any
 
 import open_clip
@@ -12,18 +12,16 @@ from open_clip.transformer import TextTransformer, VisionTransformer
 from timm.models.vision_transformer import VisionTransformer as TimmViT
 from tokenizers import Regex, normalizers
 
-from mmcontent.encoders.conversion.libraries import NoEquivalent
-from mmcontent.encoders.conversion.weights import links, to_transformers
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.families import FAMILIES
-from mmcontent.encoders.hf_loading import quiet
+from mmcontent.export.conversion.weights import NoEquivalent, links, to_transformers
 from mmcontent.utils.compat import save_on_any_rank
 
 FILTERS = {"bilinear": 2, "bicubic": 3}
 
 
-def convert(encoder: Encoder) -> Encoder:
-    """The same model in transformers."""
+def convert(encoder: Encoder, folder: Path) -> Encoder:
+    """The same model in transformers, by way of files in the empty `folder`."""
     library_model = encoder.library_model
     text = getattr(library_model, "text", library_model)
     family = _family(encoder, text)
@@ -44,18 +42,17 @@ def convert(encoder: Encoder) -> Encoder:
         state = to_transformers(library_model.state_dict(), table)
     except KeyError as weight:
         raise NoEquivalent(f"a layout that differs at the weight {weight}") from None
-    with tempfile.TemporaryDirectory() as folder, quiet():
-        if is_clip:
-            width = {"projection_dim": len(state["text_projection.weight"])}
-            model = transformers.CLIPModel(transformers.CLIPConfig(text_config=words, vision_config=image, **width))
-        else:
-            words["projection_size"] = len(state["text_model.head.weight"])
-            model = transformers.SiglipModel(transformers.SiglipConfig(text_config=words, vision_config=image))
-        model.load_state_dict(state)
-        save_on_any_rank(model, folder)
-        kind = transformers.CLIPProcessor if is_clip else transformers.SiglipProcessor
-        kind(processor, tokenizer).save_pretrained(folder)
-        return FAMILIES.get(family).load_stock(folder)
+    if is_clip:
+        width = {"projection_dim": len(state["text_projection.weight"])}
+        model = transformers.CLIPModel(transformers.CLIPConfig(text_config=words, vision_config=image, **width))
+    else:
+        words["projection_size"] = len(state["text_model.head.weight"])
+        model = transformers.SiglipModel(transformers.SiglipConfig(text_config=words, vision_config=image))
+    model.load_state_dict(state)
+    save_on_any_rank(model, folder)
+    kind = transformers.CLIPProcessor if is_clip else transformers.SiglipProcessor
+    kind(processor, tokenizer).save_pretrained(folder)
+    return FAMILIES.get(family).load_stock(str(folder))
 
 
 def _family(encoder: Encoder, text: Any) -> str:
