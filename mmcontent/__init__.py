@@ -13,13 +13,11 @@ if TYPE_CHECKING:
     from mmcontent.encoders.loading import load_encoder
     from mmcontent.encoders.model import Model, load, wrap
     from mmcontent.encoders.tower import Stage, Tower
-    from mmcontent.encoders.tuning.base import TuningMode
-    from mmcontent.encoders.tuning.registry import TUNING_MODES
+    from mmcontent.encoders.tuning import TUNING_MODES, TuningMode
     from mmcontent.evaluation.api import compare_identity, evaluate_identity, evaluate_zeroshot
     from mmcontent.evaluation.report.suite import evaluate_suite
     from mmcontent.export.api import export_model
-    from mmcontent.export.base import Exporter, ExportOptions, ExportOutput
-    from mmcontent.export.registry import EXPORTERS
+    from mmcontent.export.base import EXPORTERS, Exporter, ExportOptions, ExportOutput
     from mmcontent.losses.instance import InstanceLoss
     from mmcontent.losses.terms import LOSS_TERMS, LossInputs, LossTerm
     from mmcontent.sampling.sampler import InstanceSampler
@@ -111,8 +109,8 @@ _MODULES = {
     "Tower": "encoders.tower",
     "Stage": "encoders.tower",
     "FAMILIES": "encoders.families",
-    "TuningMode": "encoders.tuning.base",
-    "TUNING_MODES": "encoders.tuning.registry",
+    "TuningMode": "encoders.tuning",
+    "TUNING_MODES": "encoders.tuning",
     "evaluate_identity": "evaluation.api",
     "compare_identity": "evaluation.api",
     "evaluate_zeroshot": "evaluation.api",
@@ -126,7 +124,7 @@ _MODULES = {
     "Exporter": "export.base",
     "ExportOptions": "export.base",
     "ExportOutput": "export.base",
-    "EXPORTERS": "export.registry",
+    "EXPORTERS": "export.base",
 }
 
 

@@ -8,6 +8,7 @@ from huggingface_hub import metadata_load
 from pydantic import BaseModel, ConfigDict, ValidationError
 from yaml import YAMLError
 
+from mmcontent.config.migrate import FORMAT
 from mmcontent.config.run import Run
 from mmcontent.encoders.hub import find_file
 from mmcontent.encoders.names import absolute_name, local_folder, public_name
@@ -15,7 +16,6 @@ from mmcontent.utils.files import write_json
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.logging import warn
 
-FORMAT = 1
 LINEAGE_FILE = "mmcontent_lineage.json"  # in an export, and in a run's `base/`
 BASE_FOLDER = "base"
 LOCAL_GENERATOR = "(local)"

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from mmcontent.config.documents import check_format
+from mmcontent.config.migrate import FORMAT, check_format
 from mmcontent.config.run import Run
 from mmcontent.encoders.encoder import CLAP_ADAPTER, Encoder
 from mmcontent.encoders.families import load_pretrained
@@ -23,7 +23,6 @@ from mmcontent.encoders.tuning import ClapAdapter
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic, remove, write_json
 
-FORMAT = 1
 FILE = "base.json"
 CHANGES = "changes.safetensors"
 COPY = "model"
@@ -61,7 +60,7 @@ class StoredBase(BaseModel):
             stored = cls.model_validate_json(path.read_bytes())
         except ValidationError:
             raise UserError(f"{path} is damaged. Restore it, or train into a new output.") from None
-        check_format(stored.format, FORMAT, path)
+        check_format(stored.format, path)
         return stored
 
     def load_pretrained(self, name: str) -> Encoder:

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import nn
 
-from mmcontent.config.documents import check_format
+from mmcontent.config.migrate import FORMAT, check_format
 from mmcontent.config.sections.objective import CONTENT, Style
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.hub import find_file
@@ -19,7 +19,6 @@ from mmcontent.encoders.names import local_folder
 from mmcontent.encoders.tower import Tower
 from mmcontent.utils.errors import UserError, first_line
 
-FORMAT = 1
 FILE = "style_heads.safetensors"
 HIDDEN = 256
 
@@ -49,7 +48,7 @@ class StyleHeads(nn.Module):
     def read(cls, path: Path) -> "StyleHeads":
         try:
             with safe_open(path, "pt") as file, torch.random.fork_rng(devices=[]):
-                check_format(file.metadata()["format"], FORMAT, path)
+                check_format(file.metadata()["format"], path)
                 heads = cls(**json.loads(file.metadata()["shape"]))
                 heads.load_state_dict({name: file.get_tensor(name) for name in heads.state_dict()})
         except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from mmcontent.config.migrate import FORMAT
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import publish, write_errors, write_json
 from mmcontent.utils.hashing import file_digest
 from mmcontent.utils.logging import warn
 from mmcontent.utils.outputs import RECEIPT, Inputs, output_folder, require_no_input
 
-FORMAT = 1
 LISTING_FILE = "mmcontent_export.json"
 CARD_FILE = "README.md"
 WEIGHT_SUFFIXES = (".safetensors", ".onnx", ".onnx.data")

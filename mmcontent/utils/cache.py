@@ -42,7 +42,7 @@ class Kind:
 
 
 KINDS = (
-    Kind("activations", rf"{HASH}/(?:[0-9a-f]{{2}}|shards)/{HASH}\.safetensors", evictable=True),
+    Kind("activations", rf"{HASH}/\w+/{HASH}\.safetensors", evictable=True),
     Kind("variants", rf"(?:images|notes)/{HASH}(?:\.\w+)+", evictable=True),
     Kind("reduced", evictable=True),
     Kind("unpacked", rf"{HASH}(?:\.lock)?"),
@@ -53,9 +53,13 @@ KINDS = (
 
 
 def cache_home() -> Path:
-    """The folder for everything that can be computed again."""
+    """The folder for everything that can be computed again. It is made private, as it holds copies of pictures."""
     parent = os.environ.get("MMCONTENT_CACHE") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(parent).expanduser().absolute() / "mmcontent"
+    home = Path(parent).expanduser().absolute() / "mmcontent"
+    if not os.path.isdir(home):  # noqa: PTH112 - never raises
+        with suppress(OSError):  # whoever writes there reports it
+            home.mkdir(0o700, parents=True, exist_ok=True)
+    return home
 
 
 def entry_path(kind: str, key: str, suffix: str = "") -> Path:
@@ -155,8 +159,6 @@ def clear() -> None:
         for relative in sorted(emptied, reverse=True):
             with suppress(OSError):
                 (home / relative).rmdir()
-    with suppress(OSError):
-        home.rmdir()
 
 
 def _recorded_size() -> int:

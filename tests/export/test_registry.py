@@ -9,8 +9,7 @@ from safetensors.torch import load_file
 import mmcontent
 from mmcontent import UserError
 from mmcontent.encoders.tiny import tiny_folder
-from mmcontent.export.base import Exporter, ExportOutput
-from mmcontent.export.registry import EXPORTERS
+from mmcontent.export.base import EXPORTERS, Exporter, ExportOutput
 
 MODULE = """
 from safetensors.torch import save_model

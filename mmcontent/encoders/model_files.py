@@ -1,3 +1,0 @@
-from mmcontent.encoders.hub import find_file
-
-__all__ = ["find_file"]

@@ -1,3 +1,0 @@
-from mmcontent.encoders.tuning import TuningMode
-
-__all__ = ["TuningMode"]

@@ -1,3 +1,0 @@
-from mmcontent.export.base import EXPORTERS
-
-__all__ = ["EXPORTERS"]
