@@ -1,7 +1,6 @@
 """The `check` command."""
 
 import json
-from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -28,22 +27,23 @@ def check(
 ) -> None:
     """Read a data set and say what it holds, what is wrong with it, and what a run on it will need."""
     from mmcontent.cli.tables.check import print_account, print_check
+    from mmcontent.estimate import estimate_default_run
     from mmcontent.records.check import check as report_on
     from mmcontent.records.directory import input_paths
     from mmcontent.records.reading import read_for_training
     from mmcontent.records.record import split_role
     from mmcontent.records.scan import DatasetScan
     from mmcontent.records.spec import DataSpec
-    from mmcontent.training.estimate.run import estimate_default_run
 
     spec = DataSpec.of(data, folders)
     inputs = input_paths(data, validation)
-    with output_file(json_file, "check", inputs=inputs, overwrite=overwrite) if json_file else nullcontext():
+    with output_file(json_file, "check", inputs=inputs, overwrite=overwrite):
         records, account = read_for_training(spec)
         print_account(account, to_stderr=dump)
         if dump:
             for record in records:
-                print(json.dumps(record.columns(), default=str))
+                marks = {"address": record.address, "unknown": record.unknown}
+                print(json.dumps(record.columns() | {name: mark for name, mark in marks.items() if mark}, default=str))
         scan = DatasetScan.of(records, decode)
         is_truncated = None
         if model:

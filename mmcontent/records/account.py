@@ -84,6 +84,8 @@ class Account:
         for ours in dict.fromkeys([*MAIN_COLUMNS, *self.used]):
             if ours in self.used:
                 parts.append(f"{ours} from {' and '.join(self.used[ours])}")
+            elif ours == "instance" and self.used.keys() & {"box", "bbox"}:
+                parts.append("each box is its own instance")
             elif ours in ABSENT:
                 parts.append(ABSENT[ours])
         lines = [f"Read {self.name} as {self.form}: {'; '.join(parts)}."]

@@ -1,11 +1,12 @@
 """What the cells of a table may hold: text, lists, pictures and boxes. Text is never converted, so `007` stays."""
 
 import ast
-import html
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
+from html.parser import HTMLParser
 from typing import Any
 
 from mmcontent.records.images import SUFFIXES
@@ -24,6 +25,12 @@ HTML_TAG = re.compile(r"</?(p|br|div|span|b|i|em|strong|ul|ol|li|h[1-6]|a|img|ta
 HTML_BLOCKS = ("p", "br", "div", "li", "ul", "ol", "tr", "td", "th", "dt", "dd", "h1", "h2", "h3", "h4", "h5", "h6")
 SCIENTIFIC = re.compile(r"\d(?:[.,](?P<decimals>\d+))?E\+(?P<exponent>\d{2})", re.IGNORECASE)
 MAX_EXACT = 10**15  # spreadsheets and floats keep 15 digits
+
+Row = dict[str, str]  # the non-empty cells of one record, under our column names
+
+
+def clean(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def as_text(value: Any) -> str:
@@ -59,14 +66,21 @@ def as_pictures(value: Any) -> list[str]:
     return pictures
 
 
+def as_numbers(text: str) -> list[float]:
+    """The numbers that a cell lists, or none if it holds anything else."""
+    try:
+        numbers = list(map(float, re.split(r"[\s,;]+", text.replace('"', "").strip("[]() "))))
+    except ValueError:
+        return []
+    return numbers if all(map(math.isfinite, numbers)) else []
+
+
 def as_box(text: str) -> Box | None:
     """Four numbers that enclose something, or None."""
-    try:
-        left, top, right, bottom = map(float, re.split(r"[\s,;]+", text.replace('"', "").strip("[]() ")))
-    except ValueError:
+    if len(numbers := as_numbers(text)) != 4:
         return None
-    is_valid = left < right < math.inf and top < bottom < math.inf and math.isfinite(left + top)
-    return (left, top, right, bottom) if is_valid else None
+    left, top, right, bottom = numbers
+    return (left, top, right, bottom) if left < right and top < bottom else None
 
 
 def is_picture(text: str) -> bool:
@@ -82,16 +96,32 @@ def is_rounded_id(text: str) -> bool:
 
 def plain_words(markup: str) -> str:
     """What a browser would show of some HTML."""
-    markup = markup.replace("\\n", " ")  # as WooCommerce writes a line break
-    if "<" not in markup:
-        return html.unescape(markup)
-    from bs4 import BeautifulSoup
+    parser = _ShownText()
+    parser.feed(markup.replace("\\n", " "))  # as WooCommerce writes a line break
+    parser.close()
+    return "".join(parser.pieces).strip()
 
-    soup = BeautifulSoup(markup, "html.parser")
-    for block in soup.find_all(HTML_BLOCKS):
-        block.insert_before(" ")
-        block.insert_after(" ")
-    return soup.get_text().strip()
+
+class _ShownText(HTMLParser):
+    """Builds no tree, so that deep nesting costs nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pieces: list[str] = []
+        self.is_hidden = False
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self.handle_endtag(tag)
+        self.is_hidden = tag in ("script", "style")
+
+    def handle_endtag(self, tag: str) -> None:
+        self.is_hidden = False
+        if tag in HTML_BLOCKS:
+            self.pieces.append(" ")
+
+    def handle_data(self, data: str) -> None:
+        if not self.is_hidden:
+            self.pieces.append(data)
 
 
 def flattened(cells: Mapping[str, Any], where: str) -> dict[str, Any]:

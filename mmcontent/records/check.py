@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from mmcontent.config.migrate import FORMAT
 from mmcontent.records.account import Account, listing
 from mmcontent.records.cells import HTML_TAG
 from mmcontent.records.duplicates import find_near_copies
@@ -11,8 +12,8 @@ from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
+from mmcontent.utils.text import printable
 
-FORMAT = 1
 LONG_CAPTION = 50  # words, about the 64 tokens that SigLIP reads
 
 
@@ -28,13 +29,15 @@ def check(
         "format": FORMAT,
         "records": len(records),
         "images": len({str(record.image) for record in records}),
-        "instances": len({record.instance for record in records}),
+        "instances": len({record.instance for record in records if not record.unknown}),
+        "boxes": len({record.picture for record in records if record.box}),
+        "unknown": len({record.picture for record in records if record.unknown}),
         "classes": len({record.label for record in records if record.label}),
         "domains": len({record.domain for record in records if record.domain}),
         "captioned": len({str(record.image) for record in records if record.caption}),
         "masked": len({str(record.image) for record in records if record.mask}),
         "skipped": [
-            {"image": str(skip.record.image), "where": skip.record.origin, "reason": skip.reason}
+            {"image": printable(str(skip.record.location)), "where": skip.record.origin, "reason": skip.reason}
             for skip in scan.skipped
         ],
         "reading": {
@@ -75,7 +78,7 @@ def _of_captions(
     records: Sequence[Record], model: str | None, is_truncated: Callable[[str], bool] | None
 ) -> Iterator[str]:
     captioned = [record for record in records if record.caption]
-    if captioned and (empty := [record for record in records if not record.caption]):
+    if captioned and (empty := [record for record in records if not (record.caption or record.unknown)]):
         yield f"{len(empty)} captions are empty, first at {empty[0].origin}. Those images teach the image tower only."
     if marked_up := [
         record for record in captioned if "<" in str(record.caption) and HTML_TAG.search(str(record.caption))
@@ -97,8 +100,8 @@ def _of_validation(scan: DatasetScan, validation: str | None) -> Iterator[str]:
     if validation is None:
         return
     other = DatasetScan.of(read_records(validation, None, BY_INSTANCE), decode=scan.is_decoded)
-    ours = list(dict.fromkeys(record.image for record in scan.records))
-    theirs = list(dict.fromkeys(record.image for record in other.records))
+    ours = list(dict.fromkeys(record.picture for record in scan.records))
+    theirs = list(dict.fromkeys(record.picture for record in other.records))
     if scan.is_decoded:
         matches = find_near_copies(other.signatures(theirs), scan.signatures(ours))
         copies = [image for image, match in zip(theirs, matches, strict=True) if match >= 0]
@@ -110,4 +113,5 @@ def _of_validation(scan: DatasetScan, validation: str | None) -> Iterator[str]:
             "It will measure known objects; hold instances out to measure new ones."
         )
     if copies:
-        yield f"{len(copies)} images of {validation} are trained on, such as {min(copies)}. Take them out of one."
+        first = min(map(str, copies))
+        yield f"{len(copies)} images of {validation} are trained on, such as {first}. Take them out of one."

@@ -3,29 +3,26 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from mmcontent.records.account import listing
+from mmcontent.records.cells import PICTURE, as_list, is_picture
 from mmcontent.records.spec import PROPERTIES, VARIANT_COLUMNS, DataSpec
 from mmcontent.utils.errors import UserError
 
 Names = Mapping[str, Sequence[str]]  # for each of our columns, the names that it goes by, the likeliest first
 
 NONE = "-"  # in a mapping: no column holds this
-FORMAT_1_NAMES: Names = {
-    "image": ("image", "filepath", "file_name", "filename", "file_path", "image_path"),
-    "caption": ("caption", "title", "text"),
-    **{ours: (ours,) for ours in ("instance", "class", "mask", "domain", *VARIANT_COLUMNS)},
-}
 USUAL_NAMES: Names = {
-    **FORMAT_1_NAMES,
     "image": (
-        *FORMAT_1_NAMES["image"],
+        *("image", "filepath", "file_name", "filename", "file_path", "image_path"),
         *("images", "image_name", "image_file", "image_filename", "imagepath", "img", "img_path", "img_name"),
         *("photo", "picture", "path", "file", "image_url", "image_urls", "imageurl", "img_url", "image_link"),
-        *("image_src", "photo_url", "picture_url", "url", "image_id"),
+        *("image_src", "photo_url", "picture_url", "url", "image_id", "imageid"),
+        *("product_image_url", "g:image_link"),
     ),
     "caption": (
-        *FORMAT_1_NAMES["caption"],
+        *("caption", "title", "text"),
         *("captions", "prompt", "sentence", "sentences", "product_title", "product_name", "name", "alt_text", "alt"),
         *("description", "product_description"),
     ),
@@ -33,8 +30,20 @@ USUAL_NAMES: Names = {
         *("instance", "instance_id", "sku", "product_id", "item_id", "object_id", "identity", "individual"),
         *("individual_id", "animal_id", "gtin", "ean", "upc", "asin", "barcode"),
     ),
-    "class": ("class", "class_name", "label", "category", "category_name", "cls", "product_type", "species"),
+    "class": (
+        "class",
+        "class_name",
+        "label",
+        "category",
+        "category_name",
+        "cls",
+        "product_type",
+        "species",
+        "labelname",
+    ),
     "mask": ("mask", "mask_path", "mask_file", "mask_url"),
+    "domain": ("domain",),
+    **{ours: (ours,) for ours in VARIANT_COLUMNS},
     "box": ("box",),
     "group": ("group", "encounter", "encounter_id", "video_id"),
     "split": ("split",),
@@ -45,7 +54,11 @@ PATTERNS = {
     "negative_image": re.compile(r"(hard_)?neg(ative)?_(image|img)s?(_?\d+)?"),
     "negative_caption": re.compile(r"(hard_)?neg(ative)?(_caption|_text|_prompt)?s?(_?\d+)?"),
 }
-CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x_min", "y_min", "x_max", "y_max"), ("left", "top", "right", "bottom"))
+# A `box` has two corners. A `bbox` has the top left corner, the width and the height, as in COCO.
+BOX_NAMES = {
+    "box": ("xmin ymin xmax ymax", "x_min y_min x_max y_max", "left top right bottom", "x1 y1 x2 y2"),
+    "bbox": ("bbox", "x y w h", "x y width height", "left top width height", "bbox_x bbox_y bbox_width bbox_height"),
+}
 REPEATED = re.compile(r" \(\d+\)$")  # how a second column of one name is marked
 
 
@@ -82,8 +95,7 @@ def map_columns(names: Sequence[str], spec: DataSpec, preferred: Names | None = 
         if found is not None or theirs == NONE or ours in spec.columns:
             sources[ours] = [] if found is None else [found]
     free = {key: name for key, name in by_name.items() if [name] not in sources.values()}
-    usual = FORMAT_1_NAMES if spec.is_format_1 else USUAL_NAMES
-    for ours, candidates in [*(preferred or {}).items(), *usual.items()]:
+    for ours, candidates in [*(preferred or {}).items(), *USUAL_NAMES.items()]:
         key = next((key for key in candidates if key in free), None)
         is_variants_only = ours in ("source", "mode") and "engine" not in by_name and "engine" not in sources
         if ours not in sources and key is not None and not is_variants_only:
@@ -91,10 +103,24 @@ def map_columns(names: Sequence[str], spec: DataSpec, preferred: Names | None = 
     for name in free.values():
         if name.strip().lower().startswith(PROPERTIES):
             sources.setdefault(name.strip().lower(), [name])
-    if not spec.is_format_1:
-        _add_those_of_several_columns(sources, free)
+    _add_those_of_several_columns(sources, free)
     taken = {name for some in sources.values() for name in some}
     return ColumnMap({ours: some for ours, some in sources.items() if some}, [one for one in names if one not in taken])
+
+
+def with_picture_column(rows: Sequence[Mapping[str, Any]], spec: DataSpec, preferred: Names, where: object) -> Names:
+    """`preferred`, with the one column that holds pictures in a table's first `rows` if no name says which it is."""
+    names = list(dict.fromkeys(name for cells in rows for name in cells))
+    if not rows or "image" in map_columns(names, spec, preferred).sources:
+        return preferred
+    texts = {
+        name: [text for cells in rows for text in as_list(cells.get(name))] for name in map_columns(names, spec).unused
+    }
+    found = [name for name in texts if texts[name] and all(map(PICTURE.fullmatch, texts[name]))]
+    found = found or [name for name in texts if texts[name] and all(map(is_picture, texts[name]))]
+    if len(found) != 1 or "image" in {**spec.shared_columns, **spec.columns}:
+        raise no_image_column(where, names, next(iter(found), None))
+    return {**preferred, "image": [simplified(found[0])]}
 
 
 def unique_names(header: Sequence[str]) -> list[str]:
@@ -125,6 +151,7 @@ def no_image_column(where: object, names: Sequence[str], likely: str | None = No
 def _add_those_of_several_columns(sources: dict[str, list[str]], free: Mapping[str, str]) -> None:
     for ours, pattern in PATTERNS.items():
         sources.setdefault(ours, [one for one in free.values() if pattern.fullmatch(simplified(REPEATED.sub("", one)))])
-    for corners in CORNERS:
-        if set(corners) <= set(free):
-            sources.setdefault("box", [free[corner] for corner in corners])
+    for ours, spellings in BOX_NAMES.items():
+        for names in map(str.split, spellings):
+            if set(names) <= set(free) and not sources.keys() & BOX_NAMES.keys():
+                sources[ours] = [free[name] for name in names]

@@ -1,5 +1,6 @@
-"""Reading a folder with all that lies in it: its own manifest, or its images with any table of captions beside them."""
+"""Reading a folder with all that lies in it: its own manifest, its boxes, or its images and a table of captions."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,46 +8,51 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.records.account import Account, listing
-from mmcontent.records.cells import SUFFIXES
-from mmcontent.records.folders import UnclearLayout, folder_records, visible_files
+from mmcontent.records.folders import UnclearLayout, folder_records
+from mmcontent.records.formats.boxes import box_format, read_boxes_beside, split_of
+from mmcontent.records.images import SUFFIXES
 from mmcontent.records.manifest import read_manifest
-from mmcontent.records.record import Record
+from mmcontent.records.paths import visible_files
+from mmcontent.records.record import Record, without_namesakes
+from mmcontent.records.rows import read_table
 from mmcontent.records.spec import DataSpec
 from mmcontent.records.tables import TABLE_SUFFIXES
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.outputs import RECEIPT
 
 MANIFEST_NAMES = ("manifest.csv", "manifest.jsonl", "metadata.csv", "metadata.jsonl", "metadata.parquet")
 SIDE_TABLES = ("captions", "caption", "labels", "annotations", "prompts", "metadata", "manifest")
+NOT_OBJECTS = re.compile("keypoints|panoptic|stuff")  # COCO's other files that have boxes
 HARMLESS = ("readme", "license", "licence", "thumbs", "desktop")
 
 
-def own_manifest(folder: Path, spec: DataSpec) -> Path | None:
-    names = MANIFEST_NAMES[:-1] if spec.is_format_1 else MANIFEST_NAMES
-    return next((folder / name for name in names if (folder / name).is_file()), None)
+def own_manifest(folder: Path) -> Path | None:
+    return next((folder / name for name in MANIFEST_NAMES if (folder / name).is_file()), None)
 
 
 def input_paths(*data: Any) -> list[Path]:
     """Where some data lie, without the options in their names, and a folder's manifest. No output may replace them."""
     specs = [DataSpec.of(one) for one in data if one is not None]
-    return [path for spec in specs for path in (spec.path, own_manifest(spec.path, spec)) if path]
+    return [path for spec in specs for path in (spec.path, own_manifest(spec.path)) if path]
 
 
 def read_directory(root: Path, spec: DataSpec, usual: Sequence[str], account: Account) -> list[Record]:
     splits = sorted(file.parent for name in MANIFEST_NAMES[2:4] for file in root.glob(f"*/{name}"))
-    if splits and not own_manifest(root, spec):
+    if splits and not own_manifest(root):
         raise UserError(f"{spec} holds splits, each with its own metadata. Name one, such as {splits[-1]}.")
     files = set(visible_files(root))
-    if manifest := own_manifest(root, spec):
+    if manifest := own_manifest(root):
         records = read_manifest(manifest, spec, account)
         account.form = f"the rows of {manifest.name} ({account.form})"
         if spec.folders:
             account.warnings.append(f"{spec} is read through {manifest.name}, so folders={spec.folders} is unused.")
         if not any(record.engine for record in records):  # a folder of variants holds much else of ours
-            files -= {manifest}
-            _report_unlisted(root, files, records, manifest, account)
-            report_unused(root, [file for file in files if file.suffix.lower() not in SUFFIXES], account)
+            _report_unlisted(root, files - {manifest}, records, manifest.name, account)
         return records
-    side = None if spec.is_format_1 else _side_table(root, files, spec)
+    if records := _boxed_records(root, files, spec, account):
+        _report_unlisted(root, files, records, "the annotation", account)
+        return records
+    side = _side_table(root, files, spec)
     if side is None:
         records = folder_records(root, files, spec, usual, account)
     else:
@@ -74,6 +80,32 @@ def report_unused(root: Path, files: Iterable[Path], account: Account) -> None:
         f" To read a table's captions and labels, name it in place of the folder: {root / tables[0]}" if tables else ""
     )
     account.warnings.append(unused + fix)
+
+
+def _boxed_records(root: Path, files: set[Path], spec: DataSpec, account: Account) -> list[Record]:
+    """The records of a folder that an annotation tool exported. Any other has none. The files used leave `files`."""
+    yolo = [file for file in files if file.parent == root and file.suffix == ".yaml" and _is_yolo_yaml(file)]
+    if not yolo and (table := read_boxes_beside(root, files)):
+        return read_table(table, root.resolve(), str(root), spec, account)
+    tables = sorted(yolo)[:1] or sorted(file for file in files if _holds_boxes(file, root))
+    files.difference_update(tables, [file for file in files if yolo and file.suffix == ".txt"])
+    records = []
+    for file in tables:
+        split = split_of(file.relative_to(root))
+        records += [replace(record, split=record.split or split) for record in read_manifest(file, spec, account)]
+    return without_namesakes(records)
+
+
+def _is_yolo_yaml(file: Path) -> bool:
+    return all(re.search(rb"(?m)^%s *:" % key, file.read_bytes()) for key in (b"names", b"(train|val|test)"))
+
+
+def _holds_boxes(file: Path, root: Path) -> bool:
+    """Whether a file has the boxes of many images. What `identify` wrote beside the photos does not count."""
+    if file.name == "_annotations.csv":
+        return True
+    is_near = file.suffix in (".json", ".xml") and root in file.parents[:2] and not NOT_OBJECTS.search(file.name)
+    return is_near and box_format(file) in ("COCO", "CVAT") and not file.with_name(f".{file.name}{RECEIPT}").exists()
 
 
 def _side_table(root: Path, files: set[Path], spec: DataSpec) -> tuple[Path, list[Record], Account] | None:
@@ -122,16 +154,17 @@ def _with_side_table(
 def _completed(row: Record, image: Record | None) -> Record:
     if image is None:
         return row
-    named = row if row.has_id else image
+    named = row if row.has_id or row.unknown or row.review or (row.box and not image.has_id) else image
     labels = {
         name: getattr(row, name) or getattr(image, name) for name in ("caption", "label", "domain", "group", "split")
     }
     return replace(row, instance=named.instance, has_id=named.has_id, **labels)
 
 
-def _report_unlisted(root: Path, files: set[Path], records: Sequence[Record], manifest: Path, account: Account) -> None:
+def _report_unlisted(root: Path, files: set[Path], records: Sequence[Record], table: str, account: Account) -> None:
     listed = {path for record in records for path in (record.image, record.mask, *record.negative_images)}
     resolved = root.resolve()
     for file in sorted(file.relative_to(root) for file in files if file.suffix.lower() in SUFFIXES):
         if resolved / file not in listed:
-            account.tally(f"images that {manifest.name} does not list are unused: {{cases}}.", file.as_posix())
+            account.tally(f"images that {table} does not list are unused: {{cases}}.", file.as_posix())
+    report_unused(root, [file for file in files if file.suffix.lower() not in SUFFIXES], account)

@@ -1,34 +1,101 @@
-"""Pictures at http(s) addresses. Each is downloaded once, into the cache."""
+"""Files at http(s) addresses: pictures, which are downloaded once into the cache, and shards, which are streamed.
+
+requests obeys the proxy variables, and urllib3 retries. Only silence has a time limit.
+"""
 
 import io
 import os
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import Any
 
-from mmcontent.config.sections.data import Reading
-from mmcontent.records.cells import SUFFIXES
-from mmcontent.records.images import is_image
+from filelock import FileLock
+
+from mmcontent.records.images import SUFFIXES, is_image
+from mmcontent.utils import limits
 from mmcontent.utils.cache import entry_path
 from mmcontent.utils.errors import first_line
 from mmcontent.utils.files import atomic
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.progress import bar
 
-if TYPE_CHECKING:
-    from requests import Session
-
 KIND = "downloads"
-RETRIED = (408, 429, 500, 502, 503, 504)
-PATIENCE = 10  # time-outs that a whole picture may take
-AT_ONCE = 1024  # addresses that are queued
+PARALLEL = 16
+RETRIES = 3
+SILENCE = 30.0  # seconds
+QUEUED = 1024  # addresses
 
 
 class DownloadFailure(OSError):
-    """Why a picture cannot be had from its address."""
+    """Why a file cannot be had from its address."""
+
+
+class RemoteFile(io.RawIOBase):
+    """The bytes at an address, from start to end. If the connection breaks, reading goes on where it was."""
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.position = 0
+        self.response: Any = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        from urllib3.exceptions import HTTPError
+
+        for _ in range(RETRIES + 1):
+            try:
+                if self.response is None:
+                    self._connect()
+                chunk = self.response.raw.read(len(buffer), decode_content=True)
+            except HTTPError as error:
+                cause = _cause(error)
+                self._disconnect()
+            else:
+                buffer[: len(chunk)] = chunk
+                self.position += len(chunk)
+                return len(chunk)
+        raise DownloadFailure(cause)
+
+    def close(self) -> None:
+        self._disconnect()
+        super().close()
+
+    def _connect(self) -> None:
+        headers = {"Range": f"bytes={self.position}-"} if self.position else {}
+        try:
+            self.response = _session(os.getpid()).get(self.address, headers=headers, timeout=SILENCE, stream=True)
+        except (OSError, ValueError) as error:  # the errors of requests are OSErrors
+            raise DownloadFailure(_cause(error)) from None
+        if not self.response.ok:
+            raise DownloadFailure(f"HTTP {self.response.status_code} {self.response.reason}")
+        repeated = 0 if self.response.status_code == 206 else self.position  # a server may know no ranges
+        while repeated and (chunk := self.response.raw.read(min(repeated, 2**20), decode_content=True)):
+            repeated -= len(chunk)
+
+    def _disconnect(self) -> None:
+        if self.response is not None:
+            self.response.close()
+        self.response = None
+
+
+def download(address: str) -> bytes:
+    """One picture, which is not kept: a stream of them would fill the disk."""
+    content = bytearray()
+    try:
+        with RemoteFile(address) as file:
+            while len(content) <= limits.DOCUMENT and (chunk := file.read(2**18)):
+                content += chunk
+        if len(content) > limits.DOCUMENT:
+            raise DownloadFailure(f"it is over {limits.DOCUMENT >> 20} MB")
+        if not is_image(io.BytesIO(content)):  # such as a login page, which must not be kept for good
+            raise DownloadFailure("what the server sent is no picture")
+    except DownloadFailure as failure:
+        raise DownloadFailure(f"{address} cannot be downloaded: {failure}") from None
+    return bytes(content)
 
 
 def download_path(address: str) -> Path:
@@ -45,24 +112,18 @@ def download_failure(path: str) -> str | None:
     return note.read_text("utf-8") if note.is_file() else None
 
 
-def download_all(addresses: Sequence[str], settings: Reading) -> int:
+def download_all(addresses: Sequence[str]) -> int:
     """Fetch what the cache lacks, and return how many pictures that was. `download_failure` explains the rest."""
-    from filelock import FileLock
-
     if all(download_path(address).is_file() for address in addresses):
         return 0
     lock = entry_path(KIND, digest(addresses), ".lock")
     lock.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(lock):  # the other processes of a launch wait, and find the files
+    fetched = 0
+    with FileLock(lock), ThreadPoolExecutor(PARALLEL) as pool:  # the other processes of a launch wait for the lock
         missing = [address for address in addresses if not download_path(address).is_file()]
-        fetched = 0
-        with (
-            _session(settings) as session,
-            ThreadPoolExecutor(settings.downloads) as pool,
-            bar("Downloading pictures", len(missing), transient=True) as advance,
-        ):
-            for start in range(0, len(missing), AT_ONCE):
-                for is_fetched in pool.map(partial(_keep, session, settings), missing[start : start + AT_ONCE]):
+        with bar("Downloading pictures", len(missing), transient=True) as advance:
+            for start in range(0, len(missing), QUEUED):
+                for is_fetched in pool.map(_keep, missing[start : start + QUEUED]):
                     fetched += is_fetched
                     advance()
     return fetched
@@ -71,40 +132,30 @@ def download_all(addresses: Sequence[str], settings: Reading) -> int:
 def local_files(locations: Sequence[Path | str]) -> list[Path]:
     """The file for each `Record.location`. Addresses that the cache lacks are downloaded; a failure leaves no file."""
     addresses = {str(one): download_path(str(one)) for one in locations if "://" in str(one)}
-    download_all(list(addresses), Reading())
+    download_all(list(addresses))
     return [addresses.get(str(one)) or Path(one) for one in locations]
 
 
-def download(address: str, settings: Reading) -> bytes:
-    """One picture, which is not kept: a stream of them would fill the disk."""
-    with _session(settings) as session:
-        return _fetch(session, settings, address)
-
-
-def _session(settings: Reading) -> "Session":
+@cache
+def _session(process: int) -> Any:
+    """One for each process, since a forked worker must not share its parent's connections."""
     from requests import Session
     from requests.adapters import HTTPAdapter
     from urllib3 import Retry
 
-    retry = Retry(
-        settings.retries,
-        backoff_factor=0.3,
-        status_forcelist=RETRIED,
-        raise_on_status=False,
-        respect_retry_after_header=False,  # a server could ask for hours
-    )
-    adapter = HTTPAdapter(pool_maxsize=settings.downloads, max_retries=retry)
+    statuses = (408, 429, 500, 502, 503, 504)
+    retry = Retry(RETRIES, backoff_factor=0.3, status_forcelist=statuses, raise_on_status=False, retry_after_max=60)
     session = Session()
-    session.mount("http://", adapter)
-    session.mount("https://", adapter)
-    session.headers["User-Agent"] = "mmcontent"
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(pool_maxsize=PARALLEL, max_retries=retry))
+    session.headers.update({"User-Agent": "mmcontent", "Accept-Encoding": "identity"})
     return session
 
 
-def _keep(session: "Session", settings: Reading, address: str) -> bool:
+def _keep(address: str) -> bool:
     path = download_path(address)
     try:
-        content = _fetch(session, settings, address)
+        content = download(address)
     except DownloadFailure as failure:
         with atomic(path.with_suffix(".failed")) as draft:
             draft.write_text(str(failure), "utf-8", "replace")
@@ -113,30 +164,6 @@ def _keep(session: "Session", settings: Reading, address: str) -> bool:
         draft.write_bytes(content)
     path.with_suffix(".failed").unlink(missing_ok=True)
     return True
-
-
-def _fetch(session: "Session", settings: Reading, address: str) -> bytes:
-    from requests import RequestException
-    from urllib3.exceptions import HTTPError
-
-    failed = f"{address} cannot be downloaded"
-    content = bytearray()
-    try:
-        with session.get(address, timeout=settings.timeout, stream=True) as response:
-            if not response.ok:
-                raise DownloadFailure(f"{failed}: HTTP {response.status_code} {response.reason}")
-            deadline = time.monotonic() + PATIENCE * settings.timeout
-            while chunk := response.raw.read1(2**16, decode_content=True):
-                content += chunk
-                if len(content) > settings.max_download_mb * 1e6:
-                    raise DownloadFailure(f"{failed}: it is over reading.max_download_mb={settings.max_download_mb:g}")
-                if time.monotonic() > deadline:
-                    raise DownloadFailure(f"{failed}: it takes over {PATIENCE} times reading.timeout")
-    except (RequestException, HTTPError, ValueError) as error:
-        raise DownloadFailure(f"{failed}: {_cause(error)}") from None
-    if not is_image(io.BytesIO(content)):  # such as a login page, which must not be kept for good
-        raise DownloadFailure(f"{failed}: the server sent {response.headers.get('Content-Type', 'data')}, no picture")
-    return bytes(content)
 
 
 def _cause(error: BaseException) -> str:

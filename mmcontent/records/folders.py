@@ -1,18 +1,20 @@
 """Folders of images, labelled by the names of their subfolders and captioned by text files beside them."""
 
 import glob
-import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from mmcontent.records.account import Account, listing
-from mmcontent.records.cells import SUFFIXES
-from mmcontent.records.formats.caption_files import with_captions
+from mmcontent.records.cells import as_numbers, clean
+from mmcontent.records.images import SUFFIXES
+from mmcontent.records.paths import visible_files
 from mmcontent.records.record import Record, split_kind
 from mmcontent.records.spec import DataSpec
+from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.text import decode_text, encoding_of
 
 LEVELS = ("domain", "class", "instance", "group", "split")
 
@@ -47,7 +49,7 @@ def folder_records(
     if "split" in levels and spec.folders is None and spec.split is None:
         account.warnings.append(_of_split_folders(root, paths, levels.index("split")))
     files.difference_update(root / path for path in paths)
-    captions = with_captions([root / path for path in paths], files, spec, account)
+    captions = _captions_beside([root / path for path in paths], files, spec, account)
     resolved = root.resolve()
     records = [_record(resolved, path, levels) for path in paths]
     return [one for record, texts in zip(records, captions, strict=True) for one in _captioned(record, texts)]
@@ -70,19 +72,6 @@ def image_files(root: Path) -> Iterator[Path]:
     return (file for file in visible_files(root) if file.suffix.lower() in SUFFIXES)
 
 
-def visible_files(root: Path) -> Iterator[Path]:
-    """Every file below `root` that is not hidden. Links are followed, but not in circles."""
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        here = Path(folder)
-        above = {parent.resolve() for parent in (here, *here.parents)} if subfolders else set()
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not name.startswith(".") and name != "__MACOSX" and (here / name).resolve() not in above
-        ]
-        yield from (here / name for name in names if not name.startswith("."))
-
-
 def _levels(root: Path, paths: Sequence[Path], spec: DataSpec, usual: Sequence[str]) -> list[str]:
     shallowest = min(paths, key=_depth)
     deepest = max(paths, key=_depth)
@@ -93,7 +82,7 @@ def _levels(root: Path, paths: Sequence[Path], spec: DataSpec, usual: Sequence[s
         if _depth(shallowest) < len(levels):
             raise UserError(f"{root / shallowest} does not lie in {spec.folders} folders. Move it into one.")
         return levels
-    split = None if spec.is_format_1 else _split_level(paths, _depth(shallowest))
+    split = _split_level(paths, _depth(shallowest))
     depth = _depth(deepest) - (split is not None)
     if _depth(shallowest) != _depth(deepest) or depth >= len(usual):
         raise UnclearLayout(
@@ -144,6 +133,42 @@ def _record(root: Path, path: Path, levels: list[str]) -> Record:
         split=names.get("split"),
         has_id="instance" in names,
     )
+
+
+def _captions_beside(images: Sequence[Path], files: set[Path], spec: DataSpec, account: Account) -> list[list[str]]:
+    """The captions of each image: the lines of `a.txt`, `a.jpg.txt` or `a.caption`. Those files leave `files`."""
+    beside = {}
+    for image in images if files else ():
+        names = (f"{stem}.{ending}" for stem in (image.stem, image.name) for ending in ("txt", "TXT", "caption"))
+        if file := next((file for file in map(image.with_name, names) if file in files and file.is_file()), None):
+            beside[image] = file
+    files.difference_update(beside.values())
+    contents = {file: file.read_bytes() for file in beside.values()}
+    encodings = {file: encoding_of(content, file, spec.reading.encoding) for file, content in contents.items()}
+    if legacy := [file for file in encodings if not encodings[file].startswith("utf")]:
+        together = b"\n".join(contents[file] for file in legacy)  # one caption is too short to show its code page
+        encodings |= dict.fromkeys(legacy, encoding_of(together, legacy[0], spec.reading.encoding))
+        account.read_as(encodings[legacy[0]], listing(legacy, 1))
+    captions = {}
+    for file, content in contents.items():
+        lines = [clean(line) for line in decode_text(content, file, encodings[file]).splitlines() if line.strip()]
+        if any(len(line) > limits.CAPTION for line in lines):
+            raise UserError(f"{file} holds a caption longer than {limits.CAPTION:,} characters. Shorten it.")
+        if lines and all(map(_is_annotation, lines)):
+            account.tally("lines of coordinates are not captions, and are unused: {cases}.", str(file))
+        elif lines:
+            account.use("caption", f"{file.suffix} files beside the images")
+            captions[file] = lines
+    return [captions.get(beside[image], []) if image in beside else [] for image in images]
+
+
+def _is_annotation(line: str) -> bool:
+    """A class and the coordinates of a box or polygon, as KITTI and DOTA write them."""
+    words = line.replace(",", " ").split()
+    numbers = sum(bool(as_numbers(word)) for word in words)
+    has_fractions = any("." in word for word in words[1:])
+    least = 4 if numbers == len(words) or (has_fractions and numbers == len(words) - 1) else 8
+    return numbers >= least and numbers >= len(words) - 2
 
 
 def _captioned(record: Record, captions: Sequence[str]) -> list[Record]:

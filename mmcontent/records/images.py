@@ -1,6 +1,7 @@
 """Decoding: any image file becomes upright 8-bit pixels, the same way for training, variants and evaluation."""
 
 import io
+import math
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -37,6 +38,8 @@ UPRIGHT = {
 # Only JPEG decodes at a reduced size. Of any other large picture, a reduced copy in the cache stands in.
 REDUCE_ABOVE = 16_000_000  # pixels
 REDUCED_SIDE = 1152  # the least that a copy's shorter side has
+
+MAX_CLASSES = 32  # in one mask; more small values than these are shades of grey
 
 ImageSource = Path | BinaryIO | Image.Image
 
@@ -95,7 +98,8 @@ def upright(image: Image.Image) -> Image.Image:
 def image_size(path: Path) -> tuple[int, int]:
     """The width and height of the whole upright picture, in which boxes are measured."""
     with _opened(path, None) as image:
-        if image.format == "PNG" and "exif" not in image.info:  # Pillow would decode it, to look for a late tag
+        # Pillow turns a TIFF itself. It would decode a whole PNG to look for a late tag.
+        if image.format == "TIFF" or (image.format == "PNG" and "exif" not in image.info):
             return image.size
         return (image.height, image.width) if (_orientation(image) or 1) in range(5, 9) else image.size
 
@@ -122,7 +126,9 @@ def load_with_mask(path: Path, mask_path: Path | None, longest: int) -> tuple[Im
     image, orientation = decode(path, longest)
     mask = None
     if mask_path is not None:
-        mask = _load_mask(mask_path, UPRIGHT.get(orientation or 1), image.width / image.height, longest)
+        mask, own_orientation = _load_mask(mask_path)
+        if own_orientation is None and orientation in UPRIGHT:
+            mask = _better_fit(image, mask, mask.transpose(UPRIGHT[orientation]))
     elif _is_partly_clear(image):
         mask = image.getchannel("A")
     image = image.convert("RGB")
@@ -130,41 +136,72 @@ def load_with_mask(path: Path, mask_path: Path | None, longest: int) -> tuple[Im
     return image, mask.resize(image.size, Image.Resampling.BILINEAR) if mask else None
 
 
-def _load_mask(path: Path, image_turn: Image.Transpose | None, image_aspect: float, longest: int) -> Image.Image:
-    decoded, orientation = decode(path, longest, draft=False)
-    is_oriented = orientation is not None
-    mask = decoded.getchannel("A") if _is_partly_clear(decoded) else decoded.convert("L")
-    # A mask with no orientation of its own follows its image, unless its shape shows it is upright already.
-    if image_turn is not None and not is_oriented:
-        turned = mask.transpose(image_turn)
-        mask = min(turned, mask, key=lambda one: abs(one.width / one.height - image_aspect))
-    values = np.asarray(mask, dtype=np.float32)
-    values = values / max(values.max(), 1)  # masks of 0 and 1 are as common as masks of 0 and 255
-    border = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
-    if border.mean() > 0.75 and not _is_partly_clear(decoded):
-        values = 1 - values  # drawn black on white
-    return Image.fromarray((values * 255).round().astype(np.uint8))
+def _load_mask(path: Path) -> Decoded:
+    """A mask in which the object is white, from transparency, from shades of grey or from class numbers."""
+    with _opened(path, None) as file:
+        decoded, orientation = _upright(file)
+        is_clear = _is_partly_clear(decoded)
+        values = np.asarray(decoded.getchannel("A") if is_clear else decoded.convert("L"))
+        if not is_clear and file.mode == "P" and np.ptp(np.asarray(decoded)[..., :3], axis=2).any():
+            indices = file.transpose(UPRIGHT[turn]) if (turn := _orientation(file)) in UPRIGHT else file
+            values = np.asarray(indices)  # a palette's colours only stand for the classes
+    if not is_clear and (objects := _of_class_numbers(values)) is not None:
+        values = objects
+    shares = values.astype(np.float32) / max(values.max(), 1)
+    if not is_clear and _border(shares).mean() > 0.75:
+        shares = 1 - shares  # drawn black on white
+    return Decoded(Image.fromarray((shares * 255).round().astype(np.uint8)), orientation)
+
+
+def _of_class_numbers(values: np.ndarray) -> np.ndarray | None:
+    """Where any class is, if a mask holds a few small numbers. Among those, 255 means "ignore"."""
+    counts = np.bincount(values.ravel(), minlength=256)
+    levels = np.flatnonzero(counts[:255])
+    if not 1 < len(levels) <= MAX_CLASSES or levels[-1] >= 127:
+        return None
+    background = 0 if levels[0] == 0 else np.bincount(_border(values)).argmax()
+    objects = (values != background) & (values != 255)
+    return objects.astype(np.uint8) if 20 * objects.sum() > counts[255] else None  # else specks in a white mask
+
+
+def _border(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
+
+
+def _better_fit(image: Image.Image, *masks: Image.Image) -> Image.Image:
+    """Tools draw a mask either on the upright image or on the stored one. Its shape or its outline shows which."""
+    errors = [abs(math.log(mask.width / mask.height * image.height / image.width)) for mask in masks]
+    if max(errors) - min(errors) > 0.02:
+        return masks[errors.index(min(errors))]
+
+    def gradient(picture: Image.Image) -> np.ndarray:
+        pixels = np.atleast_3d(np.asarray(picture.resize((96, 96), Image.Resampling.BILINEAR), dtype=np.float32))
+        return np.stack(np.gradient(pixels, axis=(0, 1)))
+
+    def contrast_across_outline(mask: Image.Image) -> float:
+        """Local edges count, and so does a change of colour that holds all along the outline."""
+        steps = (gradient(on_white(image)) * gradient(mask)).sum(axis=0)
+        return np.abs(steps).max(axis=2).sum() + np.abs(steps.sum(axis=(0, 1))).max()
+
+    return max(masks, key=contrast_across_outline)
 
 
 def _is_partly_clear(image: Image.Image) -> bool:
     return image.mode == "RGBA" and np.asarray(image.getchannel("A")).min() < 128
 
 
-def decode(
-    source: ImageSource, at_least: int | None, name: str | None = None, draft: bool = True, keep_reduced: bool = False
-) -> Decoded:
+def decode(source: ImageSource, at_least: int | None, name: str | None = None, keep_reduced: bool = False) -> Decoded:
     """The pixels with their transparency. They are the same whether or not a reduced copy is in the cache.
 
     Args:
-        draft: Whether a JPEG may decode smaller. The other arguments are `load_image`'s.
         keep_reduced: Whether to put a reduced copy of a very large picture into the cache, for later calls.
+            The other arguments are `load_image`'s.
     """
     with _opened(source, name) as image:
         if at_least is None or isinstance(source, Image.Image):
             return _upright(image)
         if image.format in ("JPEG", "MPO"):
-            if draft:
-                image.draft(None, (at_least, at_least))
+            image.draft(None, (at_least, at_least))
             return _upright(image)
         factor = min(image.size) // REDUCED_SIDE
         is_large = image.width * image.height > REDUCE_ABOVE and factor > 1
@@ -251,15 +288,24 @@ def _orientation(image: Image.Image) -> int | None:
         return None
 
 
+def _white(brightest: float, mode: str) -> float:
+    """Cameras store 10, 12 or 14 bits in 16 and do not say so. The depth is the least that holds the picture."""
+    if mode == "F" and brightest <= 1:
+        return 1
+    return next((255 * 2 ** (bits - 8) for bits in (8, 10, 12, 14) if brightest < 2**bits), 65535)
+
+
 def _upright(image: Image.Image) -> Decoded:
+    turned_by_pillow = _orientation(image) if image.format == "TIFF" else None  # which then drops the tag
     image.load()
     orientation = _orientation(image)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         values = np.asarray(image, dtype=np.float32)
-        white = 1 if image.mode == "F" and values.max() <= 1 else 65535
-        if image.mode in ("I", "F") and 1 < values.max() <= 255:
-            white = 255
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        image = Image.fromarray(
+            (values * (255 / _white(values.max(), image.mode))).round().clip(0, 255).astype(np.uint8)
+        )
     image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     image.info.clear()  # so that no later reader turns it again
-    return Decoded(image.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else image, orientation)
+    return Decoded(
+        image.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else image, turned_by_pillow or orientation
+    )

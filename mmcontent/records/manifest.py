@@ -1,4 +1,4 @@
-"""Manifests: tables that list pictures."""
+"""Manifests: reading and writing the tables that list pictures."""
 
 import json
 import os
@@ -7,40 +7,30 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.records.account import Account
-from mmcontent.records.formats.caption_sets import as_flickr30k
+from mmcontent.records.answers import PAGE_COLUMNS, photo_key, with_review
+from mmcontent.records.cells import as_text
+from mmcontent.records.columns import simplified
 from mmcontent.records.formats.delimited import write_csv
-from mmcontent.records.formats.shops import as_shop_export
-from mmcontent.records.formats.table import Table
 from mmcontent.records.record import Record
-from mmcontent.records.rows import read_table
+from mmcontent.records.rows import read_table, words_as_record
 from mmcontent.records.spec import DataSpec
 from mmcontent.records.tables import open_table
-from mmcontent.records.words import Row, words_as_record
-from mmcontent.utils.hashing import digest
+from mmcontent.utils.errors import UserError
 
-__all__ = ["as_record", "read_manifest", "records_of", "words_as_record", "write_manifest", "write_rows"]
+__all__ = ["photo_key", "read_manifest", "words_as_record", "write_manifest", "write_rows"]
 
 
 def read_manifest(path: Path, spec: DataSpec | None = None, account: Account | None = None) -> list[Record]:
     """The records of one file. For users' data call `read_records`, which also downloads, checks and reports."""
     spec = spec or DataSpec(str(path))
     account = account or Account(str(path))
-    return records_of(open_table(path, spec, account), path, spec, account)
-
-
-def records_of(table: Table, path: Path | None, spec: DataSpec, account: Account) -> list[Record]:
-    """The records of a table that came from `path`, or from memory."""
-    if not spec.is_format_1:
-        table = as_shop_export(as_flickr30k(table), spec, account)
-    account.form = table.form
-    if path is None:
-        return read_table(table, Path.cwd(), "", str(spec), spec, account)
-    return read_table(table, path.parent.resolve(), path.stem, str(path), spec, account)
-
-
-def as_record(row: Row, folder: Path, origin: str) -> Record:
-    """The record of one row under our column names."""
-    return read_table(Table("a row", [("", row)]), folder, "", origin, DataSpec(origin), Account(origin))[0]
+    first, table = open_table(path, spec, account).peek()
+    cells = {simplified(name): as_text(cell) for row in first[:1] for name, cell in row.items()}
+    beside = path
+    if set(PAGE_COLUMNS) <= set(cells):
+        beside = _answers_file(path, Path(cells["review_of"]).name)
+        table = with_review(open_table(beside, spec, account), table)
+    return read_table(table, beside.parent.resolve(), str(path), spec, account)
 
 
 def write_manifest(path: Path, records: Iterable[Record]) -> None:
@@ -66,6 +56,17 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[
     write_csv(path, ({name: cell(value) for name, value in row.items()} for row in rows), columns)
 
 
-def photo_key(cell: str) -> str:
-    """What a review page holds in place of an `image` cell. The letter keeps spreadsheets from reading a number."""
-    return "p" + digest(cell)[:15]
+def _answers_file(saved: Path, name: str) -> Path:
+    for file in (saved.parent / name, Path.cwd() / name):
+        if file.is_file() and not file.samefile(saved):
+            return file
+    raise UserError(
+        f"{saved} was saved by the review page of {name}, which holds the photos' paths and other columns. "
+        f"Put it beside {name}, under another name."
+    )
+
+
+def as_record(row: Mapping[str, str], folder: Path, origin: str) -> Record:
+    from mmcontent.records.formats.table import Table
+
+    return read_table(Table("a row", [("row", row)]), folder, origin, DataSpec(origin), Account(origin))[0]

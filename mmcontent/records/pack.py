@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from mmcontent.records.cells import SUFFIXES
-from mmcontent.records.images import ending_of
+from mmcontent.records.images import SUFFIXES, ending_of
 from mmcontent.records.record import Record
 from mmcontent.records.samples import MAKING
 from mmcontent.utils.files import atomic
@@ -55,9 +54,9 @@ def _samples(records: Sequence[Record]) -> list[list[Record]]:
 def _members(sample: Sequence[Record], read: Read) -> Iterator[tuple[str, bytes]]:
     views = defaultdict(list)
     for record in sorted(sample, key=lambda record: record.source is not None):
-        views[record.image].append(record)
+        views[record.image, record.box].append(record)
     no_split = "train" if any(record.split for record in sample) else None  # or a view would take the first one's
-    for index, (image, rows) in enumerate(views.items()):
+    for index, ((image, _), rows) in enumerate(views.items()):
         prefix = f"v{index:03}." if index else ""
         first = rows[0]
         content = read(image)
@@ -69,7 +68,7 @@ def _members(sample: Sequence[Record], read: Read) -> Iterator[tuple[str, bytes]
         if len(captions) == 1:
             yield f"{prefix}txt", captions[0].encode()
         labels = {
-            "instance": first.instance,
+            "instance": first.columns()["instance"],
             "class": first.label,
             "domain": first.domain,
             "caption": captions,

@@ -1,12 +1,13 @@
-"""From what a cell says to the file that it means.
+"""Finding files: the one that a cell means, and those in a folder.
 
-Paths are strings here, since `Path` would triple the time that a large manifest takes.
+A `Locator` works on strings, since `Path` would triple the time that a large manifest takes.
 """
 
 import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -15,7 +16,9 @@ from mmcontent.records.account import Account, listing
 from mmcontent.records.cells import ADDRESS, PICTURE
 from mmcontent.records.downloads import download_path
 from mmcontent.records.lazy import unpacked_member
+from mmcontent.utils.cache import cache_home
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.outputs import RECEIPT
 
 IMAGE_FOLDER = re.compile(r"image|img|photo|picture|jpe?g|_dataset", re.IGNORECASE)
 # Beside a table's own folder, only a name that leaves no doubt counts: the others may hold other data.
@@ -118,6 +121,38 @@ class Locator:
         yield from (one for one in _subfolders(folder.parent) if one != folder and NEIGHBOUR.fullmatch(one.name))
         for child in children:
             yield from _subfolders(child)
+
+
+def coco_folder(path: Path, names: Sequence[str]) -> str:
+    """What comes before the names in an annotation file: `annotations/captions_val2017.json` goes with `val2017/`."""
+    split = path.stem.rpartition("_")[2]
+    folders = [f"{up}{name}" for up in ("", "../") for name in (f"{split}/", f"images/{split}/", "images/", "")]
+    return next((one for one in folders if any((path.parent / one / name).is_file() for name in names[:20])), "")
+
+
+def visible_files(root: Path) -> Iterator[Path]:
+    """Every file below `root` that is not hidden, nor in a run or another folder of our output.
+
+    Links are followed, but not in circles.
+    """
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        here = Path(folder)
+        skipped = {path.resolve() for path in (here, *here.parents, cache_home())} if subfolders else set()
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if not name.startswith((".", "__MACOSX"))
+            and (here / name).resolve() not in skipped
+            and not _is_output(here / name)
+        ]
+        yield from (here / name for name in names if not name.startswith("."))
+
+
+def _is_output(folder: Path) -> bool:
+    """What `prepare` writes is data. What other commands write is made from data, and must not join it."""
+    with suppress(OSError):
+        return b'"command": "prepare' not in (folder / RECEIPT).read_bytes()
+    return False
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -2,28 +2,33 @@
 
 import glob
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.records.account import Account, listing
-from mmcontent.records.cells import SUFFIXES
 from mmcontent.records.columns import NONE, simplified
 from mmcontent.records.directory import read_directory, report_unused
 from mmcontent.records.downloads import download_all
-from mmcontent.records.folders import BY_CLASS, glob_records, visible_files
+from mmcontent.records.folders import BY_CLASS, glob_records
 from mmcontent.records.formats.memory import read_memory
-from mmcontent.records.labels import label_warnings
-from mmcontent.records.manifest import read_manifest, records_of
+from mmcontent.records.images import SUFFIXES, UnreadableImage, image_size
+from mmcontent.records.labels import label_warnings, with_leading_zeros
+from mmcontent.records.manifest import read_manifest
+from mmcontent.records.paths import visible_files
 from mmcontent.records.record import Record, split_kind, without_namesakes
-from mmcontent.records.shards import open_shards, shard_pattern
+from mmcontent.records.rows import read_table
+from mmcontent.records.shards import open_shards, shard_pattern, with_test_split
 from mmcontent.records.spec import DataSpec
 from mmcontent.records.unpack import read_shards
 from mmcontent.records.world import world_manifest
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
+
+OVERHANG = 0.02  # the share of an image by which a box may stick out, as rounding and annotation tools leave it
 
 
 class ReadData(NamedTuple):
@@ -39,7 +44,7 @@ def read_records(data: Any, folders: str | None = None, usual: Sequence[str] = B
         folders: What the levels of an image folder mean, such as `class/instance`.
         usual: What they mean otherwise, by their number.
     """
-    records, account = read_data(DataSpec.of(data, folders), usual)
+    records, account = read_data(with_test_split(DataSpec.of(data, folders)), usual)
     account.log(summary=False)
     return records
 
@@ -47,7 +52,7 @@ def read_records(data: Any, folders: str | None = None, usual: Sequence[str] = B
 def read_training_data(
     data: Sequence[Any], folders: str | None = None, columns: Columns | None = None, reading: Reading | None = None
 ) -> list[Record]:
-    """The records of a recipe's `data`. It says how each part was read, and leaves out what `identify` rejected."""
+    """The records of a recipe's `data`. It says how each part was read, and leaves out unreviewed guesses."""
     specs = [DataSpec.of(name, folders, columns, reading) for name in data]
     parts = list(map(read_for_training, specs))
     for _, account in parts:
@@ -64,24 +69,13 @@ def read_training_data(
         return parts[0].records
     for warning in _of_unlabelled_parts(parts):
         warn(warning)
-    return without_namesakes(record for part in parts for record in part.records)
+    return without_namesakes(with_leading_zeros([part.records for part in parts]))
 
 
 def read_for_training(spec: DataSpec) -> ReadData:
     """Some data as a run would take it. Nothing is logged: the account has it all."""
     records, account = read_data(spec)
-    kept = [record for record in records if not record.is_pending]
-    if pending := {record.image for record in records if record.is_pending}:
-        kept = [replace(record, partly_reviewed=record.image in pending) for record in kept]
-    if not kept:
-        raise UserError(
-            f"{spec}: no row is reviewed. Confirm guesses on its review page, or write yes under `reviewed`."
-        )
-    if len(kept) < len(records):
-        first = next(record.origin for record in records if record.is_pending)
-        account.warnings.append(
-            f"{len(records) - len(kept):,} rows that no person has confirmed are left out, first {first}."
-        )
+    kept = _without_pending(records, account)
     is_by_folder = any(source.startswith("folders") for source in account.used.get("class", ()))
     if is_by_folder and spec.folders is None and "instance" not in account.used:
         levels = [level for level, ours in (("split", "split"), ("class", "domain")) if ours in account.used]
@@ -90,7 +84,7 @@ def read_for_training(spec: DataSpec) -> ReadData:
             f"thing, set folders={'/'.join([*levels, 'instance'])} (in other commands, --folders)."
         )
     elif _has_unlabelled_photos(kept):
-        first = next(record.origin for record in kept if not (record.has_id or record.caption))
+        first = next(record.origin for record in kept if _is_unlabelled(record))
         account.warnings.append(f"{_negatives_warning('Some rows')} The first is {first}.")
     return ReadData(kept, account)
 
@@ -109,14 +103,15 @@ def read_data(spec: DataSpec, usual: Sequence[str] = BY_CLASS) -> ReadData:
         account.notes.append(f"Splits: {listing(f'{name} ({count:,})' for name, count in splits.items())}.")
     account.warnings += label_warnings(records, account.name)
     if account.addresses:
-        records = _downloaded(records, spec, account)
-    return ReadData(records, account)
+        _download(records, account)
+    size_of = cache(image_size)
+    return ReadData([_in_pixels(record, size_of) for record in records], account)
 
 
 def _read(spec: DataSpec, usual: Sequence[str], account: Account) -> list[Record]:
     path = spec.path
     if spec.table is not None:
-        return records_of(read_memory(spec), None, spec, account)
+        return read_table(read_memory(spec), Path.cwd(), str(spec), spec, account)
     if spec.words is not None:
         raise UserError(f"{spec} has no images yet. Make them with `mmcontent variants`, and name its manifest.")
     if spec.place.startswith("world:"):
@@ -156,24 +151,58 @@ def _of_split(records: Sequence[Record], spec: DataSpec) -> list[Record]:
     return [replace(record, split=None) for record in records if record.split in chosen]
 
 
-def _downloaded(records: Sequence[Record], spec: DataSpec, account: Account) -> list[Record]:
-    """The records with their addresses kept, since a path in the cache tells the user nothing."""
+def _download(records: Sequence[Record], account: Account) -> None:
     paths = (path for record in records for path in (record.image, record.mask, *record.negative_images))
     addresses = list(dict.fromkeys(filter(None, (account.addresses.get(str(path)) for path in paths))))
-    fetched = download_all(addresses, spec.reading)
+    fetched = download_all(addresses)
     account.notes.append(f"Pictures at addresses: {len(addresses):,}, of which {fetched:,} were downloaded this time.")
-    return [
-        replace(record, address=address) if (address := account.addresses.get(str(record.image))) else record
-        for record in records
-    ]
+
+
+def _in_pixels(record: Record, size_of: Callable[[Path], tuple[int, int]]) -> Record:
+    """The record with its box in pixels, if that was in fractions. A box outside its image is refused."""
+    if record.box is None:
+        return record
+    try:
+        width, height = size_of(record.image)
+    except UnreadableImage:  # the scan reports it
+        return record
+    left, top, right, bottom = record.box
+    if right <= 1 + OVERHANG and bottom <= 1 + OVERHANG:
+        left, right = round(left * width, 2), round(right * width, 2)
+        top, bottom = round(top * height, 2), round(bottom * height, 2)
+    overhang = max(-left, -top, right - width, bottom - height)
+    if overhang > max(2, OVERHANG * max(width, height)) or left >= width or top >= height or min(right, bottom) <= 0:
+        raise UserError(
+            f"{record.origin}: the box {left:g}, {top:g}, {right:g}, {bottom:g} lies outside {record.image.name}, "
+            f"which is {width} × {height}. Give xmin, ymin, xmax and ymax in pixels of the upright image."
+        )
+    return replace(record, box=(left, top, right, bottom))
+
+
+def _without_pending(records: list[Record], account: Account) -> list[Record]:
+    """A model's guesses are no labels until a person has confirmed them."""
+    pending = [record for record in records if record.is_pending]
+    if not pending:
+        return records
+    if len(pending) == len(records):
+        raise UserError(
+            f"{account.name} has only guesses. Confirm some on its review page, or write yes under 'reviewed'."
+        )
+    account.warnings.append(f"{len(pending):,} rows that nobody has confirmed are left out, first {pending[0].origin}.")
+    photos = {record.image for record in pending}
+    return [replace(one, partly_reviewed=one.image in photos) for one in records if not one.is_pending]
 
 
 def _has_unlabelled_photos(records: Sequence[Record]) -> bool:
-    return any(record.has_id for record in records) and not all(record.has_id or record.caption for record in records)
+    return any(record.has_id for record in records) and any(map(_is_unlabelled, records))
+
+
+def _is_unlabelled(record: Record) -> bool:
+    return not (record.has_id or record.caption or record.source or record.unknown)
 
 
 def _of_unlabelled_parts(parts: Sequence[ReadData]) -> Iterator[str]:
-    bare = [part for part in parts if not any(one.has_id or one.caption or one.source for one in part.records)]
+    bare = [part for part in parts if all(map(_is_unlabelled, part.records))]
     if len(bare) < len(parts):
         for part in bare:
             yield _negatives_warning(f"The images of {part.account.name}")

@@ -99,10 +99,6 @@ class Record:
         return self.review in ("unreviewed", "unsure")
 
     @property
-    def rejected(self) -> bool:
-        return self.is_pending or self.unknown
-
-    @property
     def original(self) -> Path:
         """The real image whose object this one shows."""
         return self.image if self.source is None or self.mode == "lookalike" else self.source

@@ -4,24 +4,23 @@ A sample holds all views of one instance. In a shard, `KEY.jpg`, `KEY.txt` and `
 and `KEY.NAME.jpg`, `KEY.NAME.txt` and `KEY.NAME.json` are another. In a table, `image` may be a list.
 """
 
-import io
 import json
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmcontent.records.account import Account, listing
-from mmcontent.records.cells import ADDRESS, SUFFIXES, as_list, as_text, flattened, plain_number
+from mmcontent.records.cells import ADDRESS, Row, as_list, as_text, flattened, plain_number
 from mmcontent.records.columns import Names, map_columns
-from mmcontent.records.downloads import download
-from mmcontent.records.formats.text_file import encoding_for
+from mmcontent.records.downloads import PARALLEL, DownloadFailure, download
+from mmcontent.records.images import SUFFIXES
 from mmcontent.records.spec import PROPERTIES, DataSpec
-from mmcontent.records.words import Row
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError, first_line
-from mmcontent.utils.text import UTF_8
+from mmcontent.utils.text import UTF_8, decode_text, encoding_of
 
 PREFERRED: Names = {
     "image": ("image", "img", "images", *(suffix[1:] for suffix in sorted(SUFFIXES))),
@@ -107,7 +106,7 @@ class Sample:
         view = {name: made[name] for name in MAKING if made.get(name) is not None}
         unused = list(columns.unused)
         for ours, names in columns.sources.items():
-            if ours in (*MAKING, "source") or (ours in FILES and names[0] not in own):
+            if ours in (*MAKING, "source", "bbox") or (ours in FILES and names[0] not in own):
                 unused += names
                 continue
             values = [fields[name] if ours in FILES else self._words(fields[name], account) for name in names]
@@ -121,14 +120,15 @@ class Sample:
 
     def _words(self, value: Any, account: Account) -> Any:
         if not isinstance(value, bytes):
-            return value if self.spec.is_format_1 else plain_number(value)
+            return plain_number(value)
         try:
-            encoding = encoding_for(io.BytesIO(value), "a member", self.spec)
+            encoding = encoding_of(value, "a member", self.spec.reading.encoding)
+            text = decode_text(value, "a member", encoding)
         except UserError as error:
             raise ValueError(str(error)) from None
         if encoding != UTF_8:
             account.tally(f"text was read as {encoding}, in {{cases}}. #encoding=NAME names another.", self.name)
-        return value.decode(encoding)
+        return text
 
     def _pictures(self, view: View) -> list[Picture]:
         images = _listed(view.get("image")) + _listed(view.get("more_images"))
@@ -148,11 +148,35 @@ class Sample:
         return pictures
 
     def _bytes(self, image: Any) -> bytes:
-        return picture_bytes(image, self.spec, self.folder)
+        return picture_bytes(image, self.folder)
 
 
-def picture_bytes(image: Any, spec: DataSpec, folder: Path | None = None) -> bytes:
+def with_downloads(samples: Sequence[Sample]) -> list[Sample]:
+    """The samples with bytes in place of the addresses of their pictures, which are downloaded side by side."""
+    with ThreadPoolExecutor(PARALLEL) as pool:
+        return list(pool.map(_with_downloads, samples))
+
+
+def _with_downloads(sample: Sample) -> Sample:
+    def fetched(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(fetched, value))
+        try:
+            return download(value) if isinstance(value, str) and ADDRESS.fullmatch(value) else value
+        except DownloadFailure as failure:
+            return failure
+
+    if all(isinstance(value, bytes) for value in sample.fields.values()):
+        return sample
+    sources = map_columns(list(sample.fields), sample.spec, PREFERRED).sources
+    files = {name: fetched(sample.fields[name]) for ours in FILES for name in sources.get(ours, ())}
+    return replace(sample, fields={**sample.fields, **files})
+
+
+def picture_bytes(image: Any, folder: Path | None = None) -> bytes:
     """From raw bytes, a path, an address, or the undecoded form of a `datasets.Image`."""
+    if isinstance(image, DownloadFailure):
+        raise image
     if isinstance(image, dict):
         image = image.get("bytes") or image.get("path")
         if isinstance(image, str) and "://" in image:  # a file of a hub repository, perhaps within an archive
@@ -163,9 +187,8 @@ def picture_bytes(image: Any, spec: DataSpec, folder: Path | None = None) -> byt
     if isinstance(image, bytes):
         return image
     if ADDRESS.fullmatch(image):
-        return download(image, spec.reading)
-    is_beside = folder is not None and not spec.is_format_1 and (folder / image).is_file()
-    return Path(folder if folder and is_beside else "", image).read_bytes()
+        return download(image)
+    return Path(folder if folder and (folder / image).is_file() else "", image).read_bytes()
 
 
 def _labels(view: View) -> Row:

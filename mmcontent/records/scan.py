@@ -1,6 +1,7 @@
 """Looking at every file of a data set once: what cannot be read, and which pictures are the same."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest, file_digest
 from mmcontent.utils.logging import warn
 from mmcontent.utils.progress import distributed_map
+from mmcontent.utils.text import printable
 
 MAX_WARNINGS = 20
 DECODED_SIDE = 8 * THUMBNAIL
@@ -155,8 +157,15 @@ def _files(record: Record) -> tuple[Path, ...]:
     return ((record.image, record.mask) if record.mask else (record.image,)) + record.negative_images
 
 
+def _bad_name(path: Path) -> str | None:
+    """No manifest or gallery could name a file whose name is not UTF-8."""
+    return f"the name of {printable(str(path))} is not UTF-8" if re.search("[\ud800-\udfff]", str(path)) else None
+
+
 def _find(job: tuple[Path, list[Crop]]) -> list[ImageInfo] | str:
     path, crops = job
+    if fault := _bad_name(path):
+        return fault
     if not os.path.isfile(path):  # noqa: PTH113 - never raises
         return download_failure(str(path)) or f"{path} does not exist"
     return [ImageInfo(str(picture), None) for picture in (path, *crops)]
@@ -165,6 +174,8 @@ def _find(job: tuple[Path, list[Crop]]) -> list[ImageInfo] | str:
 def _look(keep_reduced: bool, job: tuple[Path, list[Crop]]) -> list[ImageInfo] | str:
     """What a file and its boxed regions show, or why it cannot be read."""
     path, crops = job
+    if fault := _bad_name(path):
+        return fault
     try:
         image = images.decode(path, DECODED_SIDE, keep_reduced=keep_reduced).image
         found = [_info(file_digest(path), image)]

@@ -2,6 +2,7 @@
 
 import glob
 import math
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,16 +13,23 @@ from typing import Any
 
 from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.records.account import Account
+from mmcontent.records.columns import map_columns
 from mmcontent.records.directory import own_manifest
 from mmcontent.records.folders import image_files
-from mmcontent.records.formats.archives import ENDINGS, Archives, note_grouping
+from mmcontent.records.formats.archives import (
+    ENDINGS,
+    Archives,
+    BenchmarkArchives,
+    Shards,
+    benchmark_splits,
+    expand,
+    note_grouping,
+)
 from mmcontent.records.formats.arrow_sets import ArrowSet
-from mmcontent.records.formats.parquet import lists_pictures
-from mmcontent.records.formats.shard_files import Shards, expand
-from mmcontent.records.samples import MalformedSample
+from mmcontent.records.samples import PREFERRED, MalformedSample, with_downloads
 from mmcontent.records.spec import DataSpec
 from mmcontent.records.tables import TABLE_SUFFIXES
-from mmcontent.utils.errors import UserError
+from mmcontent.utils.errors import UserError, first_line
 
 HUB_ID = re.compile(r"(?:hf:(?P<marked>[^:@]+)|(?P<bare>\w[\w.-]*/[\w.-]+))(?::(?P<config>[^@]+))?")
 FILE_ENDINGS = (*TABLE_SUFFIXES, ".jpg", ".png", ".yaml")
@@ -72,11 +80,13 @@ def open_shards(data: str | DataSpec) -> list[Shards] | None:
         return [Archives(expand(name), spec)]
     if (spec.path / "state.json").is_file() or (spec.path / "dataset_dict.json").is_file():
         return [ArrowSet.of_saved(spec)]
+    if folder := benchmark_folder(spec):
+        return [BenchmarkArchives(folder, spec)]
     if spec.path.is_dir():
         pattern = shard_pattern(spec.path, spec)
         return open_shards(replace(spec, place=pattern)) if pattern else None
     if ending.endswith(".parquet"):
-        is_manifest = spec.path.is_file() and not spec.is_format_1 and lists_pictures(spec.path, spec)
+        is_manifest = spec.path.is_file() and _lists_pictures(spec.path, spec)
         return None if is_manifest else [ArrowSet.of_parquet(spec, expand(name))]
     match = HUB_ID.fullmatch(name)
     if match and (match["marked"] or not (spec.path.parent.is_dir() or ending.endswith(FILE_ENDINGS))):
@@ -89,23 +99,57 @@ def shard_pattern(folder: Path, spec: DataSpec) -> str | None:
     ending = next((ending for ending in (*ENDINGS, ".parquet") if any(folder.glob(f"*{ending}"))), None)
     if ending is None:
         return None
-    if spec.is_format_1:
-        holds_more = any(one.is_dir() or one.suffix.lower() in (".csv", ".jpg", ".png") for one in folder.iterdir())
-    else:
-        manifest = own_manifest(folder, spec)
-        is_listed = manifest is not None and (manifest.suffix != ".parquet" or ending == ".parquet")
-        holds_more = (is_listed and not _holds_pictures(manifest, spec)) or any(image_files(folder))
-    return None if holds_more else f"{glob.escape(str(folder))}/*{ending}"
+    manifest = own_manifest(folder)
+    is_listed = manifest is not None and (
+        manifest.suffix != ".parquet" or (ending == ".parquet" and _lists_pictures(manifest, spec))
+    )
+    return None if is_listed or any(image_files(folder)) else f"{glob.escape(str(folder))}/*{ending}"
 
 
-def _holds_pictures(manifest: Path | None, spec: DataSpec) -> bool:
-    return manifest is not None and manifest.suffix == ".parquet" and not lists_pictures(manifest, spec)
+def with_test_split(spec: DataSpec) -> DataSpec:
+    """For scoring: a CLIP_benchmark set means its test split, unless `@SPLIT` or a split's own folder names another."""
+    if spec.table is not None or spec.split is not None:
+        return spec
+    if os.path.isfile(spec.path / "nshards.txt"):  # noqa: PTH113 - never raises
+        return replace(spec, place=str(spec.path.resolve().parent), split=spec.path.resolve().name)
+    return replace(spec, split="test") if _is_hub_benchmark(spec) or "test" in benchmark_splits(spec.path) else spec
+
+
+def benchmark_folder(spec: DataSpec) -> Path | None:
+    """The folder of a CLIP_benchmark set, or None for other data. Of one on the hub, the named split is downloaded."""
+    if not _is_hub_benchmark(spec):
+        return spec.path if benchmark_splits(spec.path) else None
+    from huggingface_hub import snapshot_download
+
+    try:
+        patterns = ["*.txt", f"{spec.split or 'train'}/*"]
+        return Path(snapshot_download(spec.place.removeprefix("hf:"), repo_type="dataset", allow_patterns=patterns))
+    except Exception as error:  # the client's errors share no base class
+        raise UserError(f"Cannot fetch {spec}: {first_line(error)}. Check the name and your connection.") from None
+
+
+def _is_hub_benchmark(spec: DataSpec) -> bool:
+    return spec.place.removeprefix("hf:").startswith("clip-benchmark/") and not spec.path.exists()
+
+
+def _lists_pictures(path: Path, spec: DataSpec) -> bool:
+    """Whether a Parquet file is a manifest, whose column of pictures is text, and not a shard."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        schema = pq.read_schema(path)
+    except (pa.ArrowException, OSError):
+        return True  # reading it says what is wrong
+    column = map_columns(schema.names, spec, PREFERRED).first("image")
+    has_bytes = any("binary" in str(field.type) for field in schema)
+    return not has_bytes and (column is None or "struct" not in str(schema.field(column).type))
 
 
 def _describe_stream(spec: DataSpec, source: Shards) -> Account:
     account = Account(str(spec), f"a stream of {source.form}, whose first samples have")
     with suppress(MalformedSample):  # training warns of a shard that breaks off
-        for sample in islice(source.read(0), FIRST_SAMPLES):
+        for sample in with_downloads(list(islice(source.read(0), FIRST_SAMPLES))):
             try:
                 sample.pictures(account)
             except MalformedSample as fault:

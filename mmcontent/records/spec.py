@@ -27,7 +27,7 @@ class DataSpec:
         columns: The data's column for each of ours. It must have them.
         shared_columns: The same from a recipe, which may list other data too. Each counts where the data has it.
         folders: What the levels of an image folder mean, such as `class/instance`.
-        reading: The encoding, the limits on downloads and the version of the rules.
+        reading: The encoding, and how the members of an archive are grouped.
         table: Data in memory: a DataFrame, a `datasets.Dataset` or a list of dicts. `place` then only describes it.
     """
 
@@ -73,11 +73,6 @@ class DataSpec:
     def words(self) -> str | None:
         """What follows `words:`, for objects that have yet to be generated."""
         return self.place.removeprefix("words:") if self.place.startswith("words:") else None
-
-    @property
-    def is_format_1(self) -> bool:
-        """Whether to read as the runs of format 1 did, so that theirs keep their fingerprints."""
-        return self.reading.rules == 1
 
     def require_columns(self, used: Mapping[str, Sequence[str]], unused: Sequence[str]) -> None:
         """Refuse a column in the data's name that gave nothing. The arguments are those of an `Account`."""

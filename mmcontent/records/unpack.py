@@ -9,39 +9,42 @@ from dataclasses import asdict, replace
 from itertools import count, islice
 from pathlib import Path
 
+from filelock import FileLock
+
 from mmcontent.config.schema import MAX_UNREADABLE
 from mmcontent.records.account import Account
-from mmcontent.records.formats.archives import Archives, note_grouping
+from mmcontent.records.cells import Row
+from mmcontent.records.formats.archives import Archives, BenchmarkArchives, Shards, note_grouping
 from mmcontent.records.formats.delimited import write_csv
-from mmcontent.records.formats.shard_files import Shards
 from mmcontent.records.manifest import read_manifest
 from mmcontent.records.record import Record
-from mmcontent.records.samples import MalformedSample, Picture, Sample
+from mmcontent.records.samples import MalformedSample, Picture, Sample, with_downloads
 from mmcontent.records.spec import DataSpec
-from mmcontent.records.words import Row
 from mmcontent.utils.cache import cache_home
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import shared_folder
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.progress import bar
-from mmcontent.utils.threads import threaded
 
+VERSION = 2  # names the cached folders: raise it when their contents change
 ACCOUNT = "account.json"
 SAMPLE_NAME = re.compile(r"[0-9a-f]{6}/shard \d+/")  # how the id of a sample that has none begins
 AT_ONCE = 32  # samples, whose pictures may have to be downloaded
 
 
 def read_shards(sources: Sequence[Shards], spec: DataSpec, account: Account) -> list[Record]:
-    manifest = unpacked(sources, str(spec), spec.reading.rules)
+    manifest = unpacked(sources, str(spec))
     account.form = " and ".join(dict.fromkeys(source.form for source in sources))
     account.split = sources[0].split
-    if (note := manifest.with_name(ACCOUNT)).is_file():
-        stored = Account(**json.loads(note.read_bytes()))
-        account.used |= stored.used
-        account.add_remarks(stored)
-    else:  # an earlier version unpacked it
-        account.use("image", "its samples")
-    records = read_manifest(manifest, DataSpec(str(manifest), reading=spec.reading))
+    stored = Account(**json.loads(manifest.with_name(ACCOUNT).read_bytes()))
+    account.used |= stored.used
+    account.add_remarks(stored)
+    records = read_manifest(manifest)
+    if isinstance(sources[0], BenchmarkArchives) and (names := sources[0].class_names):
+        records = [
+            replace(one, label=names.get(one.label, one.label), extra={"cls": one.label}) if one.label else one
+            for one in records
+        ]
     views = Counter(instance for instance, _ in {(record.instance, record.image) for record in records})
     if max(views.values(), default=0) > 1 and "instance" not in account.used:
         account.use("instance", "the samples, each of which holds the views of one")
@@ -51,11 +54,9 @@ def read_shards(sources: Sequence[Shards], spec: DataSpec, account: Account) -> 
     ]
 
 
-def unpacked(sources: Sequence[Shards], name: str, rules: int = 2) -> Path:
+def unpacked(sources: Sequence[Shards], name: str) -> Path:
     """The manifest of these sources, in the cache. Of the processes that share a cache, one unpacks and others wait."""
-    from filelock import FileLock
-
-    folder = cache_home() / "unpacked" / digest(rules, [source.cache_key for source in sources])
+    folder = cache_home() / "unpacked" / digest(VERSION, [source.cache_key for source in sources])
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
@@ -90,23 +91,16 @@ def _unpack(shards: Sequence[tuple[Shards, int]], name: str, folder: Path) -> Ac
 
 
 def _pictures(shards: Sequence[tuple[Shards, int]], account: Account) -> Iterator[list[Picture]]:
-    def pictures_or_fault(sample: Sample) -> list[Picture] | MalformedSample:
-        try:
-            return sample.pictures(account)
-        except MalformedSample as fault:
-            return fault
-
     faults = []
     total = 0
     samples = _samples(shards, account)
     while some := list(islice(samples, AT_ONCE)):
         total += len(some)
-        is_local = all(isinstance(value, bytes) for sample in some for value in sample.fields.values())
-        for outcome in map(pictures_or_fault, some) if is_local else threaded(pictures_or_fault, some):
-            if isinstance(outcome, MalformedSample):
-                faults.append(outcome)
-            else:
-                yield outcome
+        for sample in with_downloads(some):
+            try:
+                yield sample.pictures(account)
+            except MalformedSample as fault:
+                faults.append(fault)
     if len(faults) > max(1, MAX_UNREADABLE * total) or (faults and len(faults) == total):
         raise UserError(
             f"{account.name}: {faults[0]} ({len(faults)} such samples). Give each an image and valid labels, "
@@ -119,7 +113,7 @@ def _samples(shards: Sequence[tuple[Shards, int]], account: Account) -> Iterator
     with bar(f"Unpacking {account.name}", len(shards), transient=True) as advance:
         for source, shard in shards:
             try:
-                if isinstance(source, Archives) and not source.spec.is_format_1:
+                if isinstance(source, Archives):
                     for sample in source.read_in_any_order(shard):
                         note_grouping(sample, account)
                         yield sample

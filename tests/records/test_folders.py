@@ -1,12 +1,14 @@
 """Folders of images, and what lies in them."""
 
 import json
+import os
 
 import pytest
 
 from mmcontent import UserError
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records, read_training_data
+from mmcontent.utils.outputs import mark_folder
 from support.data_files import pairs, read, write
 
 
@@ -77,8 +79,8 @@ def test_whatever_else_lies_in_a_folder_is_named(tmp_path):
     assert [record.caption for record in records] == ["a mug"] and "does not list are unused: b.png" in warnings
 
 
-@pytest.mark.parametrize("boxes", ["0 0.5 0.49 0.7 0.8\n1 .1 .2 .3 .4", "10 20 30 20 30 40 10 40 plane 0"])
-def test_boxes_beside_images_are_not_captions(tmp_path, boxes):
+@pytest.mark.parametrize("boxes", ["car 0.0 0 1.8 387.6 181.5 423.8 203.1", "10 20 30 20 30 40 10 40 plane 0"])
+def test_coordinates_beside_images_are_not_captions(tmp_path, boxes):
     write(tmp_path, {"a.jpg": "", "a.txt": boxes, "b.jpg": "", "b.txt": "tyre 205 55 16 91"})
     records, _, warnings = read(tmp_path)
     assert [record.caption for record in records] == [None, "tyre 205 55 16 91"]
@@ -106,3 +108,19 @@ def test_a_folder_for_each_animal_is_pointed_out(tmp_path):
 def test_a_pattern_reads_images_at_any_depth(tmp_path):
     write(tmp_path, {"a.png": "", "a.txt": "a mug", "x/y/b.png": "", "x/c.jpg": ""})
     assert pairs(f"{tmp_path}/**/*.png") == [("a.png", "a mug"), ("b.png", None)]
+
+
+def test_what_our_commands_wrote_into_a_folder_is_not_its_data(tmp_path):
+    write(tmp_path, ["a.png", "runs/first/variants/0.png"])
+    mark_folder(tmp_path / "runs/first", "train")
+    assert pairs(tmp_path) == [("a.png", None)]
+    assert pairs(tmp_path / "runs/first/variants") == [("0.png", None)]
+    mark_folder(write(tmp_path, ["datasets/pacs/b.png"]).parent, "prepare pacs")
+    assert pairs(tmp_path / "datasets") == [("b.png", None)]
+
+
+def test_a_file_name_that_is_not_utf_8_is_listed_as_skipped(cli, tmp_path):
+    write(tmp_path / "set", ["a.png", os.fsdecode(b"caf\xe9.png")])
+    assert cli("check", tmp_path / "set", "--dump", "--json", tmp_path / "r.json").code == 0
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert report["images"] == 1 and "is not UTF-8" in report["skipped"][0]["reason"]

@@ -98,7 +98,6 @@ def test_a_very_large_png_is_decoded_once_and_looks_the_same_with_or_without_its
     )
     DatasetScan.of([Record(tmp_path / "a.png", "a", mask=tmp_path / "mask.png")])
     assert load_image(tmp_path / "a.png", 200) == uncached
-    load_with_mask(tmp_path / "a.png", tmp_path / "mask.png", 200)
     assert decoded.count((900, 600)) == 2  # the picture and its mask
     assert load_image(tmp_path / "a.png", 400).size == (600, 900)
 
@@ -120,3 +119,58 @@ app(["check", {str(tmp_path)!r}, "--dump", "--no-decode"], standalone_mode=False
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=FIXTURES.parents[1], capture_output=True)
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("width", [60, 90])
+@pytest.mark.parametrize("suffix", ["jpg", "tif"])
+def test_a_mask_covers_its_object_whether_it_was_drawn_upright_or_as_stored(tmp_path, orientation, width, suffix):
+    stored = np.zeros((60, width), np.uint8)
+    stored[5:20, 10:45] = 255
+    pixels = np.where(stored[..., None], (200, 30, 30), np.asarray(noise_image(0, (60, width)))).astype(np.uint8)
+    Image.fromarray(pixels).save(path := tmp_path / f"a.{suffix}", exif=turned(orientation))
+    Image.fromarray(stored).save(tmp_path / "tagged.png", exif=turned(orientation))
+    expected = ImageOps.exif_transpose(Image.open(tmp_path / "tagged.png"))
+    assert images.image_size(path) == load_image(path).size == expected.size
+    for mask in (expected, stored):
+        Image.fromarray(np.asarray(mask)).save(tmp_path / "mask.png")
+        assert np.array_equal(load_with_mask(path, tmp_path / "mask.png", 100)[1], expected)
+
+
+@pytest.mark.parametrize("form", ["grey", "palette", "16 bits", "trimap"])
+def test_a_mask_of_class_numbers_is_solid_and_255_is_ignored(tmp_path, form):
+    classes = np.zeros((20, 20), np.uint8)
+    classes[2:8, 2:8], classes[10:16, 4:12], classes[17:19] = 1, 15, 255
+    expected = np.isin(classes, (1, 15)) * 255
+    if form == "trimap":  # as in Oxford's pets, where 2 is the background
+        classes = np.select([classes == 1, classes == 15], [1, 3], 2).astype(np.uint8)
+    mask = Image.fromarray(classes.astype(np.uint16) if form == "16 bits" else classes)
+    if form == "palette":
+        mask.putpalette([0, 0, 0, *[128, 0, 0] * 14, *[192, 128, 128] * 240, 224, 224, 192])
+    mask.save(tmp_path / "mask.png")
+    noise_image(0, (20, 20)).save(tmp_path / "a.png")
+    assert np.array_equal(load_with_mask(tmp_path / "a.png", tmp_path / "mask.png", 100)[1], expected)
+
+
+def test_a_soft_mask_and_one_with_a_speck_stay_as_they_are(tmp_path):
+    soft, specked = np.zeros((2, 20, 20), np.uint8)
+    soft[2:18, 2:18] = np.arange(256).reshape(16, 16)
+    specked[5:15, 5:15], specked[1, 1] = 255, 3
+    noise_image(0, (20, 20)).save(tmp_path / "a.png")
+    for mask in (soft, specked):
+        Image.fromarray(mask).save(tmp_path / "mask.png")
+        assert np.array_equal(load_with_mask(tmp_path / "a.png", tmp_path / "mask.png", 100)[1], mask)
+
+
+@pytest.mark.parametrize("factor", [1, 4, 16, 64, 257])
+@pytest.mark.parametrize("suffix", ["tif", "png"])
+def test_8_to_16_bits_stored_in_16_look_the_same(tmp_path, factor, suffix):
+    grey = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    Image.fromarray(grey * factor).save(tmp_path / f"a.{suffix}")
+    assert np.array_equal(np.asarray(load_image(tmp_path / f"a.{suffix}"))[..., 0], grey)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from mmcontent.records.reading import read_training_data
 from support.data_files import read, write
 
 
@@ -10,7 +11,7 @@ def manifest(folder, column, cells):
     return write(folder, {"m.csv": "\n".join([f"image,caption,{column}", *rows])})
 
 
-@pytest.mark.parametrize("placeholder", ["n/a", "#N/A", "NaN", "-", "Unknown"])
+@pytest.mark.parametrize("placeholder", ["n/a", "#N/A", "NaN", "-", "TBD"])
 def test_a_placeholder_that_joins_several_images_is_pointed_out(tmp_path, placeholder):
     records, _, warnings = read(manifest(tmp_path, "sku", ["7", placeholder, placeholder]))
     assert [record.instance for record in records] == ["7", placeholder, placeholder]
@@ -32,4 +33,11 @@ def test_two_spellings_of_one_label_are_pointed_out(tmp_path, column, kind, one,
 
 
 def test_ordinary_ids_earn_no_warning(tmp_path):
-    assert read(manifest(tmp_path, "instance", ["7", "7", "007", "70", "NA", "nancy", "nancy"]))[2] == ""
+    assert read(manifest(tmp_path, "instance", ["7", "7", "008", "70", "NA", "nancy", "nancy"]))[2] == ""
+
+
+def test_ids_get_back_the_zeros_that_a_spreadsheet_dropped_from_another_file(tmp_path):
+    catalog = manifest(tmp_path / "a", "sku", ["00417", "007", "7", "05", "005"])
+    photos = manifest(tmp_path / "b", "sku", ["417", "7", "5"])
+    assert [one.instance for one in read_training_data([catalog, photos])][5:] == ["00417", "7", "5"]
+    assert "'7' and '007' count as different instances. If a spreadsheet" in read(catalog)[2]

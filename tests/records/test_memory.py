@@ -62,7 +62,7 @@ def test_a_stored_table_reads_the_same_from_anywhere(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (pd.DataFrame({"shot": ["a.png"]}), "no 'image' column; it has: shot"),
+        (pd.DataFrame({"shot": ["a"]}), "no 'image' column; it has: shot"),
         (pd.DataFrame({"image": [Image.new("L", (1, 1)), None], "caption": "x"}), "row 2: no 'image'"),
         ([{"image": object()}], "row 1: cannot use its picture"),
         (3, "Pass a path, a DataFrame"),

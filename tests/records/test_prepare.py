@@ -157,3 +157,27 @@ def test_another_folder_is_refused_and_nothing_is_written(cli, tmp_path, name):
     write(tmp_path / "copy", ["a.png"])
     result = cli("prepare", name, tmp_path / "copy", "--out", tmp_path / "out")
     assert result.code == 2 and f"{tmp_path}/copy has no" in result.err and not (tmp_path / "out").exists()
+
+
+def test_objects_get_plain_names_and_each_is_an_instance(prepare):
+    names = ["bearteddy/a.jpg", "bearteddy/TestItems/b.JPG", "abacus/c.jpg"]
+    part = prepare("objects", [*(f"data/17-objects/{name}" for name in names), "Synthetic/abacus/d.jpg"])
+    assert [(one.instance, one.caption) for one in part("train.csv")] == [
+        ("abacus-00", "abacus"),
+        ("teddy-bear-00", "teddy bear"),
+        ("teddy-bear-01", "teddy bear"),
+    ]
+
+
+def test_places_in_either_layout(prepare):
+    part = prepare("places", ["coast_arnat59.jpg", "train/inside_city/a12.jpg", "plots/loss.jpg"])
+    assert [one.image.name for one in part()] == ["coast-arnat59.jpg", "insidecity-a12.jpg"]
+
+
+def test_roads_keep_empty_scenes_and_no_cut_out_signs(prepare):
+    files = {f"Full/{number:05}.png": png(number, (40, 40)) for number in range(53)} | {"Full/14/00000.png": png(0)}
+    part = prepare("roads", files | {"Full/gt.txt": "00000.ppm;1;2;10;20;14\r\n00000.ppm;20;2;30;20;3\r\n"})
+    val, test = part("val.csv"), part("test.csv")
+    assert [len({one.image for one in some}) for some in (val, test)] == [50, 3]
+    signs = [(one.image.name, one.instance, one.box) for one in val + test if not one.unknown]
+    assert signs == [("00000.jpg", "sign-14", (1, 2, 11, 21)), ("00000.jpg", "sign-3", (20, 2, 31, 21))]

@@ -15,7 +15,7 @@ from mmcontent.config.sections.training import Train
 from mmcontent.records.formats.archives import Archives
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
-from mmcontent.records.samples import Sample
+from mmcontent.records.samples import MalformedSample, Sample, with_downloads
 from mmcontent.records.shards import open_shards, streamed
 from mmcontent.records.unpack import unpacked
 from mmcontent.sampling.streamed import StreamedData
@@ -161,7 +161,7 @@ def test_shards_at_an_address(tmp_path, server):
     refusals = {
         f"{server.url}/s-1.tar": "Cannot read .*s-1.tar",
         f"{server.url}/m.csv": "only shards are read from an address",
-        "nowhere://bucket/s.tar": "Protocol not known.* download the shards first",
+        "nowhere://bucket/s.tar": "Protocol not known.*download the shards first",
         "pipe:cat s.tar": "commands are not run",
     }
     for name, message in refusals.items():
@@ -185,3 +185,51 @@ def test_of_several_readers_at_once_one_unpacks(tmp_path, monkeypatch):
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(unpacked, [sources] * 2, ["s.tar"] * 2)
     assert first == second and reads == [0]
+
+
+@pytest.mark.parametrize("knows_ranges", [True, False])
+def test_a_shard_goes_on_where_its_connection_broke(tmp_path, server, knows_ranges):
+    content = write_tar(tmp_path / "s.tar", {f"{n}.jpg": bytes([n]) * 200_000 for n in range(12)}).read_bytes()
+    server.knows_ranges = knows_ranges
+    server.pages["/s.tar"] = lambda attempt: 503 if attempt == 2 else (content, attempt * 300_000)
+    samples = Archives([f"{server.url}/s.tar"]).read(0)
+    assert [sample.fields["jpg"] for sample in samples] == [bytes([n]) * 200_000 for n in range(12)]
+    server.pages["/s.tar"] = (content, 100)
+    with pytest.raises(UserError, match=r"Cannot read .*s\.tar"):
+        list(Archives([f"{server.url}/s.tar"]).read(0))
+
+
+def test_a_server_that_asks_for_a_pause_gets_it(tmp_path, server):
+    server.pages["/a.png"] = lambda attempt: png(0) if attempt > 1 else (429, {"Retry-After": "7"})
+    (record,) = read_records(write(tmp_path, {"m.csv": f"image\n{server.url}/a.png\n"}))
+    assert (record.image.read_bytes(), server.waits) == (png(0), [7])
+
+
+def test_shards_come_through_the_proxy(tmp_path, server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("NO_PROXY", "")
+    # Only a request to a proxy has the whole address as its path.
+    server.pages[f"{server.url}/s.tar"] = write_tar(tmp_path / "s.tar", {"a.png": png(0)}).read_bytes()
+    assert read_records(f"{server.url}/s.tar")[0].image.read_bytes() == png(0)
+
+
+def test_the_pictures_of_a_block_of_samples_are_downloaded_side_by_side(server):
+    together = threading.Barrier(2, timeout=20)
+    server.pages = {f"/{seed}": lambda _, seed=seed: (together.wait(), png(seed))[1] for seed in range(2)}
+    *good, dead = with_downloads([Sample(str(n), {"url": f"{server.url}/{n}"}) for n in range(3)])
+    assert [sample.pictures()[0].image for sample in good] == [png(0), png(1)]
+    with pytest.raises(MalformedSample, match="HTTP 404"):
+        dead.pictures()
+    assert list(server.requests.values()) == [1, 1, 1]
+
+
+def test_a_clip_benchmark_folder_gives_the_split_that_is_asked_for(tmp_path):
+    write(tmp_path, {"classnames.txt": "mug\nboot\n", "train/nshards.txt": "1", "test/nshards.txt": "1"})
+    write_tar(tmp_path / "train/0.tar", {"a.png": png(0), "a.cls": "0"})
+    write_tar(tmp_path / "test/0.tar", {"b.png": png(1), "b.cls": "1", "b.txt": "a boot\na shoe"})
+    for records in (read(tmp_path)[0], read_records(f"{tmp_path}@train"), read_records(tmp_path / "train")):
+        assert [(one.label, one.extra["cls"]) for one in records] == [("mug", "0")]
+    assert [(one.label, one.caption) for one in read_records(tmp_path)] == [("boot", "a boot"), ("boot", "a shoe")]
+    with pytest.raises(UserError, match=r"no split 'val'\. Use one of test, train"):
+        read_records(f"{tmp_path}@val")

@@ -1,13 +1,17 @@
 """Product exports, and pictures at addresses."""
 
 import json
+import shutil
 import threading
 
 import pytest
 
-from mmcontent.config.sections.data import Reading
+from mmcontent.records import downloads
+from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.records.scan import DatasetScan
+from mmcontent.utils import limits
+from mmcontent.utils.cache import cache_home
 from support.data_files import png, read, write
 
 SHOPIFY = """Handle,Title,Body (HTML),Type,Variant SKU,Image Src,Variant Image
@@ -102,10 +106,16 @@ def test_pictures_are_downloaded_once_and_side_by_side(tmp_path, server):
             (png(n % 3), f"thing, no. {n}") for n in range(6)
         ]
     assert list(server.requests.values()) == [1, 1, 1]
-    assert records[0].extra == {"image_url": f"{server.url}/0.png"}
+    assert records[0].key == (f"{server.url}/0.png", None)
+    write_manifest(tmp_path / "again.csv", records)
+    server.pages = {f"/{seed}.png": png(seed) for seed in range(3)}
+    shutil.rmtree(cache_home())
+    assert read_records(tmp_path / "again.csv")[0].image.read_bytes() == png(0)
 
 
-def test_a_failed_download_is_an_unreadable_image_and_is_tried_again_next_time(tmp_path, server):
+def test_a_failed_download_is_an_unreadable_image_and_is_tried_again_next_time(tmp_path, server, monkeypatch):
+    monkeypatch.setattr(downloads, "SILENCE", 0.2)
+    monkeypatch.setattr(limits, "DOCUMENT", 5000)
     over = threading.Event()
     server.pages = {
         "/flaky": lambda attempt: png(0) if attempt > 1 else 503,
@@ -115,10 +125,10 @@ def test_a_failed_download_is_an_unreadable_image_and_is_tried_again_next_time(t
     }
     names = ["flaky", "gone", "large", "login", "silent"]
     path = write(tmp_path, {"m.csv": "url\n" + "".join(f"{server.url}/{name}\n" for name in names)})
-    scan = DatasetScan.of(read(path, reading=Reading(retries=1, timeout=0.5, max_download_mb=0.005))[0])
+    scan = DatasetScan.of(read_records(path))
     over.set()
     assert [record.image.read_bytes() for record in scan.records] == [png(0)]
-    for skip, cause in zip(scan.skipped, ["HTTP 404", "max_download_mb", "no picture", "timed out"], strict=True):
+    for skip, cause in zip(scan.skipped, ["HTTP 404", "it is over", "no picture", "timed out"], strict=True):
         assert cause in skip.reason and server.url in skip.reason and not skip.is_missing
     scan.require_usable(0.9)
     server.pages = dict.fromkeys((f"/{name}" for name in names), png(2))

@@ -39,19 +39,26 @@ def read(data, **options):
 
 @contextmanager
 def web_server():
-    """`server.pages` maps a path to bytes, a status, or a function of the request's number that returns either."""
+    """`server.pages` maps a path to bytes, a status, or a function of the request's number that returns either.
+
+    A status may come with headers, and bytes with the number of them after which the connection breaks.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.requests[self.path] += 1
             page = server.pages.get(self.path.partition("?")[0], 404)
             page = page(server.requests[self.path]) if callable(page) else page
+            page, more = page if isinstance(page, tuple) else (page, None)
             content = page if isinstance(page, bytes) else b""
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.knows_ranges else 0
             with suppress(ConnectionError):
-                self.send_response(200 if content else page)
-                self.send_header("Content-Length", str(len(content)))
+                self.send_response((206 if start else 200) if content else page)
+                self.send_header("Content-Length", str(len(content) - start))
+                for header in more.items() if isinstance(more, dict) else ():
+                    self.send_header(*header)
                 self.end_headers()
-                self.wfile.write(content if self.command == "GET" else b"")
+                self.wfile.write(content[start : more if content else None] if self.command == "GET" else b"")
 
         do_HEAD = do_GET
 
@@ -60,6 +67,7 @@ def web_server():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.pages = {}
+        server.knows_ranges = False
         server.requests = Counter()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -16,7 +16,8 @@ def print_account(account: Account, to_stderr: bool) -> None:
 
 def print_check(report: Mapping[str, Any], to_stderr: bool) -> None:
     console = make_console(to_stderr)
-    counts = ("images", "instances", "classes", "domains", "captioned", "masked")
+    counts: tuple[str, ...] = ("images", "instances", "classes", "domains", "captioned", "masked")
+    counts += tuple(name for name in ("boxes", "unknown") if report[name])
     console.print(make_table([*counts, "skipped"], [[*(str(report[n]) for n in counts), str(len(report["skipped"]))]]))
     lines = [f"Skipped {skip['where']}: {skip['reason']}." for skip in report["skipped"]]
     for group in (lines, [f"Warning: {warning}" for warning in report["warnings"]]):

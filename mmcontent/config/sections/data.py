@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model
 
-from mmcontent.config.fields import MAY_CHANGE, Count, Positive, Section, Texts, WhenAbsent
+from mmcontent.config.fields import MAY_CHANGE, Section, Texts
 
 # The fingerprint of the records stands in for every key that decides how they are read.
 Column = Annotated[str | None, MAY_CHANGE]
@@ -72,18 +72,3 @@ class Reading(Section):
 
     sample_key: Annotated[Literal["first_dot", "last_dot"], MAY_CHANGE] = "first_dot"
     """Where the name of a sample ends in a tar archive. With `last_dot`, `cat.1.jpg` and `cat.2.jpg` are two things."""
-
-    downloads: Annotated[Count, MAY_CHANGE] = 16
-    """How many pictures are downloaded at once."""
-
-    retries: Annotated[int, Field(ge=0), MAY_CHANGE] = 3
-    """How often a failed download is tried again."""
-
-    timeout: Annotated[Positive, MAY_CHANGE] = 20.0
-    """Seconds that a server may stay silent. A whole picture may take ten times as long."""
-
-    max_download_mb: Annotated[Positive, MAY_CHANGE] = 100.0
-    """The largest picture that is downloaded."""
-
-    rules: Annotated[int, Field(ge=1, le=2), WhenAbsent(1)] = 2
-    """The version of the reading rules. Runs made before version 2 keep 1, which knows fewer columns and layouts."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mmcontent.records.formats.shard_files import Measures, measure
+from mmcontent.records.formats.archives import Measures, measure
 from mmcontent.records.samples import MalformedSample, Sample
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils.errors import UserError, first_line

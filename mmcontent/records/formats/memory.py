@@ -17,7 +17,7 @@ from PIL import Image
 
 from mmcontent.config.sections.data import Columns
 from mmcontent.records.cells import ADDRESS, as_pictures, flattened, plain_number
-from mmcontent.records.columns import ColumnMap, map_columns, no_image_column
+from mmcontent.records.columns import ColumnMap, map_columns, with_picture_column
 from mmcontent.records.formats.table import Rows, Table
 from mmcontent.records.images import ending_of, upright
 from mmcontent.records.samples import PREFERRED, picture_bytes
@@ -51,7 +51,7 @@ def store_table(table: Any, folder: Path, columns: Columns | None = None) -> str
     folder = folder.resolve()
     lines = []
     for _, cells in _rows(spec, lambda name: folder / "pictures" / name[:2] / name):
-        mapped = map_columns(list(cells), spec, {"image": PREFERRED["image"]})
+        mapped = map_columns(list(cells), spec, with_picture_column([cells], spec, {"image": PREFERRED["image"]}, spec))
         row = _relocated(cells, mapped, folder)
         lines.append(json.dumps(row, default=str) + "\n")
     text = "".join(lines).encode()
@@ -74,7 +74,7 @@ def _relocated(cells: Mapping[str, Any], columns: ColumnMap, folder: Path) -> di
         pictures = [cells[name]] if _is_file(cells[name]) else as_pictures(cells[name])
         row[name] = list(map(moved, pictures)) if pictures[1:] else "".join(map(moved, pictures))
     image = columns.first("image")
-    if image is not None and "instance" not in columns.sources and isinstance(row[image], str):
+    if image is not None and not columns.sources.keys() & {"instance", "box", "bbox"} and isinstance(row[image], str):
         row["instance"] = row[image]
     if image is not None and "image" not in map_columns([image], DataSpec("")).sources and image in PREFERRED["image"]:
         row["image"] = row.pop(image)  # a name such as `jpg` means nothing in a manifest
@@ -90,10 +90,9 @@ def _rows(spec: DataSpec, place_of: Callable[[str], Path]) -> Rows:
     for number, values in enumerate(_dicts(spec), start=1):
         where = f"{spec}, row {number}"
         if (keys := tuple(map(str, values))) not in maps:
-            maps[keys] = map_columns(keys, spec, {"image": PREFERRED["image"]})
+            texts = [{key: _plain(value) for key, value in zip(keys, values.values(), strict=True)}]
+            maps[keys] = map_columns(keys, spec, with_picture_column(texts, spec, {"image": PREFERRED["image"]}, spec))
         sources = maps[keys].sources
-        if "image" not in sources:
-            raise no_image_column(spec, keys)
         files = {name for ours in FILE_COLUMNS for name in sources.get(ours, [])}
         try:
             cells = {
@@ -154,7 +153,7 @@ def _as_path(value: Any, place_of: Callable[[str], Path]) -> Any:
         return [_as_path(one, place_of) for one in value]
     if isinstance(value, dict):
         is_nested = not value.get("bytes") and "://" in str(value.get("path"))
-        value = picture_bytes(value, DataSpec("")) if is_nested else value.get("bytes") or value.get("path")
+        value = picture_bytes(value) if is_nested else value.get("bytes") or value.get("path")
     if isinstance(value, np.ndarray):
         value = Image.fromarray(value)
     if isinstance(value, Image.Image):

@@ -1,16 +1,19 @@
-"""Product exports of Shopify, WooCommerce and Google Merchant, in whatever kind of table they were saved."""
+"""Product exports of Shopify, WooCommerce and Google Merchant, in any kind of table, and Flickr30k's captions."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 from mmcontent.records.account import Account, listing
-from mmcontent.records.cells import as_text
+from mmcontent.records.cells import as_text, clean
 from mmcontent.records.columns import ColumnMap, Names, map_columns, simplified
 from mmcontent.records.formats.table import Cells, Rows, Table
 from mmcontent.records.spec import DataSpec
-from mmcontent.records.words import clean
+from mmcontent.utils.errors import UserError
 
 Spelling = Mapping[str, str]  # a table's column names, by their simplified form
 
@@ -27,14 +30,46 @@ class Shop(NamedTuple):
 
 def as_shop_export(table: Table, spec: DataSpec, account: Account) -> Table:
     """The table with whole rows that each have a picture, if a shop wrote it. Any other is returned as it is."""
-    first, table = table.peek(1)
-    spelling = {simplified(name): name for cells in first for name in cells}
+    first, table = table.peek()
+    spelling = {simplified(name): name for cells in first[:1] for name in cells}
+    if {"comment_number", "comment"} <= set(spelling):
+        return Table("Flickr30k's captions", _flickr30k(table.rows, spelling), {"caption": ["comment"]})
     shop = next((shop for shop in SHOPS if all(sign & set(spelling) for sign in shop.signs)), None)
     if shop is None or "image" in spelling:
         return table
     columns = map_columns(list(first[0]), spec, shop.names)
     rows = _with_pictures(shop.completed(table.rows, spelling, columns), spec, shop.names, account)
     return replace(table, form=f"{shop.form} in {table.form}", rows=rows, preferred=shop.names, is_shop=True)
+
+
+def read_xml_feed(text: str, path: Path) -> Table:
+    """Google Merchant's product feeds, in RSS 2.0 or Atom."""
+    if "<!ENTITY" in text:
+        raise UserError(f"{path} defines XML entities, which no product feed needs. Remove its DOCTYPE.")
+    try:
+        root = ElementTree.fromstring(text.lstrip())
+    except ElementTree.ParseError as error:
+        raise UserError(f"{path}, line {error.position[0]}: not valid XML ({error}). Correct it there.") from None
+    rows = []
+    for number, item in enumerate(root.findall(".//{*}item") or root.findall(".//{*}entry"), start=1):
+        values = defaultdict(list)
+        for child in item:
+            values[child.tag.rpartition("}")[2]].append("".join(child.itertext()).strip())
+        # Of other repeated elements, such as `product_type`, Google too uses only the first.
+        cells = {name: texts if name == "additional_image_link" else texts[0] for name, texts in values.items()}
+        rows.append((f"item {number}", dict.fromkeys(("id", "title", "description", "image_link"), "") | cells))
+    if not rows:
+        raise UserError(f"{path} has no <item> or <entry>. Of XML, product feeds, Pascal VOC and CVAT are read.")
+    return Table("XML", rows)
+
+
+def _flickr30k(rows: Rows, spelling: Spelling) -> Rows:
+    """One line of the published file lacks the separator before its caption."""
+    for place, cells in rows:
+        number, _, caption = str(cells.get(spelling["comment_number"], "")).partition(" ")
+        if caption and not cells.get(spelling["comment"]):
+            cells = {**cells, spelling["comment_number"]: number, spelling["comment"]: caption}
+        yield place, cells
 
 
 def _shopify(rows: Rows, spelling: Spelling, columns: ColumnMap) -> Rows:

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from mmcontent.records.cells import is_picture
+from mmcontent.records.cells import as_box, is_picture
 from mmcontent.records.columns import Names, map_columns, no_image_column, unique_names
 from mmcontent.records.spec import DataSpec
 
-HEADER_WITHIN = 20  # rows; a title or notes may stand above it
-# What shops call the column of pictures, beyond its usual names.
-OTHER_IMAGE_NAMES: Names = {"image": ("image", "product_image_url", "g:image_link")}
+FIRST_ROWS = 20  # among which the header is sought, and by which the column and the folder of pictures are found
 
 Cells = Mapping[str, Any]  # by the user's column names
 Rows = Iterable[tuple[str, Cells]]  # each with its place, such as "line 3"
@@ -33,10 +31,10 @@ class Table:
     preferred: Names = field(default_factory=dict)
     is_shop: bool = False
 
-    def peek(self, count: int) -> tuple[list[Cells], "Table"]:
+    def peek(self) -> tuple[list[Cells], "Table"]:
         """The first rows, and a table that still has them."""
         rows = iter(self.rows)
-        first = list(islice(rows, count))
+        first = list(islice(rows, FIRST_ROWS))
         return [cells for _, cells in first], replace(self, rows=chain(first, rows))
 
 
@@ -49,54 +47,51 @@ class Header(NamedTuple):
     def body(self, rows: Iterable[tuple[str, list[str]]]) -> Iterator[tuple[str, list[str]]]:
         """The rows below the header, without blank ones and repeats of the header."""
         below = islice(rows, self.row or 0, None)
-        header = [] if self.row is None else [cell.lstrip("\ufeff") for cell in next(below, ("", []))[1]]
-        for place, cells in below:
-            if any(cells) and [cells[0].lstrip("\ufeff"), *cells[1:]] != header:
-                yield place, cells
+        header = [] if self.row is None else next(below, ("", []))[1]
+        return ((place, cells) for place, cells in below if any(cells) and cells != header)
 
 
 def find_header(readings: Sequence[Sequence[list[str]]], spec: DataSpec, where: object) -> Header:
-    """Choose among several readings of a file's first rows: one for each separator, or for each sheet."""
-    ranked = []
-    for reading, rows in enumerate(readings):
-        for index, cells in enumerate(rows):
-            if known := known_columns(cells, spec):
-                rank = (sum(map(bool, cells)) > 1, 0 if spec.is_format_1 else known, -index, len(cells), -reading)
-                ranked.append((rank, Header(reading, index, unique_names(cells), {})))
+    """Choose among several readings of a file's first rows: one for each separator, or for each sheet.
+
+    The header is the row that names most of our columns, or else the one above the first picture.
+    """
+    ranked = [
+        (
+            (sum(map(bool, cells)) > 1, known, -index, len(cells), -reading),
+            Header(reading, index, unique_names(cells), {}),
+        )
+        for reading, rows in enumerate(readings)
+        for index, cells in enumerate(rows)
+        if (known := known_columns(cells, spec))
+    ]
     if ranked:
         return max(ranked, key=lambda candidate: candidate[0])[1]
-    tables = [[[cell.strip() for cell in cells] for cells in rows if any(cells)] for rows in readings]
-    for reading in sorted(range(len(tables)), key=lambda one: not all(cells[1:] for cells in tables[one])):
-        if header := _of_headerless(tables[reading], reading):
-            return header
-    raise _refusal(tables, where)
+    filled = [[(index, cells) for index, cells in enumerate(rows) if any(cells)] for rows in readings]
+    for reading in sorted(range(len(filled)), key=lambda one: not any(cells[1:] for _, cells in filled[one][-1:])):
+        rows = filled[reading]
+        first = next((number for number, (_, cells) in enumerate(rows) if any(map(is_picture, cells))), None)
+        if first == 0:
+            return _of_headerless([cells for _, cells in rows], reading)
+        if first is not None:
+            return Header(reading, rows[first - 1][0], unique_names(rows[first - 1][1]), {})
+    raise no_image_column(where, max((rows[0][1] for rows in filled if rows), key=len, default=[]))
 
 
 def known_columns(cells: Sequence[str], spec: DataSpec) -> int:
     """How many of our columns a row would name if it were the header. Without one for pictures, none count."""
-    if not spec.is_format_1 and any(is_picture(cell.strip()) for cell in cells):
-        return 0
-    sources = map_columns([cell for cell in cells if cell], spec, OTHER_IMAGE_NAMES).sources
-    return len(sources) if "image" in sources else 0
+    sources = map_columns([cell for cell in cells if cell], spec).sources
+    return len(sources) if "image" in sources and not any(map(is_picture, cells)) else 0
 
 
-def _of_headerless(rows: Sequence[list[str]], reading: int) -> Header | None:
-    """Lists such as Conceptual Captions' and Flickr8k's start with a picture and its caption, or its class number."""
-    if not rows or not any(map(is_picture, rows[0])):
-        return None
-    width = len(rows[0])
+def _of_headerless(rows: Sequence[list[str]], reading: int) -> Header:
+    """A list of pictures, each with its caption, its class number, or its box and class."""
+    names = unique_names([""] * len(rows[0]))
     image = list(map(is_picture, rows[0])).index(True)
     preferred = {"image": [f"column_{image + 1}"]}
-    if width == 2 or (width > 2 and not any(any(cells[2:]) for cells in rows)):  # lines may end in a separator
+    if len(names) == 6 and image == 0 and any(as_box(" ".join(cells[1:5])) for cells in rows):
+        names[1:] = ["xmin", "ymin", "xmax", "ymax", "class"]
+    elif len(names) > 1 and not any(any(cells[2:]) for cells in rows):  # lines may end in a separator
         is_numbered = all(cells[1 - image].isdecimal() for cells in rows if cells[1:])
         preferred["class" if is_numbered else "caption"] = [f"column_{2 - image}"]
-    return Header(reading, None, unique_names([""] * width), preferred)
-
-
-def _refusal(tables: Sequence[Sequence[list[str]]], where: object) -> Exception:
-    candidates = [(rows, index) for rows in tables for index in range(len(rows))]
-    if not candidates:
-        return no_image_column(where, [])
-    rows, index = max(candidates, key=lambda one: (len(one[0][one[1]]) > 1, -one[1], len(one[0][one[1]])))
-    pairs = (pair for cells in rows[index + 1 :] for pair in zip(rows[index], cells, strict=False))
-    return no_image_column(where, rows[index], next((name for name, cell in pairs if is_picture(cell)), None))
+    return Header(reading, None, names, preferred)

@@ -1,7 +1,9 @@
-"""German road signs: GTSRB (Stallkamp, Schlipsing, Salmen and Igel, IJCNN 2011), in its PNG edition."""
+"""German road signs: cut out in GTSRB (Stallkamp et al., 2011), and in whole scenes in GTSDB (Houben et al., 2013)."""
 
 import csv
+import re
 from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 
 from mmcontent.records.images import image_size
@@ -15,6 +17,7 @@ MIN_WIDTH = 40  # pixels
 VAL_EACH = 5
 TEST_EACH = 7
 UNLABELLED = 400
+SCENES = {"val": 50, "test": 70}
 # By GTSRB's class number. These words are model-labelled.
 MEANINGS = (
     *(f"speed limit {speed}" for speed in (20, 30, 50, 60, 70, 80)),
@@ -77,6 +80,30 @@ def select_signs(source: Path) -> Subset:
     unlabelled.sort(key=lambda frames: stable_hash("unlabelled", frames[0].name))
     for index, frames in enumerate(unlabelled[:UNLABELLED]):
         subset.copy(_wide_enough(frames, 1)[0], f"unlabelled/{index:03}.png")
+    return subset
+
+
+def select_roads(source: Path) -> Subset:
+    """Street scenes with a box around each sign of `select_signs`' catalogue. Some scenes have none."""
+    pattern = r"(?!\d\d/)[^/]+/(\d{5})\.(?:ppm|png|jpg)"  # the folders 00 to 42 hold cut-out signs
+    scenes = {match[1]: file for file, match in find_images(source, pattern, "FullIJCNN2013/00000.ppm")}
+    table = min(source.rglob("gt.txt"), default=None)
+    if table is None:
+        raise UserError(f"{source} has no gt.txt. Pass the unpacked FullIJCNN2013.zip.")
+    signs = defaultdict(list)
+    for number, line in enumerate(decode_text(table.read_bytes(), table).split(), start=1):
+        if not (match := re.fullmatch(r"(\d{5})\.\w+;(\d+);(\d+);(\d+);(\d+);(\d+)", line)):
+            raise UserError(f"{table}, line {number}: not NAME;LEFT;TOP;RIGHT;BOTTOM;CLASS. Unpack it again.")
+        left, top, right, bottom, sign = map(int, match.groups()[1:])
+        signs[match[1]].append((f"sign-{sign}", (left, top, right + 1, bottom + 1)))  # GTSDB names the last pixel
+    order = iter(sorted(scenes, key=stable_hash))
+    subset = Subset()
+    for split, count in SCENES.items():
+        for name in sorted(islice(order, count)):
+            image = subset.copy(scenes[name], f"{split}/{name}.jpg")
+            boxed = [Record(image, instance, box=box) for instance, box in signs[name]]
+            for record in boxed or [Record(image, name, unknown=True)]:
+                subset.add(f"{split}.csv", record)
     return subset
 
 

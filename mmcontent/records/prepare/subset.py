@@ -61,7 +61,8 @@ def prepare(name: str, select: Callable[[Path], Subset], source: Path, out: Path
         for manifest, records in subset.manifests.items():
             placed = (replace(one, image=folder / one.image, mask=one.mask and folder / one.mask) for one in records)
             write_manifest(out / manifest, placed)
-    return {out / manifest: len(records) for manifest, records in subset.manifests.items()} or {out: len(subset.files)}
+    counts = {out / name: len({one.image for one in records}) for name, records in subset.manifests.items()}
+    return counts or {out: len(subset.files)}
 
 
 def find_images(source: Path, pattern: str, expected: str) -> list[tuple[Path, re.Match[str]]]:

@@ -1,0 +1,225 @@
+"""The annotation files of object detection, read with globox: COCO, CVAT, YOLO, Pascal VOC and LabelMe.
+
+Each becomes a table with a row for each box, and a row with no box for a scene that has no object.
+"""
+
+import mmap
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmcontent.config.documents import read_yaml
+from mmcontent.records.account import Account
+from mmcontent.records.formats.table import Rows, Table
+from mmcontent.records.images import SUFFIXES, UnreadableImage, image_size
+from mmcontent.records.paths import coco_folder, visible_files
+from mmcontent.records.record import split_kind
+from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.text import decode_text
+
+# The extension of each format, and words that all of its files hold.
+SIGNS = {
+    "COCO": (".json", (b'"categories"', b'"images"', b'"annotations"', b'"bbox"')),
+    "CVAT": (".xml", (b"<annotations", b"<image ")),
+    "LabelMe": (".json", (b'"shapes"', b'"imagePath"')),
+    "Pascal VOC": (".xml", (b"<annotation", b"<size")),
+}
+YOLO_LINES = re.compile(rb"(?:\s*+\d++(?:[ \t]++-?[01]?\.?\d++(?:e-\d++)?){4,}+)++\s*+")
+CLASS_LISTS = ("classes.txt", "obj.names", "_darknet.labels")
+LABEL_FOLDERS = {"images": "labels", "jpegimages": "annotations", "data": "labels"}  # beside the folder of images
+
+
+class Scene(NamedTuple):
+    image: str  # its path from the table's folder
+    place: str  # of its boxes, for messages
+    boxes: Sequence[Any]  # globox's
+    split: str | None = None
+
+
+def box_format(path: Path) -> str | None:
+    """The format of a file of boxes, or None for any other file."""
+    if path.suffix.lower() not in (".json", ".xml", ".txt") or not path.is_file() or not path.stat().st_size:
+        return None
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if path.suffix.lower() == ".txt":
+            return "YOLO" if YOLO_LINES.fullmatch(content[: 2**20].removeprefix(b"\xef\xbb\xbf")) else None
+        for form, (suffix, words) in SIGNS.items():
+            if path.suffix.lower() == suffix and all(content.find(word) >= 0 for word in words):
+                return form
+    return None
+
+
+def read_box_file(path: Path, form: str) -> Table:
+    """The boxes of one file in a format that `box_format` named."""
+    from globox import AnnotationSet
+
+    with _parsing(path, form):
+        if form in ("COCO", "CVAT"):
+            annotations = list((AnnotationSet.from_coco if form == "COCO" else AnnotationSet.from_cvat)(path))
+        else:
+            annotations = [_annotation(path, form)]
+    folder = coco_folder(path, [one.image_id for one in annotations])
+    return _table(form, [Scene(folder + one.image_id, one.image_id, one.boxes) for one in annotations])
+
+
+def read_yolo_yaml(path: Path, account: Account) -> Table:
+    """The splits that an Ultralytics `data.yaml` names: folders of images, or text files that list them."""
+    settings = read_yaml(path)
+    splits = {split: settings[split] for split in ("train", "val", "test") if settings.get(split)}
+    if not splits or not isinstance(settings.get("names"), list | dict):
+        raise UserError(f"{path} is no YOLO data file: it needs `names`, and `train`, `val` or `test`.")
+    names = settings["names"] if isinstance(settings["names"], dict) else dict(enumerate(settings["names"]))
+    names = {str(number): str(name) for number, name in names.items()}
+    folder = path.parent.resolve()
+    images: dict[Path, str] = {}
+    for split, places in splits.items():
+        for place in places if isinstance(places, list) else [places]:
+            for image in _yolo_images(folder, str(settings.get("path") or "."), str(place), path, account):
+                images.setdefault(image, split)  # one folder often serves as both train and val
+    scenes = []
+    for image, split in images.items():
+        labels = Path("/labels/".join(image.as_posix().rsplit("/images/", 1))).with_suffix(".txt")
+        if labels.is_file():
+            boxes = _yolo_boxes(labels, image, names, has_keypoints="kpt_shape" in settings)
+            scenes.append(Scene(os.path.relpath(image, folder), os.path.relpath(labels, folder), boxes, split))
+        else:
+            account.tally("images with no file of labels are left out: {cases}.", str(image))
+    return _table("YOLO", scenes)
+
+
+def read_boxes_beside(root: Path, files: set[Path]) -> Table | None:
+    """The boxes of a folder that has a file of them for each image, or else None. The files used leave `files`."""
+    pairs = _paired(root, files)
+    forms = {file: box_format(file) for file in pairs}
+    form = next(filter(None, forms.values()), None)
+    if form not in ("YOLO", "Pascal VOC", "LabelMe"):
+        return None
+    if form == "YOLO":  # an empty file is a scene with no object, and a file of words means that all are captions
+        forms |= {file: form for file in pairs if file.suffix == ".txt" and not forms[file]}
+        if any(file.read_bytes().strip()[:1].isalpha() for file in forms if forms[file] == form):
+            return None
+    lists = sorted(file for file in files if file.name in CLASS_LISTS)[:1]
+    lines = [line.strip() for file in lists for line in decode_text(file.read_bytes(), file).splitlines()]
+    names = {str(number): name for number, name in enumerate(lines)}
+    listed = _voc_splits(files)
+    scenes = []
+    for file, image in pairs.items():
+        if forms[file] == form:
+            with _parsing(file, form):
+                boxes = _yolo_boxes(file, image, names) if form == "YOLO" else _annotation(file, form).boxes
+            name = image.relative_to(root)
+            split = listed.get(image.stem) or split_of(name)
+            scenes.append(Scene(name.as_posix(), file.relative_to(root).as_posix(), boxes, split))
+            files.discard(file)
+    files.difference_update(lists)
+    return _table(form, scenes)
+
+
+def split_of(path: Path) -> str | None:
+    """The split that a path within a data set names: `valid/a.jpg`, or `instances_val2017.json`."""
+    return next((part for part in (*path.parts[:-1], *re.findall("_([a-z]+)", path.stem)) if split_kind(part)), None)
+
+
+def _table(form: str, scenes: Sequence[Scene]) -> Table:
+    """A box with a confidence is a model's guess, so it gets the columns of an answers file that nobody reviewed."""
+    is_found = any(box.confidence not in (None, 1) for scene in scenes for box in scene.boxes)
+
+    def rows() -> Rows:
+        for scene in scenes:
+            shared = {"image": scene.image, "split": scene.split, "instance": ""}
+            if not scene.boxes:
+                yield scene.place, shared | {"class": "", "box": ""} | ({"guess": "", "score": ""} if is_found else {})
+            for number, box in enumerate(scene.boxes, start=1):
+                cells = shared | {"class": box.label, "box": " ".join(str(round(edge, 2)) for edge in box.ltrb)}
+                if is_found and box.confidence is not None:
+                    cells |= {"instance": box.label, "guess": box.label, "score": box.confidence}
+                yield f"{scene.place}, box {number}", cells
+
+    return Table(f"{form} boxes", rows())
+
+
+def _paired(root: Path, files: Iterable[Path]) -> dict[Path, Path]:
+    """The image of each file that has its name, and lies beside it or in the matching folder of labels."""
+
+    def twin(file: Path) -> tuple[str, ...]:
+        return tuple(LABEL_FOLDERS.get(part.lower(), part.lower()) for part in file.relative_to(root).parts[:-1])
+
+    by_stem = defaultdict(list)
+    for file in sorted(files):
+        by_stem[file.stem].append(file)
+    pairs = {}
+    for namesakes in by_stem.values():
+        images = [file for file in namesakes if file.suffix.lower() in SUFFIXES]
+        for file in (file for file in namesakes if file.suffix.lower() in (".txt", ".xml", ".json")):
+            near = [image for image in images if twin(image) == twin(file)]
+            alone = [image for image in images if file.suffix != ".txt" and "images" in image.parent.name.lower()]
+            if matches := near or (alone if len(alone) == 1 else []):
+                pairs[file] = matches[0]
+    return pairs
+
+
+def _voc_splits(files: set[Path]) -> dict[str, str]:
+    """The split of each image by its stem, from `ImageSets/Main/train.txt` and its like. Those leave `files`."""
+    lists = sorted(
+        file for file in files if file.parent.match("ImageSets/Main") and file.stem in ("train", "val", "test")
+    )
+    files.difference_update(lists)
+    return {stem: file.stem for file in lists for stem in decode_text(file.read_bytes(), file).split()}
+
+
+def _annotation(file: Path, form: str) -> Any:
+    from globox import Annotation
+
+    return Annotation.from_labelme(file, include_poly=True) if form == "LabelMe" else Annotation.from_pascal_voc(file)
+
+
+def _yolo_images(folder: Path, base: str, place: str, path: Path, account: Account) -> list[Path]:
+    """`base` is often a folder of another machine, and Roboflow writes `../train` for what lies beside the file."""
+    candidates = (folder / base / place, folder / place.removeprefix("../"), folder / place)
+    found = next((one.resolve() for one in candidates if one.exists()), None)
+    if found is None:
+        account.warnings.append(f"{path} names {place}, which does not exist.")
+        return []
+    if found.is_dir():
+        return sorted(file for file in visible_files(found) if file.suffix.lower() in SUFFIXES)
+    lines = filter(None, map(str.strip, decode_text(found.read_bytes(), found).splitlines()))
+    return [
+        next((one for one in (found.parent / line, found.parent.parent / line) if one.exists()), found.parent / line)
+        for line in lines
+    ]
+
+
+def _yolo_boxes(file: Path, image: Path, names: Mapping[str, str], has_keypoints: bool = False) -> list[Any]:
+    """A line holds a box or a polygon, in fractions of the upright image."""
+    from globox import BoundingBox
+
+    try:
+        size = image_size(image)
+    except UnreadableImage:  # the scan reports it
+        size = (1, 1)
+    boxes = []
+    for number, line in enumerate(decode_text(file.read_bytes(), file).splitlines(), start=1):
+        if words := line.split()[: 5 if has_keypoints else None]:
+            with _parsing(f"{file}, line {number}", "YOLO"):
+                parse = BoundingBox.from_yolo_seg if len(words) > 6 else BoundingBox.from_yolo_v5
+                box = parse(" ".join(words), image_size=size)
+            if names and box.label not in names:
+                raise UserError(f"{file}, line {number}: there is no class {box.label} among the {len(names)} names.")
+            box.label = names.get(box.label, box.label)
+            boxes.append(box)
+    return boxes
+
+
+@contextmanager
+def _parsing(where: object, form: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # globox raises its own errors, assertions, and those of JSON and XML
+        cause = f"an entry lacks or misspells {error}" if isinstance(error, KeyError) else first_line(error)
+        raise UserError(f"{where} is not valid as {form} boxes: {cause}. Correct it, or export it again.") from None
