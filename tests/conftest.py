@@ -10,6 +10,7 @@ from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 
 os.environ.setdefault("ACCELERATE_USE_CPU", "true")  # tests marked `gpu` undo this
+os.environ["ACCELERATE_MIXED_PRECISION"] = "no"  # so that exact comparisons hold on processors with bf16 too
 
 
 @pytest.fixture(scope="session", autouse=True)

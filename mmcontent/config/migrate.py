@@ -18,6 +18,10 @@ ANY = object()
 # Keys that are gone: the value that today's behaviour equals (ANY if the key never shaped the weights), and advice.
 REMOVED: dict[str, tuple[object, str]] = {
     "reading.rules": (2, "Data is now read by one set of rules."),
+    **dict.fromkeys(
+        ("reading.downloads", "reading.retries", "reading.timeout", "reading.max_download_mb"),
+        (ANY, "Downloads now have fixed limits."),
+    ),
     "variants.exact_search": (False, "An index now serves above 1,024 images."),
     "masks.instance_only": (True, "A mask now always holds the instance alone."),
     "captions.find_instance": (True, "The instance is now always found in the sentence."),
@@ -118,6 +122,7 @@ def _run(facts: Values, _: int) -> Values:
     return facts | {
         "recipe": settings | {"format": FORMAT},
         "chosen": [key for key in chosen if key in settings],
+        "migrated": True,
         "cannot_resume": f"an earlier version trained it, and {reasons[0]}" if reasons else None,
     }
 

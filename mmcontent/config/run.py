@@ -75,20 +75,17 @@ class Run:
         return {key: value for key, value in self._read().items() if key != "recipe"}
 
     def model_file(self) -> Path:
-        """The weights that the run loads with. An unfinished run that cannot resume has its last checkpoint."""
+        """The weights that the run loads with. A migrated run may be unable to finish, so it has its checkpoint."""
         if self.weights_file.is_file():
             return self.weights_file
-        if self.checkpoints() and self.facts().get("cannot_resume"):
+        if self.checkpoints() and self.facts().get("migrated"):
             return self.checkpoints()[0]
         raise UserError(f"{self.folder} has not finished training. Resume it: mmcontent train output={self.folder}")
 
     def require_resumable(self) -> None:
         """Refuse to take further steps that would not be those of the job that began the run."""
         if not self.weights_file.is_file() and (reason := self.facts().get("cannot_resume")):
-            raise UserError(
-                f"Cannot resume {self.folder} exactly: {reason}. To go on from its weights of step "
-                f"{self.steps_done()}, start a new run: mmcontent train model={self.folder} data=DATA output=NEW_FOLDER"
-            )
+            raise self._cannot_resume(reason)
 
     def chosen(self) -> list[str]:
         """The keys of the recipe whose values were chosen for the user."""
@@ -119,11 +116,14 @@ class Run:
 
     def require_same(self, what: str, fingerprint: str, where: object) -> None:
         """Refuse to go on with `data`, a `model` or a `vocabulary` that the stored weights did not come from."""
-        if self.has_weights() and self.facts().get(what, fingerprint) != fingerprint:
-            raise UserError(
-                f"{self.folder} was trained with other {what} contents than {where} now has. "
-                "Put the original back, or train into a new output."
-            )
+        if not self.has_weights() or self.facts().get(what, fingerprint) == fingerprint:
+            return
+        if what == "data" and self.facts().get("migrated"):
+            raise self._cannot_resume(f"{where} has changed, or the version that trained the run read it differently")
+        raise UserError(
+            f"{self.folder} was trained with other {what} contents than {where} now has. "
+            "Put the original back, or train into a new output."
+        )
 
     def require_same_parts(self, names: Mapping[str, str]) -> None:
         """Refuse to go on training without the Python objects that it began with, or with others."""
@@ -195,6 +195,12 @@ class Run:
             yield
         finally:
             lock.release()
+
+    def _cannot_resume(self, reason: str) -> UserError:
+        return UserError(
+            f"Cannot resume {self.folder} exactly: {reason}. To go on from its weights of step {self.steps_done()}, "
+            f"start a new run: mmcontent train model={self.folder} data=DATA output=NEW_FOLDER"
+        )
 
     def _read(self) -> dict[str, Any]:
         """The facts, with the stored settings under "recipe"."""

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmcontent.config.migrate import FORMAT
-from mmcontent.encoders.loading import best_device
 from mmcontent.study.latents import ContentAndStyle, LatentProcess, Objects, Sphere, TwoModalities
 from mmcontent.study.simulator import SimulationSize, simulate
 from mmcontent.study.summary import Table
+from mmcontent.utils.devices import best_device
 
 
 class Setting(NamedTuple):
