@@ -54,14 +54,14 @@ class Estimate(NamedTuple):
 
 def estimate_run(records: Sequence[Record], recipe: Recipe, base: "Model") -> Estimate:
     """Time a few passes through the run's own model, and scale them up. `recipe` has its defaults filled in."""
-    image = _measure(base.images, records[0].image, share=1 - (recipe.train.patch_dropout or 0))
+    image = _measure(base.images, records[0].picture, share=1 - (recipe.train.patch_dropout or 0))
     text = _measure(base.texts, EXAMPLE_TEXT) if base.has_text else Costs()
     return _estimate(records, recipe, image, text)
 
 
 def estimate_default_run(records: Sequence[Record]) -> dict[str, float]:
     """For `check`: a run with the default settings on this machine's CPU. It loads neither a model nor torch."""
-    if not records:
+    if all(record.unknown for record in records):
         return {"variants": 0, "disk_gb": 0.0, "cpu_minutes": 0.0}
     size = DataSize.of(records, sum(variant_counts(records, Recipe().variants).values()))
     estimate = _estimate(records, complete(Recipe(), size, ModelSize()), DEFAULT_IMAGE_COSTS, DEFAULT_TEXT_COSTS)

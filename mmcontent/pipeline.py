@@ -21,6 +21,7 @@ from mmcontent.evaluation.overlap import training_contents
 from mmcontent.evaluation.report.run import report_run
 from mmcontent.evaluation.splits import split_records
 from mmcontent.evaluation.validation import Validation
+from mmcontent.records.lazy import Crop
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
 from mmcontent.records.shards import Shards, streamed
@@ -34,6 +35,7 @@ from mmcontent.sampling.building import (
 )
 from mmcontent.sampling.dataset import TrainingData
 from mmcontent.sampling.indexed import with_unlisted_sources
+from mmcontent.sampling.negatives import background_crops
 from mmcontent.training.callbacks import MetricsLogger, Validate, require_trackers
 from mmcontent.training.checkpoints import save_tensors
 from mmcontent.training.loader import Augmentation
@@ -66,12 +68,13 @@ class Parts:
 
 
 class Data(NamedTuple):
-    """What a recipe names to train on: a scan of its records, or else shards to stream."""
+    """What to train on: a scan of the records with crops of their backgrounds, or else shards to stream."""
 
     name: str
     fingerprint: str
     scan: DatasetScan | None
     shards: Sequence[Shards] = ()
+    backgrounds: Sequence[Crop] = ()
 
 
 def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = False) -> dict[str, Any]:
@@ -87,7 +90,7 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
             recipe, base = start(recipe, data, validation, parts)
             variants = make_variants(data, recipe, validation, base, run, overwrite)
             if validation.needs_variants and isinstance(variants, VariantSet):
-                sources = [record for record in variants.records if record.source is None]
+                sources = [record for record in variants.records if record.source is None and not record.unknown]
                 validation = validation.with_variants(variants.held_out, sources)
             if run.weights_file.exists():
                 info(f"{run.folder} is already trained.")
@@ -119,12 +122,13 @@ def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
         with run.held() if generates else nullcontext():
             names = generate_objects(recipe.data, settings, run.folder, overwrite)
         records = read_training_data(names, recipe.folders, recipe.columns, recipe.reading)
-        split = split_records(with_unlisted_sources(records), recipe.validation)
+        records = with_unlisted_sources(records)
+        split = split_records(records, recipe.validation)
         scan = DatasetScan.of(split.train)
         scan.require_usable(recipe.max_unreadable)
         if not (recipe.objective.positives == "caption" and recipe.captions.captioner):
             require_two_groups(name, scan.records, recipe.objective.positives)
-        data = Data(name, scan.fingerprint(), scan)
+        data = Data(name, scan.fingerprint(), scan, backgrounds=background_crops(scan, records))
         validation = Validation.read(recipe.validation, split)
     if recipe.train.interpolate == "auto":
         validation.require_real_queries()
@@ -168,7 +172,7 @@ def make_variants(
         settings,
         folder,
         held_out_folder=run.folder / "held_out" if validation.needs_variants else None,
-        on_the_fly=recipe.train.augment or not will_cache(base, data.scan.records[0].image, images),
+        on_the_fly=recipe.train.augment or not will_cache(base, data.scan.records[0].picture, images),
         overwrite=overwrite,
     )
 
@@ -187,7 +191,7 @@ def build_dataset(
     assert data.scan is not None
     distributed.on_main(partial(run.add_facts, counts=counts_of(variants.records + variants.variants)))
     distributed.on_main(partial(write_json, run.folder / "trained_on.json", training_contents(data.scan)))
-    return build_indexed(data.name, data.scan, variants, encoder, settings, has_own_loss=parts.loss is not None)
+    return build_indexed(data.name, data.scan, data.backgrounds, variants, encoder, settings, parts.loss is not None)
 
 
 def train_model(

@@ -32,7 +32,7 @@ class DataSize(NamedTuple):
     @classmethod
     def of(cls, records: Iterable[Any], further_variants: int = 0) -> "DataSize":
         """The size of these records, once `further_variants` have been made."""
-        pictures = {(record.image, record.instance): record for record in records}.values()
+        pictures = {(record.picture, record.instance): record for record in records if not record.unknown}.values()
         photos = Counter(record.instance for record in pictures if record.source is None)
         several = sum(count > 1 for count in photos.values()) / max(1, len(photos))
         return cls(len({record.instance for record in pictures}), len(pictures) + further_variants, several)

@@ -10,6 +10,7 @@ from mmcontent.config.sections.objective import Objective, Positives
 from mmcontent.config.sections.training import Train
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.losses.relations import NOTHING
+from mmcontent.records.lazy import Crop
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
 from mmcontent.sampling.dataset import Example
@@ -27,16 +28,23 @@ from mmcontent.variants.streams import StreamedVariants
 def build_indexed(
     name: str,
     scan: DatasetScan,
+    backgrounds: Sequence[Crop],
     variants: VariantSet | None,
     encoder: Encoder,
     settings: TrainingSettings,
     has_own_loss: bool,
 ) -> IndexedData:
-    """The data set of these records and their variants, if the loss can learn from it."""
-    records = variants.records + variants.variants if variants else scan.records
+    """The data set of these records and their variants, if the loss can learn from it.
+
+    Records that are marked unknown become negatives, as do the crops in `backgrounds`.
+    """
+    records = _known(variants.records + variants.variants if variants else scan.records)
     require_same_objects([record.mode for record in records], settings.objective.positives)
     near_duplicates = scan.near_duplicates()
-    examples = _view_builder(settings, encoder, variants).build(records, near_duplicates)
+    builder = _view_builder(settings, encoder, variants)
+    examples = builder.build(records, near_duplicates)
+    unknown = list(dict.fromkeys(record.picture for record in scan.records if record.unknown))
+    negatives = [builder.negative(picture, picture) for picture in (*unknown, *backgrounds)]
     if not has_own_loss:
         _require_positives(name, examples, settings.objective, settings.train)
     _require_styles(records, examples, settings.style.properties)
@@ -46,7 +54,9 @@ def build_indexed(
     if not encoder.has_text and any(record.caption for record in records):
         warn("The model has no text tower, so the captions do not train it.")
     info(f"The data has {len(examples):,} images of {len({record.instance for record in records}):,} instances.")
-    return IndexedData(name, examples, settings.train, settings.seed)
+    if negatives:
+        info(f"{len(unknown):,} pictures marked unknown and {len(backgrounds):,} background crops train as negatives.")
+    return IndexedData(name, examples, settings.train, settings.seed, negatives)
 
 
 def build_streamed(name: str, variants: StreamedVariants, encoder: Encoder, settings: TrainingSettings) -> StreamedData:
@@ -59,7 +69,8 @@ def build_streamed(name: str, variants: StreamedVariants, encoder: Encoder, sett
 
 def counts_of(records: Sequence[Record]) -> dict[str, Any]:
     """How many real images, instances, and variants by each engine there are."""
-    engines = {record.image: record.engine if record.source else None for record in records}
+    records = _known(records)
+    engines = {record.picture: record.engine if record.source else None for record in records}
     made = Counter(engine if engine in ENGINES.names() else "other" for engine in engines.values() if engine)
     instances = len({record.instance for record in records})
     return {"images": len(engines) - made.total(), "instances": instances, "variants": dict(made)}
@@ -67,11 +78,12 @@ def counts_of(records: Sequence[Record]) -> dict[str, Any]:
 
 def require_two_groups(name: str, records: Sequence[Record], positives: Positives) -> None:
     """There must be two things to tell apart."""
+    records = _known(records)
     groups: dict[str, set[Any]] = {
         "instance": {record.instance for record in records},
         "class": {record.label for record in records} - {None},
         "caption": {record.caption for record in records} - {None},
-        "image": {record.source or record.image for record in records},
+        "image": {record.source or record.picture for record in records},
     }
     if len(groups[positives]) < 2:
         raise UserError(
@@ -135,6 +147,10 @@ def _view_builder(
     if isinstance(variants, VariantSet):
         builder.image = variants.image
     return builder
+
+
+def _known(records: Sequence[Record]) -> list[Record]:
+    return [record for record in records if not record.unknown]
 
 
 def _content_as_read(encoder: Encoder, subject: str) -> str:

@@ -1,9 +1,11 @@
 """Training data whose records all fit in memory."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from mmcontent.config.defaults import total_steps
@@ -17,6 +19,7 @@ from mmcontent.utils.errors import UserError
 from mmcontent.variants.captions.prompts import Prompt
 
 SURELY_DRAWN = 4  # epochs, after which so few images and texts are left undrawn that finding them does not pay
+NEGATIVE_SHARE = 0.25  # of a batch's images; this many pictures that show no instance come on top
 
 
 class IndexedData:
@@ -27,11 +30,15 @@ class IndexedData:
         examples: What to draw from.
         settings: The recipe's `train` section.
         seed: Decides every batch.
+        negatives: Images that show no instance.
     """
 
-    def __init__(self, name: str, examples: Sequence[Example], settings: Train, seed: int) -> None:
+    def __init__(
+        self, name: str, examples: Sequence[Example], settings: Train, seed: int, negatives: Sequence[View] = ()
+    ) -> None:
         self.name = name
         self.examples = examples
+        self.negatives = negatives
         self.sampler = InstanceSampler(
             [example.group for example in examples],
             settings.batch_size,
@@ -50,7 +57,8 @@ class IndexedData:
             self.sampler.embeddings = embed([self.examples[index].image.item for index in indices]).numpy()
 
     def images(self) -> list[View]:
-        return [view for example in self.examples for view in (example.image, *example.negative_images)]
+        views = [view for example in self.examples for view in (example.image, *example.negative_images)]
+        return [*views, *self.negatives]
 
     def drawn(self) -> tuple[list[Any], list[str]]:
         """The images and the texts that the steps will draw, on any process."""
@@ -59,7 +67,8 @@ class IndexedData:
         for caption, prompts in (pair for example in self.examples for pair in example.captions):
             texts.update(view.item for view in (caption, *prompts))
         steps = range(self.steps + 1)  # one more batch calibrates the logits
-        if len(steps) < SURELY_DRAWN * self.sampler.steps_per_epoch * max(1, len(texts) / len(images)):
+        negatives = len(self.negatives) / (NEGATIVE_SHARE * len(self.examples))  # epochs that draw each about once
+        if len(steps) < SURELY_DRAWN * self.sampler.steps_per_epoch * max(1, len(texts) / len(images), negatives):
             images, texts = {}, set()
             for batch in (Batch.of(self._draw(step)) for step in steps):
                 images |= {view.key: view.item for view in batch.images}
@@ -84,7 +93,12 @@ class IndexedData:
 
     def _draw(self, step: int) -> list[tuple[Example, int]]:
         """The examples of a step on all processes, each with its seed."""
-        return [(self.examples[index], seed) for index, seed in self.sampler.draw(step)]
+        draws = [(self.examples[index], seed) for index, seed in self.sampler.draw(step)]
+        rng = np.random.default_rng([self.sampler.seed, 5, step])
+        count = min(len(self.negatives), math.ceil(NEGATIVE_SHARE * len(draws)))
+        for index in rng.choice(len(self.negatives), count, replace=False):
+            draws.append((Example(self.negatives[index]), int(rng.integers(1, 2**60))))
+        return draws
 
 
 def with_unlisted_sources(records: Sequence[Record]) -> list[Record]:

@@ -14,9 +14,9 @@ from PIL import Image
 from mmcontent.config.sections.training import Train
 from mmcontent.losses.relations import View
 from mmcontent.records.images import load_image
-from mmcontent.records.lazy import LazyImage
+from mmcontent.records.lazy import Box, Crop, LazyImage
 from mmcontent.records.manifest import words_as_record
-from mmcontent.records.record import Record, required_role
+from mmcontent.records.record import UNKNOWN, Record, required_role
 from mmcontent.records.samples import MalformedSample, Picture, Sample
 from mmcontent.records.shards import Shards
 from mmcontent.sampling.dataset import Batch, Example
@@ -24,7 +24,7 @@ from mmcontent.sampling.sampler import draw_views
 from mmcontent.sampling.views import ViewBuilder
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.hashing import stable_hash
+from mmcontent.utils.hashing import digest, stable_hash
 from mmcontent.utils.logging import warn
 
 GRACE = 20  # unreadable samples that are skipped before the budget applies
@@ -45,20 +45,22 @@ class Position:
 
 @dataclass
 class StreamedImage(LazyImage):
-    """An image's bytes, which a loader's worker decodes."""
+    """An image's bytes, which a loader's worker decodes, and the box of its object if it has one."""
 
     content: bytes
     name: str
+    box: Box | None = None
 
     @property
     def cache_key(self) -> str:
-        return hashlib.sha256(self.content).hexdigest()[:32]
+        return digest(hashlib.sha256(self.content).hexdigest(), self.box)
 
     def load(self) -> Image.Image:
-        return load_image(io.BytesIO(self.content), name=self.name)
+        image = load_image(io.BytesIO(self.content), name=self.name)
+        return Crop(Path(self.name), self.box).cut_from(image, image.size) if self.box else image
 
     def load_reduced(self, at_least: int) -> Image.Image:
-        return load_image(io.BytesIO(self.content), at_least, name=self.name)
+        return self.load() if self.box else load_image(io.BytesIO(self.content), at_least, name=self.name)
 
 
 class PlannedSample(NamedTuple):
@@ -175,16 +177,26 @@ class StreamedData:
     def _draw(self, sample: PlannedSample) -> list[tuple[Example, int]]:
         pictures = {Path(f"{sample.name}/{index}"): picture for index, picture in enumerate(sample.pictures)}
         records = [words_as_record(row, path, sample.name) for path, one in pictures.items() for row in one.rows]
-        builder = replace(self.builder, image=lambda record: StreamedImage(pictures[record.image].image, sample.name))
+        builder = replace(
+            self.builder, image=lambda one: StreamedImage(pictures[one.image].image, sample.name, one.box)
+        )
+        unknown = [record for record in records if record.instance.casefold() == UNKNOWN]
+        negatives = [Example(builder.negative(builder.image(record), record.picture)) for record in unknown]
+        records = [record for record in records if record not in unknown]
+        draws = [(example, int(sample.rng.integers(1, 2**60))) for example in negatives[: self.settings.views]]
+        if not records:
+            return draws
         examples = builder.build(self.worded(records))
-        photos = [example.image.item for example in examples if not example.is_variant]
-        first_picture = stable_hash(examples[0].image.item.cache_key)
+        firsts: dict[int, StreamedImage] = {}  # of each instance: its real picture, which comes before its variants
         for example in examples:
-            source = photos[0] if example.is_variant and photos else example.image.item
-            example.image = example.image._replace(near_duplicates=first_picture, source=source)
+            first = firsts.setdefault(example.image.instance, example.image.item)
+            source = first if example.is_variant else example.image.item
+            example.image = example.image._replace(near_duplicates=stable_hash(first.cache_key), source=source)
         is_variant = [example.is_variant for example in examples]
-        draws = draw_views(is_variant, self.settings.views, self.settings.real_share, self.settings.augment, sample.rng)
-        return [(examples[index], seed) for index, seed in draws]
+        chosen = draw_views(
+            is_variant, self.settings.views, self.settings.real_share, self.settings.augment, sample.rng
+        )
+        return [(examples[index], seed) for index, seed in chosen] + draws
 
     def _distinct_samples(self) -> Iterator[Sample]:
         names = set()

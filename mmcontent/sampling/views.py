@@ -10,6 +10,7 @@ import numpy as np
 
 from mmcontent.config.sections.objective import Positives
 from mmcontent.losses.relations import NOTHING, View
+from mmcontent.records.lazy import Crop
 from mmcontent.records.record import Record
 from mmcontent.sampling.dataset import Example
 from mmcontent.utils.hashing import stable_hash
@@ -58,7 +59,7 @@ class ViewBuilder:
         allowed: The style choices that an instance's prompts may use.
         seed: Of the prompts.
         content_of: What a subject says, in a form that is equal for two that the model cannot tell apart.
-        image: What stands for a record's pixels.
+        image: Gives the picture of a record, in a form that a model takes.
         has_texts: Whether the model reads texts.
     """
 
@@ -68,7 +69,7 @@ class ViewBuilder:
     allowed: Callable[[str], Mapping[str, Sequence[Choice]]] = lambda instance: {}
     seed: int = 0
     content_of: Callable[[str], str] = content_words
-    image: Callable[[Record], Any] = lambda record: record.image
+    image: Callable[[Record], Any] = lambda record: record.picture
     has_texts: bool = True
 
     def build(self, records: Sequence[Record], near_duplicates: Sequence[Sequence[str]] = ()) -> list[Example]:
@@ -80,14 +81,15 @@ class ViewBuilder:
         photos = {(record.image, record.instance): record for record in reversed(records) if record.source is None}
         source_contents: dict[tuple[Path, str], str] = {}
         pools: dict[tuple[str, str], list[View]] = {}
-        examples: dict[tuple[Path, str], Example] = {}
+        examples: dict[tuple[Path | Crop, str], Example] = {}
         for record, prompt, content in zip(records, prompts, contents, strict=True):
-            key = record.image, record.instance
+            key = record.picture, record.instance
             if key not in examples:
                 origin = record.original, record.instance
                 source = photos.get(origin, record) if record.source else record
+                original = source.picture if source.box else record.original
                 image = View(
-                    same=self._same(record, source_contents.setdefault(origin, content)),
+                    same=self._same(record, original, source_contents.setdefault(origin, content)),
                     instance=stable_hash(record.instance),
                     near_duplicates=stable_hash(first_of_group.get(record.instance, record.instance)),
                     key=stable_hash(*key),
@@ -96,7 +98,7 @@ class ViewBuilder:
                     item=self.image(record),
                     source=self.image(source),
                 )
-                group = origin if self.positives == "image" else record.instance
+                group = (original, record.instance) if self.positives == "image" else record.instance
                 examples[key] = Example(image, group, record.label, is_variant=record.engine is not None)
             if prompt and self.has_texts:
                 if (record.instance, content) not in pools:
@@ -115,8 +117,8 @@ class ViewBuilder:
         own = stable_hash("negative", name)
         return View(own, own, own, own, style=self.styles.of_heads({}), item=item, source=item)
 
-    def _same(self, record: Record, source_content: str) -> int:
-        shared = {"instance": None, "class": record.label, "caption": source_content, "image": record.original}
+    def _same(self, record: Record, original: Path | Crop, source_content: str) -> int:
+        shared = {"instance": None, "class": record.label, "caption": source_content, "image": original}
         value = shared[self.positives]
         return stable_hash(self.positives, value) if value else stable_hash(record.instance)
 
@@ -143,13 +145,13 @@ class ViewBuilder:
         return [self._text(record, augment(prompt, choices, rng), content) for _ in range(self.prompts)]
 
     def _add_hard_negatives(
-        self, records: Sequence[Record], contents: Sequence[str], examples: Mapping[tuple[Path, str], Example]
+        self, records: Sequence[Record], contents: Sequence[str], examples: Mapping[tuple[Path | Crop, str], Example]
     ) -> None:
         """A hard negative that is also in the data is not a negative for its own instance."""
-        owners = {record.image: examples[record.image, record.instance].image for record in records}
+        owners = {record.picture: examples[record.picture, record.instance].image for record in records}
         known = {record.caption: content for record, content in zip(records, contents, strict=True)}
         for record in records:
-            example = examples[record.image, record.instance]
+            example = examples[record.picture, record.instance]
             for path in record.negative_images:
                 view = self.negative(path, path)
                 example.negative_images.append(view._replace(near_duplicates=owners.get(path, view).near_duplicates))

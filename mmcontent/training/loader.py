@@ -23,7 +23,6 @@ from mmcontent.config.sections.training import Train
 from mmcontent.encoders.cache import Activations
 from mmcontent.losses.relations import View
 from mmcontent.records.images import UnreadableImage, load_image
-from mmcontent.records.lazy import LazyImage
 from mmcontent.sampling.dataset import Batch, TrainingData
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError, first_line
@@ -94,7 +93,7 @@ class BatchReader(Dataset[Batch | bytes | UserError]):
             crop = random_crop(view.item, self.size, np.random.default_rng([view.seed, 1]))
             return torch.from_numpy(np.array(crop)).permute(2, 0, 1)
         with _seeded_everywhere(view.seed):
-            image = self.augment(view.item.load() if isinstance(view.item, LazyImage) else load_image(view.item))
+            image = self.augment(load_image(view.item))
         if not isinstance(image, Image.Image):
             raise UserError(
                 f"augment returned a {type(image).__name__}. Return a PIL image: the model resizes and normalises it."

@@ -66,6 +66,8 @@ class TrainingStep:
         """Train on this process's part of a batch. No value is read back from the device, so a GPU never waits."""
         train = self.settings.train
         world_size = distributed.world_size()
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
 
         # 1. Run the frozen layers, or take their output from the cache. Each distinct text is encoded once.
         image_rows = self.base.images.finish([view.item for view in batch.images])
@@ -105,8 +107,6 @@ class TrainingStep:
         image_ids = Identities.of(batch.images, are_texts=False, styles=styles).to(self.device)
         text_ids = Identities.of(batch.texts, are_texts=True, styles=styles).to(self.device)
         scored = Embeddings(images, image_ids), Embeddings(texts[row_of_text], text_ids)
-        for optimizer in self.optimizers:
-            optimizer.zero_grad()
         loss = self.loss.score(*scored, base_images, base_texts, base_sources)
         loss.total.backward()
         for parameter in self.loss.parameters():

@@ -17,6 +17,7 @@ from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
 from mmcontent.sampling.building import build_indexed, counts_of, require_two_groups
 from mmcontent.sampling.indexed import with_unlisted_sources
+from mmcontent.sampling.negatives import background_crops
 from mmcontent.training.loader import Augmentation
 from mmcontent.training.loop import Callback, TrainingLoop
 from mmcontent.training.preparation import cut_for_tuning, fill_cache, model_size, with_python_parts
@@ -64,7 +65,8 @@ class Trainer(TrainingLoop):
             encoder = (load_encoder(model) if isinstance(model, str | Path) else wrap(model).encoder).merged_copy()
             recipe = complete(recipe, DataSize.of(scan.records), model_size(encoder))
             base = cut_for_tuning(encoder, recipe)
-            dataset = build_indexed(name, scan, None, encoder, recipe, has_own_loss=loss is not None)
+            backgrounds = background_crops(scan, [*scan.records, *(skip.record for skip in scan.skipped)])
+            dataset = build_indexed(name, scan, backgrounds, None, encoder, recipe, has_own_loss=loss is not None)
             fill_cache(base, dataset, recipe)
             contents = training_contents(scan)
             self._as_ancestor = TrainedRun(name="a Trainer", trained_on=contents, counts=counts_of(scan.records))
