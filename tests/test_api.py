@@ -122,14 +122,14 @@ def test_the_sampler_the_encoder_and_the_loss_work_in_a_plain_loop():
 @pytest.mark.slow
 def test_a_run_stores_what_was_chosen_and_resumes_with_the_same_words(catalog, tmp_path, caplog):
     named = {"model": "tiny:siglip", "data": catalog, "output": tmp_path / "run", "train.steps": 2, "train.lr": None}
+    named |= {"train.precision": "fp32"}
     named |= {"tune": "auto", "variants.per_image": 1, "variants.size": 48, "gate.enabled": False}
-    named |= {"validation.drift": False}
     with caplog.at_level(logging.INFO, "mmcontent"):
         mmcontent.train(named)
-    assert "2 steps on cpu, 1 process." in caplog.messages
+    assert "2 steps on cpu in fp32, 1 process." in caplog.messages
     stored = yaml.safe_load((tmp_path / "run/recipe.yaml").read_text())
-    chosen = [stored["train"][key] for key in ("lr", "batch_size", "patch_dropout", "interpolate")]
-    assert stored["tune"] != "auto" and None not in [*chosen, stored["objective"]["bank"]]
+    chosen = [stored["train"][key] for key in ("lr", "patch_dropout", "interpolate")]
+    assert stored["tune"] != "auto" and None not in [*chosen, stored["objective"]["setting"], stored["tune_text"]]
     trained = weights(tmp_path / "run")
     mmcontent.train(named)
     torch.testing.assert_close(weights(tmp_path / "run"), trained, atol=0, rtol=0)

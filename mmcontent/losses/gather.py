@@ -18,9 +18,6 @@ class Embeddings(NamedTuple):
     identities: Identities
 
 
-Views = Embeddings
-
-
 def world_size() -> int:
     """The size of torch's default process group. Losses follow it in any loop, ours or the user's."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() and not is_alone() else 1

@@ -45,10 +45,6 @@ class View(NamedTuple):
     seed: int = 0
 
 
-def Identity(*given: Any, view: int, **named: Any) -> View:
-    return View(*given, key=view, **named)
-
-
 SCALAR_FIELDS = ("same", "instance", "near_duplicates", "key", "is_class_name")
 LIST_FIELDS = ("content", "style", "setting")
 

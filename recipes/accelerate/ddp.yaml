@@ -4,4 +4,4 @@ compute_environment: LOCAL_MACHINE
 distributed_type: MULTI_GPU
 num_machines: 1
 num_processes: 2
-mixed_precision: "no" # precision belongs to the recipe: train.precision
+mixed_precision: bf16 # fp16 on GPUs older than Ampere; "no" is fp32. A recipe's train.precision overrides it

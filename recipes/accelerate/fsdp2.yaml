@@ -4,7 +4,7 @@ compute_environment: LOCAL_MACHINE
 distributed_type: FSDP
 num_machines: 1
 num_processes: 2
-mixed_precision: "no" # precision belongs to the recipe: train.precision
+mixed_precision: bf16 # fp16 on GPUs older than Ampere; "no" is fp32. A recipe's train.precision overrides it
 fsdp_config:
   fsdp_version: 2
   fsdp_reshard_after_forward: true # false is faster, and takes more memory

@@ -8,4 +8,4 @@ num_processes: 16 # over all machines
 main_process_port: 29500
 rdzv_backend: static
 same_network: true
-mixed_precision: "no" # precision belongs to the recipe: train.precision
+mixed_precision: bf16 # fp16 on GPUs older than Ampere; "no" is fp32. A recipe's train.precision overrides it

@@ -1,5 +1,6 @@
 import pytest
 
+from mmcontent import UserError
 from mmcontent.config.defaults import DataSize, ModelSize, complete
 from mmcontent.config.settings import build_settings
 
@@ -12,20 +13,26 @@ def chosen(named, data=CATALOGUE, model=None):
 
 
 @pytest.mark.parametrize(
-    ("named", "text_lr"),
+    ("named", "tune_text"),
     [
-        ({}, 0),
-        ({"tune": "head"}, 0),
-        ({"train.text_lr": 1e-4}, 1e-4),
-        ({"tune_text": "head"}, None),
-        ({"train.image_lr": 0}, None),
+        ({}, "frozen"),
+        ({"tune": "head"}, "frozen"),
+        ({"tune_text": "last:1"}, "last:1"),
+        ({"train.text_lr": 1e-4}, None),
         ({"objective.text_text": 1}, None),
         ({"tune": "full"}, None),
-        ({"format": 1}, None),
     ],
 )
-def test_the_text_head_trains_only_when_a_setting_asks_for_it(named, text_lr):
-    assert chosen(named)["train.text_lr"] == text_lr
+def test_with_tune_head_the_text_tower_trains_only_when_a_setting_asks_for_it(named, tune_text):
+    assert chosen(named)["tune_text"] == tune_text
+
+
+@pytest.mark.parametrize(
+    "named", [{"tune_text": "frozen", "train.text_lr": 1}, {"tune": "frozen", "tune_text": "head", "train.image_lr": 1}]
+)
+def test_a_rate_for_a_frozen_tower_is_refused(named):
+    with pytest.raises(UserError, match="that tower is frozen"):
+        chosen(named)
 
 
 @pytest.mark.parametrize(
@@ -38,8 +45,7 @@ def test_the_text_head_trains_only_when_a_setting_asks_for_it(named, text_lr):
         ({"train.augment": True}, CATALOGUE, (5e-4, 144, 0.4)),
         ({"tune": "full"}, ALBUM, (1e-5, 100, 0.6)),
         ({"train.steps": 9}, None, (5e-4, 9, 0.5)),
-        ({"format": 1}, CATALOGUE, (5e-4, None, 0.4)),
-        ({"format": 1}, ALBUM, (5e-4, None, 0.6)),
+        ({"tune": "frozen", "tune_text": "lora"}, ALBUM, (2e-4, 100, 0.6)),
     ],
 )
 def test_the_rate_the_steps_and_alpha_are_chosen_together(named, data, expected):

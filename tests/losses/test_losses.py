@@ -1,6 +1,7 @@
 import math
 import random
 
+import numpy as np
 import pytest
 import torch
 from open_clip.loss import ClipLoss, SigLipLoss
@@ -8,17 +9,17 @@ from torch.nn.functional import normalize
 
 from mmcontent import InstanceLoss, UserError
 from mmcontent.losses import contrastive
-from mmcontent.losses.gather import Views
-from mmcontent.losses.geometry import geometry
-from mmcontent.losses.relations import Identities, Identity, relate
+from mmcontent.losses.gather import Embeddings
+from mmcontent.losses.relations import Identities, View, relate
 from mmcontent.records.record import Record
 from mmcontent.sampling.views import ViewBuilder
+from mmcontent.training.monitor import geometry
 
 
 def naive_relation(a, a_is_text, b, b_is_text):
     """The table of docs/method.md, one pair at a time."""
     share_a_picture = a.near_duplicates == b.near_duplicates and a.instance != b.instance
-    if a_is_text == b_is_text and a.view == b.view:
+    if a_is_text == b_is_text and a.key == b.key:
         return "ignored"
     if a.same == b.same:
         return "positive"
@@ -32,7 +33,7 @@ def random_views(rng, count, are_texts):
     for _ in range(count):
         instance = rng.randint(1, 6)
         content = tuple(rng.sample(range(1, 9), 1 if are_texts else rng.randint(0, 3)))
-        identities.append(Identity(instance, instance, max(instance, 2), 10 * instance + rng.randint(1, 3), content))
+        identities.append(View(instance, instance, max(instance, 2), 10 * instance + rng.randint(1, 3), content))
     embeddings = torch.tensor([[rng.gauss(0, 1) for _ in range(5)] for _ in range(count)]).reshape(count, 5)
     return identities, normalize(embeddings, dim=1).requires_grad_()
 
@@ -62,7 +63,7 @@ def test_loss_and_gradients_equal_a_naive_version(form, seed, monkeypatch):
     bases = [random_views(rng, len(views[0]), False)[1] for views in (images, texts)]
     settings = {"image_image": 0.7, "image_text": 1.3, "text_text": 0.4, "keep": 2}
     loss = InstanceLoss(form=form, temperature=0.2, image_text_temperature=0.25, **settings)
-    ours = loss.score(*(Views(e, Identities.of(ids, kind)) for ids, e, kind in (images, texts)), *bases).total
+    ours = loss.score(*(Embeddings(e, Identities.of(ids, kind)) for ids, e, kind in (images, texts)), *bases).total
 
     across = naive_term(form, 4, -2, images, texts)
     if form == "softmax":
@@ -114,11 +115,11 @@ RECORDS = [
 def first_row(positives, row_is_text, columns_are_texts):
     """How the first record's image or text relates to each: + positive, . ignored, - negative."""
     built = ViewBuilder(positives).build(RECORDS, [["boxed", "gala"]])
-    views = [next(view for view in built if view.captions[0].own.words == one.caption.rstrip(".")) for one in RECORDS]
+    examples = [next(one for one in built if one.captions[0][0].item == row.caption.rstrip(".")) for row in RECORDS]
 
     def identities(are_texts):
-        rows = [view.captions[0].own.identity(view.identity) if are_texts else view.identity for view in views]
-        return Identities.of(rows, are_texts)
+        rng = np.random.default_rng(0)
+        return Identities.of([one.draw_text(rng) if are_texts else one.image for one in examples], are_texts)
 
     rows, columns = identities(row_is_text), identities(columns_are_texts)
     positive, ignored = relate(rows, columns)
@@ -139,9 +140,20 @@ def test_the_baselines_swap_what_same_means(positives, expected):
     assert first_row(positives, False, False) == expected
 
 
+@pytest.mark.parametrize("pairs_at_once", [2**20, 20])
+def test_alignment_plus_uniformity_equals_its_formula(monkeypatch, pairs_at_once):
+    monkeypatch.setattr(contrastive, "PAIRS_AT_ONCE", pairs_at_once)
+    raw = torch.tensor(np.random.default_rng(0).standard_normal((8, 5)), dtype=torch.float32, requires_grad=True)
+    ours = InstanceLoss(form="align_uniform")(raw, [0, 1, 2, 3] * 2).total
+    points = normalize(raw)
+    apart = [(points[a] - points[b]).square().sum() for a in range(8) for b in range(a) if (a - b) % 4]
+    expected = (points[:4] - points[4:]).square().sum(dim=1).mean() + (-2 * torch.stack(apart)).exp().mean().log()
+    torch.testing.assert_close((ours, torch.autograd.grad(ours, raw)), (expected, torch.autograd.grad(expected, raw)))
+
+
 def test_geometry_of_known_points():
-    identities = Identities.of([Identity(1 + i // 2, 1 + i // 2, 1 + i // 2, i + 1, ()) for i in range(4)], False)
-    pairs = geometry(Views(torch.eye(2).repeat_interleave(2, dim=0), identities))
+    identities = Identities.of([View(1 + i // 2, 1 + i // 2, 1 + i // 2, i + 1, ()) for i in range(4)], False)
+    pairs = geometry(Embeddings(torch.eye(2).repeat_interleave(2, dim=0), identities))
     assert {name: value.item() for name, value in pairs.items()} == pytest.approx(
         {"alignment": 0, "uniformity": math.log((2 + 4 * math.exp(-4)) / 6)}
     )

@@ -5,11 +5,8 @@ import torch
 from torch.nn.functional import cross_entropy, normalize
 
 from mmcontent import InstanceLoss, UserError
-from mmcontent.config.sections.objective import Objective
-from mmcontent.losses.bank import BankTerm
-from mmcontent.losses.gather import Views
-from mmcontent.losses.relations import Identities, Identity, relate_by_setting
-from mmcontent.losses.terms import LossInputs
+from mmcontent.losses.gather import Embeddings
+from mmcontent.losses.relations import Identities, View, relate_by_setting
 
 BEACH, SHELF, DARK = 11, 12, 13
 IMAGES = [(1, (BEACH, DARK)), (1, (SHELF,)), (1, ()), (2, (BEACH,)), (2, (SHELF,))]
@@ -18,11 +15,11 @@ TEXTS = [(1, (BEACH,)), (1, ()), (1, (SHELF, DARK)), (2, (SHELF,))]
 
 def views(described, are_texts, seed, class_names=()):
     identities = [
-        Identity(one, one, one, 100 * seed + row + 1, (one,), (), setting, row in class_names)
+        View(one, one, one, 100 * seed + row + 1, (one,), (), setting, row in class_names)
         for row, (one, setting) in enumerate(described)
     ]
     points = torch.randn(len(described), 6, generator=torch.Generator().manual_seed(seed))
-    return Views(normalize(points, dim=1).requires_grad_(), Identities.of(identities, are_texts))
+    return Embeddings(normalize(points, dim=1).requires_grad_(), Identities.of(identities, are_texts))
 
 
 def test_a_text_is_true_of_the_views_that_show_all_of_its_setting():
@@ -62,7 +59,7 @@ def test_training_orders_the_named_view_over_other_views_over_other_instances():
     loss = InstanceLoss(setting=1, temperature=0.2, image_text_temperature=0.1, setting_temperature=0.1)
     optimizer = torch.optim.Adam([images.embeddings, texts.embeddings], 0.05)
     for _ in range(100):
-        unit = [Views(normalize(points, dim=1), identities) for points, identities in (images, texts)]
+        unit = [Embeddings(normalize(points, dim=1), identities) for points, identities in (images, texts)]
         optimizer.zero_grad()
         loss.score(*unit, None, None).total.backward()
         optimizer.step()
@@ -81,22 +78,13 @@ def test_a_class_name_moves_images_but_not_the_text_tower(frozen):
     assert images.embeddings.grad.any(dim=1).all()
 
 
-def test_the_bank_is_a_softmax_over_all_instances_and_follows_the_batch():
-    start = views([(one, ()) for one in (1, 2, 3)], False, 2)
-    images = views([*IMAGES, (9, ())], False, 0)  # the last is a hard negative, which the bank does not hold
-    bank = BankTerm(Objective(temperature=0.5, bank_momentum=0.75), Views(start.embeddings.detach(), start.identities))
-    none = views([], True, 1)
-    value = bank(LossInputs(images, none, images, none))
-    expected = cross_entropy(images.embeddings[:5] @ start.embeddings.T / 0.5, torch.tensor([0, 0, 0, 1, 1]))
-    torch.testing.assert_close(value, expected)
-    means = normalize(torch.stack([images.embeddings[:3].sum(dim=0), images.embeddings[3:5].sum(dim=0)]), dim=1)
-    moved = normalize(0.75 * start.embeddings[:2] + 0.25 * means, dim=1)
-    torch.testing.assert_close(bank.embeddings, torch.cat([moved, start.embeddings[2:]]))
-
-
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"positives": "class"}, "each view's class"), ({"keep": 1}, "no base embeddings"), ({"bank": 1}, "bank needs")],
+    [
+        ({"positives": "class"}, "each view's class"),
+        ({"keep": 1}, "no base embeddings"),
+        ({"setting": 1}, "setting needs"),
+    ],
 )
 def test_a_setting_that_would_do_nothing_is_refused(settings, message):
     with pytest.raises(UserError, match=message):

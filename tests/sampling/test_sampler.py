@@ -21,11 +21,11 @@ def dataset(instances, batch_size, labelled=True, seed=0, steps=100):
         for view in range(3)
     ]
     choices = load_vocabulary().properties
-    views = ViewBuilder(prompts=2, allowed=lambda _: choices).build(records)
+    examples = ViewBuilder(prompts=2, allowed=lambda _: choices).build(records)
     noise = 0.01 * np.random.default_rng(0).standard_normal((instances, 8))
     circle = np.exp(1j * np.array([0, 0.1, 0.5, 0.6, 2, 2.1, 2.5, 2.6]))
     points = np.pad(np.stack([circle.real, circle.imag], axis=1), [(0, 0), (0, 6)])[np.arange(instances) % 8] + noise
-    data = IndexedData("things", views, Train(batch_size=batch_size, steps=steps), seed)
+    data = IndexedData("things", examples, Train(batch_size=batch_size, steps=steps), seed)
     data.find_lookalikes(lambda images: torch.tensor(points[instances_of(images)]))
     return data
 

@@ -16,7 +16,10 @@ from support import worker
 LAUNCHERS = Path(__file__).parents[2] / "recipes/accelerate"
 LIMIT = 300
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo"}
+WORLD_SIZES = ("WORLD_SIZE", "LOCAL_WORLD_SIZE")
 PRELOADED = [
+    "accelerate.commands.launch",
+    "peft",
     "mmcontent.api",
     "mmcontent.cli",
     "mmcontent.encoders.hf",
@@ -34,10 +37,16 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def start(*command):
+def rank_variables(rank, processes, port):
+    """What a launcher tells each process."""
+    values = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "RANK": rank, "LOCAL_RANK": rank}
+    return {name: str(value) for name, value in (values | dict.fromkeys(WORLD_SIZES, processes)).items()}
+
+
+def start(*command, environment=None):
     return subprocess.Popen(
         [sys.executable, *map(str, command)],
-        env=os.environ | ENVIRONMENT,
+        env=os.environ | ENVIRONMENT | (environment or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -54,19 +63,25 @@ def finish(process):
 
 
 def launch(processes, jobs, folder):
-    """Do the worker's jobs on each rank. Returns the first exit status that is not 0, and all that was printed.
+    """Do the worker's jobs on each rank. Returns the first exit status that is not 0, and all that was printed."""
+    port = free_port()
+    return _run([(jobs, rank_variables(rank, processes, port)) for rank in range(processes)], folder)
 
-    Ranks are forks of a server that has done the imports, which take longer than most jobs.
-    """
+
+def launch_nodes(commands, folder):
+    """The same for one `accelerate launch` on each of several nodes."""
+    return _run([([{"do": "accelerate", "words": list(map(str, words))}], {}) for words in commands], folder)
+
+
+def _run(work, folder):
+    """Processes are forks of a server that has done the imports, which take longer than most jobs."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
     log = folder / f"{uuid.uuid4()}.log"
-    shared = os.environ | ENVIRONMENT | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    shared |= dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(processes))
     ranks = []
-    for rank in range(processes):
-        environment = shared | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank))
-        ranks.append(context.Process(target=worker.do_jobs, args=(json.dumps(jobs, default=str), environment, log)))
+    for jobs, variables in work:
+        arguments = json.dumps(jobs, default=str), os.environ | ENVIRONMENT | variables, log
+        ranks.append(context.Process(target=worker.do_jobs, args=arguments))
         ranks[-1].start()
     for rank in ranks:
         rank.join(LIMIT)
@@ -78,4 +93,5 @@ def launch(processes, jobs, folder):
 
 
 def accelerate(config, *options):
-    return ["-m", "accelerate.commands.launch", "--config_file", LAUNCHERS / config, *options, "-m", "mmcontent"]
+    """The arguments of `accelerate launch` that come before those of mmcontent."""
+    return ["--config_file", LAUNCHERS / config, *options, "-m", "mmcontent"]

@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import torch
+from accelerate.commands import launch
 
 import mmcontent
 from mmcontent.cli import main
 from mmcontent.cli.console import show_messages
 from mmcontent.evaluation.report import page
-from mmcontent.export.api import export_model
 from mmcontent.training import checkpoints, parallel
 from mmcontent.training.loop import TrainingLoop
 from mmcontent.utils import distributed
@@ -44,9 +44,9 @@ class SaveGradients(mmcontent.Callback):
             raise Done
 
 
-def gradients(settings, out):
+def gradients(model, data, settings, out):
     with suppress(Done):
-        mmcontent.train(settings, callbacks=[SaveGradients(out)])
+        mmcontent.Trainer(model, data, settings, callbacks=[SaveGradients(out)]).train()
 
 
 def train(settings, out=None):
@@ -58,24 +58,41 @@ def train(settings, out=None):
         Path(f"{out}.{os.environ.get('RANK', 0)}").write_text(json.dumps(results))
 
 
+def fail_in_a_loader_worker(data, rank):
+    """The traceback keeps the loader's workers alive until the process exits, and they must not hold that up."""
+
+    def augment(image):
+        return 1 / 0 if os.environ["RANK"] == str(rank) else image
+
+    mmcontent.Trainer("tiny:clip", data, {"train.workers": 1, "train.steps": 9}, augment=augment).train()
+
+
 def export(model, out, tower, rank):
     with distributed.init_distributed():
-        distributed.on_all(lambda: distributed.rank() == rank and export_model(model, out, tower=tower))
+        distributed.on_all(lambda: distributed.rank() == rank and mmcontent.export_model(model, out, tower=tower))
+
+
+def accelerate(words):
+    launch.launch_command(launch.launch_command_parser().parse_args(words))
 
 
 def command(settings, signal_name, moment, step, rank=0):
-    """Run the command line, and send one process a signal in the middle of a step or of a save."""
-    update = TrainingLoop._before_update
+    """Run the command line, and signal one rank and its loader's workers in the middle of a step or of a save."""
+    before_update = TrainingLoop._before_update
     save_file = checkpoints.save_file
+    os.setpgid(0, 0)
 
     def strike():
+        if distributed.rank() == rank and os.fork() == 0:  # from another process, as a scheduler would
+            os.killpg(0, getattr(signal, signal_name))
+            os._exit(0)
         if distributed.rank() == rank:
-            os.kill(os.getpid(), getattr(signal, signal_name))
+            os.wait()
 
     def update_struck(trainer):
         if moment == "step" and trainer.step == step:
             strike()
-        return update(trainer)
+        return before_update(trainer)
 
     def save_struck(tensors, path, metadata):
         save_file(tensors, path, metadata)

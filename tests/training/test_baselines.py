@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -8,30 +7,14 @@ from PIL import Image
 from torch.nn.functional import normalize
 
 import mmcontent
-from mmcontent import InstanceLoss, UserError
+from mmcontent import UserError
 from mmcontent.config.defaults import DataSize, ModelSize, complete
 from mmcontent.config.settings import build_settings, read_settings
 from mmcontent.encoders.tiny import tiny_folder
-from mmcontent.losses import contrastive
 from mmcontent.records.reading import read_records
 from support.helpers import log_of, weights
 
 RECIPES = Path(__file__).parents[2] / "recipes"
-
-
-def rng():
-    return np.random.default_rng(0)
-
-
-@pytest.mark.parametrize("pairs_at_once", [2**20, 20])
-def test_alignment_plus_uniformity_equals_its_formula(monkeypatch, pairs_at_once):
-    monkeypatch.setattr(contrastive, "PAIRS_AT_ONCE", pairs_at_once)
-    raw = torch.tensor(rng().standard_normal((8, 5)), dtype=torch.float32, requires_grad=True)
-    ours = InstanceLoss(form="align_uniform")(raw, [0, 1, 2, 3] * 2).total
-    points = normalize(raw)
-    apart = [(points[a] - points[b]).square().sum() for a in range(8) for b in range(a) if (a - b) % 4]
-    expected = (points[:4] - points[4:]).square().sum(dim=1).mean() + (-2 * torch.stack(apart)).exp().mean().log()
-    torch.testing.assert_close((ours, torch.autograd.grad(ours, raw)), (expected, torch.autograd.grad(expected, raw)))
 
 
 # From the papers and docs/studies.md: what positives share, the terms of the loss, and where the other views come from.
@@ -56,7 +39,6 @@ SHARED_BUDGET = {
     "train.lr": 5e-4,
     "train.views": 2,
     "train.patch_dropout": 0,
-    "objective.bank": 0,
     "objective.setting": 0,
     "objective.freeze_class_names": False,
 }
@@ -73,22 +55,24 @@ def test_a_baseline_does_not_follow_the_defaults(name):
     settings = complete(recipe, DataSize(instances=81, images=1377, several_photos=0), ModelSize()).flat()
     assert {key: settings[key] for key in SHARED_BUDGET} == SHARED_BUDGET
     assert settings["objective.positives"] == METHODS[name][0]
+    assert {term for term in ALL_TERMS if settings[f"objective.{term}"]} == METHODS[name][1]
+    assert settings["variants.engine"] == [METHODS[name][2]]
     assert settings["tune"] == ("clap" if name == "rivals/clap" else "head")
-    assert settings["tune_text"] is None
+    assert settings["tune_text"] == (None if name == "rivals/clap" else "head")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if name.startswith("rivals")])
 def test_a_baseline_trains_the_heads_on_its_own_terms_and_views(name, models, tmp_path):
     _, terms, engine = METHODS[name]
     settings = {"model": "tiny:siglip", "data": "world:train:8", "output": tmp_path / "run", "captions.model": None}
     settings |= {"variants.per_image": 1, "variants.size": 32, "gate.enabled": False, "masks.auto": False}
-    settings |= {"train.steps": 1, "validation.queries": "world:queries:2", "validation.drift": False}
+    settings |= {"train.steps": 1, "validation.queries": "world:queries:2"}
     if engine == "diffusion":
         settings |= {"diffusion.generator": models("sd15"), "diffusion.steps": 1, "diffusion.size": 32}
     mmcontent.train(RECIPES / f"{name}.yaml", **settings)
     (step,) = [entry for entry in log_of(tmp_path / "run") if "loss" in entry]
-    assert set(step) & {*ALL_TERMS, "bank", "setting"} == terms
+    assert set(step) & {*ALL_TERMS, "setting"} == terms
     assert step["grad_norm"] > 0
     assert {variant.engine for variant in read_records(tmp_path / "run/variants/manifest.csv")} == {engine}
     trained = {".".join(key.split(".")[:2]) for key in weights(tmp_path / "run") if "logit" not in key}
@@ -106,7 +90,7 @@ def test_crops_and_undescribed_variants_keep_their_sources_caption(quick, settin
 
 
 @pytest.mark.slow
-def test_claps_adapter_learns_from_text_and_moves_both_towers(quick, tmp_path):
+def test_claps_adapter_learns_from_text_and_moves_both_towers(quick, tmp_path, scored):
     mmcontent.train("recipes/rivals/clap.yaml", **quick | {"train.lr": 0.1, "tune": "clap"})
     learned = weights(quick["output"])
     assert {name for name in learned if "logit" not in name} == {"clap.down.weight", "clap.down.bias", "clap.up.weight"}

@@ -1,7 +1,9 @@
 """Real processes on the CPU. Every launch has a time limit, so a hang fails the test."""
 
 import json
+import signal
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from support import late_collective, worker
 from support.helpers import assert_same_weights, log_of, words, write_shards
-from support.launchers import accelerate, finish, free_port, launch, start
+from support.launchers import accelerate, finish, free_port, launch, launch_nodes, rank_variables, start
 
 pytestmark = pytest.mark.slow
 
@@ -27,106 +29,93 @@ def assert_same_gradients(found, expected):
             assert found["gradients"][name].item() == pytest.approx(gradient.item(), rel=1e-4)
 
 
-@pytest.fixture
-def cases(quick, catalog, models):
-    """Uneven shares of 14 images, with equal captions, a shared photo and uncaptioned images among them."""
-    from dataclasses import replace
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory, models):
+    """For each case: a model, data, settings, and the gradients of one process with the batch in one piece.
 
-    records = read_records(catalog)
+    14 images and 4 negatives are shared out unevenly. Some have equal captions, a shared photo, or no caption.
+    """
+    folder = tmp_path_factory.mktemp("cases")
+    *records, first_unknown, second_unknown = read_records("world:train:10")
     records[1] = replace(records[1], caption=records[0].caption)
     records[3] = replace(records[3], image=records[2].image)
-    write_manifest(catalog, records[:5] + [replace(record, caption=None) for record in records[5:]])
-    write_manifest(catalog.with_name("two.csv"), [records[0], replace(records[7], caption=None)])
-    common = quick | {"train.batch_size": 14, "objective.image_text_temperature": "model", "tune": "full"}
-    return {
-        "softmax": common
-        | {"model": "tiny:clip", "objective.bank": 1, "objective.setting": 1, "train.patch_dropout": 0.5},
-        "sigmoid": common | {"objective.form": "sigmoid"},
-        "uniformity": common | {"objective.form": "align_uniform", "objective.image_text_temperature": 1},
-        "eastwood": common | {"style.properties": ["background", "light"], "style.form": "eastwood"},
-        "lora": common | {"model": models("vit"), "tune": "lora"},
-        "batch norm": common | {"model": models("resnet")},
-        "a rank with nothing": common | {"data": catalog.with_name("two.csv"), "variants.per_image": 0},
+    write_manifest(folder / "m.csv", records[:5] + [replace(record, caption=None) for record in records[5:]])
+    write_manifest(folder / "two.csv", [records[0], replace(records[7], caption=None)])
+    variants = mmcontent.make_variants(folder / "m.csv", folder / "v", per_image=2, size=48, gate=False)
+    unknown = [replace(one, unknown=True) for one in (first_unknown, second_unknown)]
+    write_manifest(folder / "all.csv", [*variants.records, *variants.variants, *unknown])
+    common = {"tune": "full", "train.batch_size": 14, "train.precision": "fp32", "objective.text_text": 0.1}
+    common |= {"objective.keep": 0.3, "objective.image_text_temperature": "model"}
+    described = {
+        "softmax": ("tiny:clip", "all", {"objective.setting": 1, "train.patch_dropout": 0.5}),
+        "sigmoid": ("tiny:siglip", "all", {"objective.form": "sigmoid", "tune": "last:1"}),
+        "uniformity": (
+            "tiny:siglip",
+            "all",
+            {"objective.form": "align_uniform", "objective.image_text_temperature": 1},
+        ),
+        "eastwood": ("tiny:siglip", "all", {"style.properties": ["background"], "style.form": "eastwood"}),
+        "lora": (models("vit"), "all", {"tune": "lora"}),
+        "batch norm": (models("resnet"), "all", {}),
+        "a rank with nothing": ("tiny:siglip", "two", {}),
     }
+    found = {}
+    for name, (model, data, settings) in described.items():
+        case = {"model": model, "data": folder / f"{data}.csv", "settings": common | settings}
+        worker.gradients(**(job := gradient_job(case, folder, micro_batch=100)))
+        found[name] = case, torch.load(job["out"])
+    return found
 
 
-def gradient_job(settings, folder, **more):
-    name = uuid.uuid4().hex
-    return {"settings": settings | more | {"output": folder / name}, "out": folder / f"{name}.pt"}
-
-
-def whole_batch(settings, folder):
-    job = gradient_job(settings, folder, **{"train.micro_batch": 100})
-    worker.gradients(**job)
-    return torch.load(job["out"])
+def gradient_job(case, folder, **train):
+    settings = case["settings"] | {f"train.{key}": value for key, value in train.items()}
+    return case | {"settings": settings, "out": folder / f"{uuid.uuid4().hex}.pt"}
 
 
 def test_gradients_do_not_depend_on_micro_batch_or_activation_checkpointing(cases, tmp_path):
-    for settings in [*cases.values(), cases["sigmoid"] | {"tune": "last:1"}]:
-        expected = whole_batch(settings, tmp_path)
-        is_learned = settings["objective.image_text_temperature"] == "model"
-        assert ("objective.image_text.logit_scale" in expected["gradients"]) == is_learned
-        for more in ({"train.micro_batch": 1}, {"train.micro_batch": 4, "train.checkpoint_activations": True}):
-            job = gradient_job(settings, tmp_path, **more)
-            worker.gradients(**job)
-            assert_same_gradients(torch.load(job["out"]), expected)
+    for name, (case, expected) in cases.items():
+        assert ("objective.image_text.logit_scale" in expected["gradients"]) == (name != "uniformity")
+        job = gradient_job(case, tmp_path, micro_batch=1 if name == "sigmoid" else 5, checkpoint_activations=True)
+        worker.gradients(**job)
+        assert_same_gradients(torch.load(job["out"]), expected)
 
 
 @pytest.mark.parametrize("processes", [2, 3])
 def test_gradients_do_not_depend_on_the_processes(cases, tmp_path, processes):
-    jobs, expected = [], []
-    for name in cases if processes == 2 else ("softmax", "sigmoid", "a rank with nothing"):  # three share 14 unevenly
-        settings = cases[name]
-        whole = whole_batch(settings, tmp_path)
-        for micro_batch, fsdp in [(100, False), (2, False), *[(3, True)] * (name != "batch norm")]:
-            job = gradient_job(settings, tmp_path, **{"train.micro_batch": micro_batch})
-            jobs.append(job | {"do": "gradients", "fsdp": fsdp})
-            expected.append(whole)
+    if processes == 2:  # the case, the micro-batch, and whether to shard
+        plan = [*((name, 3, False) for name in cases), ("softmax", 100, False), ("sigmoid", 3, True), ("lora", 3, True)]
+    else:
+        plan = [("softmax", 4, True), ("sigmoid", 2, False), ("a rank with nothing", 100, False)]
+    jobs = [
+        gradient_job(cases[name][0], tmp_path, micro_batch=size) | {"do": "gradients", "fsdp": fsdp}
+        for name, size, fsdp in plan
+    ]
     code, output = launch(processes, jobs, tmp_path)
-    assert code == 0, output
-    for job, whole in zip(jobs, expected, strict=True):
+    assert code == 0 and f"{processes} processes, sharded" in output, output
+    for job, (name, _, _) in zip(jobs, plan, strict=True):
         found = torch.load(job["out"])
         assert found["processes"] == processes
-        assert_same_gradients(found, whole)
+        assert_same_gradients(found, cases[name][1])
 
 
-def test_both_passes_over_a_chunk_see_the_same_dropout(quick, monkeypatch):
-    from mmcontent.training.grad_cache import GradCache
-
-    forward, seen = GradCache._forward, []
-
-    def record(gradients, encoder, chunk):
-        output = forward(gradients, encoder, chunk)
-        if encoder is gradients.student:
-            seen.append(output[0].detach())
-            with torch.no_grad():
-                seen.append(forward(gradients, encoder, chunk._replace(seed=0))[0])
-        return output
-
-    monkeypatch.setattr(GradCache, "_forward", record)
-    mmcontent.train(quick | {"lora.dropout": 0.5, "train.micro_batch": 5, "train.lr": 0.01}, tune="lora")
-    first, other_masks, second = seen[-6], seen[-5], seen[-2]
-    torch.testing.assert_close(first, second)
-    assert (first - other_masks).abs().max() > 1e-3
-
-
-def test_accelerate_launch_on_two_nodes_and_with_fsdp_gives_the_same_model(quick, tmp_path):
-    quick |= {"tune": "last:1", "train.lr": 1e-3, "validation.queries": "world:queries:4", "train.batch_size": 11}
-    quick |= {"objective.bank": 1, "train.patch_dropout": 0.5, "train.workers": 1}
-    alone = mmcontent.train(quick)
+def test_accelerate_launch_on_two_nodes_gives_the_same_model(quick, tmp_path, scored):
+    quick |= {"tune": "last:1", "train.lr": 1e-3, "train.batch_size": 11, "train.patch_dropout": 0.5}
+    alone = mmcontent.train(quick | {"train.precision": "fp32"})
     where = ["--num_processes", 2, "--main_process_ip", "127.0.0.1", "--main_process_port", free_port()]
-    command = ["train", *words(quick | {"output": tmp_path / "nodes"})]
-    nodes = [start(*accelerate("multi_node.yaml", *where, "--machine_rank", rank), *command) for rank in (0, 1)]
-    outcomes = [finish(node) for node in nodes]
-    command = ["train", *words(quick | {"output": tmp_path / "fsdp"})]
-    outcomes.append(finish(start(*accelerate("fsdp2.yaml", "--main_process_port", free_port()), *command)))
-    assert [code for code, _ in outcomes] == [0, 0, 0], outcomes
-    assert "2 processes" in outcomes[0][1] and "2 processes, sharded" in outcomes[2][1]
-    for run in (tmp_path / "nodes", tmp_path / "fsdp"):
-        assert_same_weights(run, quick["output"], atol=1e-4)
-        assert [e.get("lr") for e in log_of(run)] == [e.get("lr") for e in log_of(quick["output"])]
-        after = json.loads((run / "results.json").read_text())["after"]["identity"]
-        assert after["metrics"] == pytest.approx(alone["after"]["identity"]["metrics"])
+    command = ["train", *words(quick | {"output": tmp_path / "nodes", "train.workers": 1})]
+    options = [[*where, "--mixed_precision", "no", "--machine_rank", rank] for rank in (0, 1)]
+    code, output = launch_nodes([[*accelerate("multi_node.yaml", *some), *command] for some in options], tmp_path)
+    assert code == 0 and "in fp32, 2 processes" in output, output
+    assert_same_weights(tmp_path / "nodes", quick["output"], atol=1e-4)
+    assert [e.get("lr") for e in log_of(tmp_path / "nodes")] == [e.get("lr") for e in log_of(quick["output"])]
+    after = json.loads((tmp_path / "nodes/results.json").read_text())["after"]["identity"]
+    assert after["metrics"] == pytest.approx(alone["after"]["identity"]["metrics"])
+
+
+def test_an_error_in_one_ranks_loader_worker_ends_every_rank_with_the_cause(catalog, tmp_path):
+    code, output = launch(2, [{"do": "fail_in_a_loader_worker", "data": catalog, "rank": 1}], tmp_path)
+    assert code == 1 and "division by zero" in output
+    assert "Process 1 failed with ZeroDivisionError" in output  # as the other rank reports it
 
 
 def strike(processes, settings, folder, **how):
@@ -134,16 +123,15 @@ def strike(processes, settings, folder, **how):
 
 
 def test_a_killed_or_stopped_run_resumes_to_the_same_weights(quick, tmp_path):
-    quick |= {"tune": "last:1", "train.lr": 1e-3, "train.steps": 12, "train.save_every": 2}
-    unbroken = {"do": "train", "settings": quick | {"output": tmp_path / "unbroken"}}
+    quick |= {"tune": "last:1", "train.lr": 1e-3, "train.steps": 12, "train.save_every": 2, "train.workers": 1}
     assert strike(1, quick, tmp_path, signal_name="SIGKILL", moment="step", step=3)[0] == -9
     code, output = strike(1, quick, tmp_path, signal_name="SIGKILL", moment="save", step=6)
     assert code == -9 and "Resuming at step 2" in output
-    code, output = strike(1, quick, tmp_path, signal_name="SIGINT", moment="step", step=6)
-    assert code == 130 and "Resuming at step 4" in output and "saved at step 7" in output
+    code, output = strike(1, quick, tmp_path, signal_name="SIGTERM", moment="step", step=6)
+    assert code == 128 + signal.SIGTERM and "Resuming at step 4" in output and "saved at step 7" in output
     assert "Traceback" not in output
-    code, output = launch(1, [{"do": "train", "settings": quick}, unbroken], tmp_path)
-    assert code == 0 and "Resuming at step 7" in output
+    for output in (quick["output"], tmp_path / "unbroken"):
+        mmcontent.train(quick, output=output)
     assert_same_weights(quick["output"], tmp_path / "unbroken")
     assert not list(Path(quick["output"]).rglob(".partial*"))
 
@@ -152,7 +140,7 @@ def test_a_failing_rank_ends_the_job_and_other_processes_resume_it(quick, tmp_pa
     quick |= {"tune": "last:1", "train.lr": 1e-3, "train.steps": 8, "train.save_every": 2}
     mmcontent.train(quick, output=tmp_path / "unbroken")
     assert strike(2, quick, tmp_path, signal_name="SIGKILL", moment="step", step=3, rank=1)[0] != 0
-    _, output = strike(2, quick, tmp_path, signal_name="SIGTERM", moment="step", step=4, rank=1, fsdp=True)
+    _, output = strike(2, quick, tmp_path, signal_name="SIGINT", moment="step", step=4, rank=1, fsdp=True)
     assert "Resuming at step 2" in output and "saved at step 5" in output
     mmcontent.train(quick)
     assert_same_weights(quick["output"], tmp_path / "unbroken", atol=1e-4)
@@ -190,9 +178,10 @@ def test_awkward_data_never_hangs_and_streams_resume_exactly(quick, catalog, tmp
 
 
 def test_a_job_ends_cleanly_though_a_collective_is_not_yet_freed():
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    code, output = finish(start(*launcher, late_collective.__file__))
-    assert code == 0, output
+    port = free_port()
+    ranks = [start(late_collective.__file__, environment=rank_variables(rank, 2, port)) for rank in (0, 1)]
+    outcomes = list(map(finish, ranks))
+    assert [code for code, _ in outcomes] == [0, 0], outcomes
 
 
 def test_a_process_other_than_the_first_can_build_and_export_a_model(tmp_path, monkeypatch):

@@ -3,11 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from mmcontent.training.doctor import probes
-from mmcontent.training.doctor.checks import Check, run_check
-from mmcontent.training.doctor.environment import describe_machine
-from mmcontent.training.doctor.gradients import GradientChecker
-from mmcontent.training.grad_cache import GradCache
+from mmcontent.doctor import checks
+from mmcontent.doctor.checks import Check, run_checks
+from mmcontent.doctor.environment import describe_machine
+from mmcontent.training import step
 
 
 @pytest.mark.slow
@@ -16,23 +15,22 @@ def test_a_sound_machine_passes_alone_and_with_two_processes(cli, tmp_path, monk
     result = cli("doctor", "--json", tmp_path / "doctor.json")
     assert result.code == 0, result.out
     statuses = {one["name"]: one["status"] for one in json.loads((tmp_path / "doctor.json").read_text())["checks"]}
-    checked = ("gradients in bf16", "collectives", "gradients with DDP", "gradients with FSDP2", "extra lora")
+    checked = ("cache", "gradients in bf16", "gradients with DDP", "gradients with FSDP2", "extra lora")
     assert {statuses[name] for name in checked} == {"ok"} and statuses["gradients in fp16"] == "skipped"
 
 
 def test_a_wrong_gradient_is_found(monkeypatch):
-    checker = GradientChecker()
-    check = Check("gradients", lambda: checker.check("tiny:clip", {"tune": "last:1"}), "Try again.")
-    assert run_check(check, timeout=120).status == "ok"
-    accumulate = GradCache.accumulate
-    monkeypatch.setattr(GradCache, "accumulate", lambda *given: [accumulate(*given), accumulate(*given)][1])
-    outcome = run_check(check, timeout=120)
+    check = Check("gradients", lambda: checks.check_gradients({}), "Try again.")
+    assert next(run_checks([check], timeout=120)).status == "ok"
+    gradient = step._gradient
+    monkeypatch.setattr(step, "_gradient", lambda embeddings: 2 * gradient(embeddings))
+    (outcome,) = run_checks([check], timeout=120)
     assert (outcome.status, outcome.detail) == ("failed", "1.0e+00 from the CPU's, and the limit is 0.001. Try again.")
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
-    monkeypatch.setattr("mmcontent.training.doctor.environment.version", lambda _: None)
-    outcome = run_check(Check("extra", lambda: probes.extra("lora")), timeout=120)
+    monkeypatch.setattr(checks, "version", lambda _: None)
+    (outcome,) = run_checks([Check("extra", lambda: checks.check_extra("lora"))], timeout=120)
     assert outcome.status == "skipped" and "pip install '.[lora]'" in outcome.detail
 
 

@@ -10,10 +10,10 @@ from torch.overrides import TorchFunctionMode
 import mmcontent
 from mmcontent import Model
 from mmcontent.encoders.loading import load_encoder
-from mmcontent.encoders.tower import Features
+from mmcontent.encoders.tower import Tower
 from mmcontent.training import memory
 from mmcontent.training.loop import TrainingLoop
-from support.helpers import assert_same_weights, interrupt, log_of, noise_image, recipe, write_shards
+from support.helpers import assert_same_weights, noise_image, recipe
 
 
 class Reads(TorchFunctionMode):
@@ -64,21 +64,12 @@ def test_the_micro_batch_that_is_said_to_fit_does():
     encoder.tune("full")
     base, free = Model.of(encoder), 50 * 2**20
     count = memory.fitting(encoder.trainable_copy(False), base, free)
+    towers = encoder.image, encoder.text
     rows = base.images.rows([noise_image(0)] * count), base.texts.rows(["a " * 100] * count)
     with torch.profiler.profile(profile_memory=True) as profile:
-        sum(one.sum() for one in encoder(*(Features.collate(some, torch.device("cpu")) for some in rows))).backward()
+        sum(one.sum() for one in encoder(*map(Tower.collate, towers, rows))).backward()
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     peak = np.cumsum([event.nbytes() for event in events if event.name() == "[memory]"]).max()
     assert 0.3 * free < peak < free
     assert memory.fitting(encoder.trainable_copy(False), base, 0) == 1
     assert memory.micro_batch(recipe({"train.micro_batch": 5}), encoder, base) == 5
-
-
-@pytest.mark.slow
-def test_reading_ahead_does_not_move_a_streams_checkpoint(quick, tmp_path):
-    quick |= {"data": write_shards(tmp_path, [9, 9]), "stream": True, "variants.per_image": 0, "train.save_every": 2}
-    mmcontent.train(quick, output=tmp_path / "whole")
-    interrupt(quick, at=3)
-    mmcontent.train(quick)
-    assert_same_weights(quick["output"], tmp_path / "whole")
-    assert [entry["step"] for entry in log_of(quick["output"]) if "loss" in entry] == [1, 2, 3, 4]

@@ -10,8 +10,8 @@ import torch
 import mmcontent
 from mmcontent.records.reading import read_records
 from mmcontent.training import checkpoints
-from mmcontent.training.grad_cache import GradCache
-from support.helpers import assert_same_weights, words
+from mmcontent.training.step import TrainingStep
+from support.helpers import assert_same_weights, interrupt, words
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def own_cache(tmp_path, monkeypatch):
 def test_a_run_says_what_ran_out_and_resumes(cli, quick, tmp_path, monkeypatch, fault):
     quick |= {"train.save_every": 1}
     mmcontent.train(quick, output=tmp_path / "whole")
-    save, accumulate = checkpoints.save_file, GradCache.accumulate
+    save, step = checkpoints.save_file, TrainingStep.__call__
 
     def is_due():
         return (tmp_path / "run/checkpoints/step-00000002.safetensors").exists()
@@ -39,13 +39,39 @@ def test_a_run_says_what_ran_out_and_resumes(cli, quick, tmp_path, monkeypatch, 
         if fault == "full disk":
             patch.setattr(checkpoints, "save_file", save_until_full)
         else:
-            patch.setattr(
-                GradCache, "accumulate", lambda *given: torch.empty(2**58) if is_due() else accumulate(*given)
-            )
+            patch.setattr(TrainingStep, "__call__", lambda *given: torch.empty(2**58) if is_due() else step(*given))
         result = cli("train", *words(quick))
     assert result.code == 2 and {"full disk": "No space left", "out of memory": "micro_batch"}[fault] in result.err
     assert "Resuming at step 2" in cli("train", *words(quick)).err
     assert_same_weights(quick["output"], tmp_path / "whole")
+
+
+@pytest.mark.parametrize("name", ["run.json", "recipe.yaml", "trained_on.json", "weights.safetensors"])
+def test_a_run_goes_on_after_any_of_its_files_could_not_be_written(quick, tmp_path, monkeypatch, name):
+    quick |= {"variants.per_image": 0, "train.steps": 2}
+    replace = os.replace
+
+    def full(source, target):
+        if Path(target) == tmp_path / "run" / name:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(target))
+        replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", full)
+        with pytest.raises((OSError, mmcontent.UserError), match="No space"):
+            mmcontent.train(quick)
+    mmcontent.train(quick)
+    mmcontent.train(quick, output=tmp_path / "whole")
+    assert_same_weights(quick["output"], tmp_path / "whole")
+
+
+def test_a_run_inside_its_own_data_folder_is_not_read_as_data(quick, catalog, monkeypatch, capsys):
+    monkeypatch.chdir(catalog.parent / "pictures")
+    quick |= {"data": ".", "output": "run", "train.save_every": 2}
+    interrupt(quick, at=3)
+    mmcontent.train(quick)
+    messages = capsys.readouterr().err
+    assert messages.count("The data has 24 images of 8 instances") == 2 and "Resuming at step 2" in messages
 
 
 def test_a_full_cache_costs_only_time(catalog, own_cache, monkeypatch, capsys):

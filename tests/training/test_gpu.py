@@ -24,7 +24,7 @@ def test_a_gpu_follows_the_cpu(quick, tmp_path, monkeypatch, precision):
     quick |= {"tune": "full", "train.lr": 1e-3, "train.steps": 40, "train.micro_batch": 4}
     mmcontent.train(quick, output=tmp_path / "cpu")
     losses = train_on_gpu(monkeypatch, quick | {"train.precision": precision})
-    assert losses[0] == pytest.approx(log_of(tmp_path / "cpu")[1]["loss"], rel=0.03)
+    assert losses[0] == pytest.approx(log_of(tmp_path / "cpu")[0]["loss"], rel=0.03)
     assert sum(losses[-5:]) < sum(losses[:5])
     assert {tensor.dtype for tensor in weights(quick["output"]).values()} == {torch.float32}
 
@@ -32,9 +32,10 @@ def test_a_gpu_follows_the_cpu(quick, tmp_path, monkeypatch, precision):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="fewer than two CUDA devices")
 @pytest.mark.parametrize("config", ["ddp.yaml", "fsdp2.yaml"])
 def test_two_gpus_follow_one(quick, tmp_path, monkeypatch, config):
-    quick |= {"tune": "full", "train.micro_batch": 3}
+    quick |= {"tune": "full", "train.micro_batch": 3, "train.precision": "fp32"}
     one = train_on_gpu(monkeypatch, quick | {"output": tmp_path / "one"})
-    two = train_on_gpu(monkeypatch, quick, accelerate(config, "--main_process_port", free_port()))
+    options = accelerate(config, "--main_process_port", free_port())
+    two = train_on_gpu(monkeypatch, quick, ["-m", "accelerate.commands.launch", *options])
     assert two == pytest.approx(one, rel=1e-3)
 
 

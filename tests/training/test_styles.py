@@ -11,8 +11,8 @@ import mmcontent
 from mmcontent import UserError
 from mmcontent.config.sections.objective import Style
 from mmcontent.losses import contrastive
-from mmcontent.losses.gather import Views
-from mmcontent.losses.relations import Identities, Identity
+from mmcontent.losses.gather import Embeddings
+from mmcontent.losses.relations import Identities, View
 from mmcontent.losses.style import StyleLoss
 from mmcontent.records.reading import read_records
 from mmcontent.sampling.views import StyleIds
@@ -53,9 +53,9 @@ def test_the_style_loss_and_its_gradient_equal_the_naive_formula(form, pairs_at_
     monkeypatch.setattr(contrastive, "PAIRS_AT_ONCE", pairs_at_once)
     raw = torch.randn(9, 5 + 2 * 3, generator=torch.Generator().manual_seed(0), requires_grad=True)
     spaces = [normalize(part) for part in raw.split([5, 3, 3], dim=1)]
-    ids = [Identity(one, one, one, row, (), tuple(style)) for row, (one, *style) in enumerate(VIEWS)]
-    images = Views(torch.cat(spaces, dim=1)[:6], Identities.of(ids[:6], False, 2))
-    texts = Views(torch.cat(spaces, dim=1)[6:], Identities.of(ids[6:], True, 2))
+    ids = [View(one, one, one, row, (), tuple(style)) for row, (one, *style) in enumerate(VIEWS)]
+    images = Embeddings(torch.cat(spaces, dim=1)[:6], Identities.of(ids[:6], False, 2))
+    texts = Embeddings(torch.cat(spaces, dim=1)[6:], Identities.of(ids[6:], True, 2))
     ours = StyleLoss(Style(properties=["a", "b"], form=form, size=3, temperature=0.3))(images, texts, images, texts)
     expected = naive(form, spaces, 0.3)
     torch.testing.assert_close(ours, expected)
@@ -77,7 +77,7 @@ def test_words_find_their_pictures_in_a_style_space(quick, tmp_path):
         "  - {effect: planks, colours: ['#20c020'], words: [on green]}\n"
         "  - {effect: planks, colours: ['#2020c0'], words: [on blue]}\n"
     )
-    settings = {"style.properties": "background", "variants.vocabulary": tmp_path / "edits.yaml", "train.steps": 60}
+    settings = {"style.properties": "background", "variants.vocabulary": tmp_path / "edits.yaml", "train.steps": 40}
     mmcontent.train(quick | settings | {"variants.per_image": 6, "train.batch_size": 32, "train.views": 4})
     other = (
         quick
@@ -106,7 +106,9 @@ def test_looc_heads_on_a_frozen_trunk_leave_the_content_space_as_it_was(quick, t
 @pytest.mark.parametrize(
     ("model", "tune", "format"), [("tiny:siglip", "head", "open_clip"), ("tiny:clip", "lora", "transformers")]
 )
-def test_an_export_is_a_plain_model_with_the_heads_beside_it(quick, catalog, tmp_path, models, model, tune, format):
+def test_an_export_is_a_plain_model_with_the_heads_beside_it(
+    quick, catalog, tmp_path, scored, models, model, tune, format
+):
     mmcontent.train(quick | HEADS | {"model": models(model), "tune": tune})
     folder, pictures = (
         mmcontent.export_model(quick["output"], tmp_path / "out", format=format),

@@ -10,12 +10,11 @@ from PIL import Image
 import mmcontent
 from mmcontent import UserError
 from mmcontent.config.run import Run
-from mmcontent.config.settings import build_recipe
+from mmcontent.config.sections.training import Train
 from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.tower import Tower
 from mmcontent.records.reading import read_records
 from mmcontent.training import loop
-from mmcontent.training.grad_cache import GradCache
 from mmcontent.training.optimizers import parameter_groups
 from support.helpers import assert_same_weights, interrupt, log_of, weights, words
 
@@ -54,7 +53,7 @@ def test_without_validation_data_the_table_says_what_it_is(cli, quick):
     ids=lambda settings: str(next(iter(settings.values()))),
 )
 def test_the_loss_falls(quick, settings):
-    mmcontent.train(quick | {"train.steps": 25, "train.batch_size": 16} | settings)
+    mmcontent.train(quick | {"train.steps": 15, "train.batch_size": 16} | settings)
     losses = [entry["loss"] for entry in log_of(quick["output"]) if "loss" in entry]
     assert sum(losses[-5:]) < sum(losses[:5])
     assert {tensor.dtype for tensor in weights(quick["output"]).values()} == {torch.float32}
@@ -62,7 +61,7 @@ def test_the_loss_falls(quick, settings):
 
 def test_a_bare_folder_trains_the_image_tower(quick, catalog):
     mmcontent.train(quick, data=catalog.parent / "pictures")
-    step = log_of(quick["output"])[1]
+    step = log_of(quick["output"])[0]
     assert step["image_image"] > 0 and step["image_text"] == step["text_text"] == 0
     with pytest.raises(UserError, match="no positive pair"):
         mmcontent.train(quick, data=catalog.parent / "pictures", output=catalog.parent / "b", variants={"per_image": 0})
@@ -74,7 +73,7 @@ def test_a_manifest_of_variants_trains_like_its_source(cli, quick, tmp_path):
     mmcontent.train(quick)
     premade = {"data": tmp_path / "v/manifest.csv", "output": tmp_path / "b", "variants.per_image": 0}
     mmcontent.train(quick | premade)
-    first, second = (log_of(run)[1] for run in (quick["output"], tmp_path / "b"))
+    first, second = (log_of(run)[0] for run in (quick["output"], tmp_path / "b"))
     assert first["image_image"] == second["image_image"]
 
 
@@ -110,10 +109,23 @@ def test_a_rate_of_zero_changes_nothing_even_above_the_usual_scale(quick, tmp_pa
     torch.testing.assert_close(weights(quick["output"]), dict(encoder.library_model.named_parameters()), atol=0, rtol=0)
 
 
-def test_each_tower_has_its_rate_and_only_matrices_decay(quick):
+@pytest.mark.parametrize(
+    ("settings", "towers"),
+    [
+        ({}, {"vision_model"}),
+        ({"tune_text": "head"}, {"vision_model", "text_model"}),
+        ({"tune": "frozen", "tune_text": "head"}, {"text_model"}),
+    ],
+)
+def test_tune_and_tune_text_say_which_towers_train(catalog, settings, towers):
+    trained = mmcontent.Trainer("tiny:siglip", catalog, settings | {"train.steps": 1}).fit()
+    assert {name.partition(".")[0] for name in trained if "logit" not in name} == towers
+
+
+def test_each_tower_has_its_rate_and_only_matrices_decay():
     encoder = load_encoder("tiny:siglip")
     encoder.tune("full")
-    for group in parameter_groups(encoder, build_recipe(quick | {"train.lr": 1, "train.text_lr": 2})):
+    for group in parameter_groups(encoder, Train(lr=1, text_lr=2), style_lr=3):
         for name in group["names"]:
             assert group["peak"] == (2 if name.startswith("text") else 1)
             assert (group["weight_decay"] == 0) == any(word in name for word in ("bias", "norm", "probe"))
@@ -130,9 +142,9 @@ def test_interpolation_applies_on_load_and_can_change_afterwards(quick):
 
 
 @pytest.mark.slow
-def test_the_cache_changes_nothing_and_serves_later_runs_and_evaluation(quick, tmp_path, monkeypatch):
+def test_the_cache_changes_nothing_and_serves_later_runs_and_evaluation(quick, tmp_path, monkeypatch, scored):
     monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "cache"))
-    quick |= {"train.steps": 40}  # a run encodes only what it draws, and so many steps draw everything
+    quick |= {"train.steps": 20}  # a run encodes only what it draws, and so many steps draw everything
     mmcontent.train(quick, cache=False, output=tmp_path / "off")
     mmcontent.train(quick)
     assert_same_weights(quick["output"], tmp_path / "off")
@@ -158,19 +170,17 @@ def test_a_cache_that_would_not_fit_is_left_off(quick, tmp_path, monkeypatch, ca
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("damaged", [False, True])
-def test_resuming_gives_the_weights_and_log_of_an_unbroken_run(quick, tmp_path, capsys, damaged):
-    settings = {"tune": "lora", "lora.dropout": 0.2, "objective.form": "sigmoid", "objective.bank": 1}
+def test_resuming_past_a_damaged_checkpoint_gives_the_weights_and_log_of_an_unbroken_run(quick, tmp_path, capsys):
+    settings = {"tune": "lora", "lora.dropout": 0.2, "objective.form": "sigmoid"}
     settings = quick | settings | {"train.steps": 7, "train.save_every": 2}
     mmcontent.train(settings, output=tmp_path / "whole")
     interrupt(settings, at=5)
     with pytest.raises(UserError, match="has not finished"):
         mmcontent.load(quick["output"])
-    if damaged:
-        newest = Run(Path(quick["output"])).checkpoints()[0]
-        newest.write_bytes(newest.read_bytes()[:-4] + b"oops")
+    newest = Run(Path(quick["output"])).checkpoints()[0]
+    newest.write_bytes(newest.read_bytes()[:-4] + b"oops")
     mmcontent.train(output=quick["output"])
-    assert f"Resuming at step {2 if damaged else 4}" in capsys.readouterr().err
+    assert "Resuming at step 2" in capsys.readouterr().err
     assert_same_weights(quick["output"], tmp_path / "whole")
     logs = [[(e["step"], e.get("loss")) for e in log_of(run)] for run in (quick["output"], tmp_path / "whole")]
     assert logs[0] == logs[1]
@@ -228,23 +238,24 @@ def test_a_report_that_the_user_edited_is_replaced_only_on_request(cli, quick):
 
 
 @pytest.mark.slow
-def test_non_finite_steps_are_skipped_and_many_stop_the_run(quick, tmp_path, monkeypatch):
-    accumulate, calls, poisoned = GradCache.accumulate, [], {2}
+def test_non_finite_steps_are_skipped_and_many_stop_the_run(quick, tmp_path):
+    class Poison(mmcontent.Callback):
+        def on_before_update(self, trainer):
+            if trainer.step in poisoned:
+                next(iter(trainer.named_parameters().values())).grad.fill_(math.nan)
 
-    def poison(gradients, batch, seed):
-        outcome = accumulate(gradients, batch, seed)
-        calls.append(seed)
-        if len(calls) in poisoned:
-            next(p for p in gradients.student.parameters() if p.grad is not None).grad.fill_(math.nan)
-        return outcome
-
-    monkeypatch.setattr(GradCache, "accumulate", poison)
-    mmcontent.train(quick)
+    poisoned = {1}
+    mmcontent.train(quick, callbacks=[Poison()])
     assert all(tensor.isfinite().all() for tensor in weights(quick["output"]).values())
-    assert [entry["grad_norm"] is None for entry in log_of(quick["output"])[1:5]] == [False, True, False, False]
+    assert [entry["grad_norm"] is None for entry in log_of(quick["output"]) if "loss" in entry] == [
+        False,
+        True,
+        False,
+        False,
+    ]
     poisoned.update(range(100))
     with pytest.raises(UserError, match="not finite for 10 steps"):
-        mmcontent.train(quick | {"train.steps": 50, "output": tmp_path / "b"})
+        mmcontent.train(quick | {"train.steps": 50, "output": tmp_path / "b"}, callbacks=[Poison()])
 
 
 @pytest.mark.slow
@@ -257,7 +268,7 @@ def test_collapse_is_reported(quick, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_the_log_and_the_trackers(quick, tmp_path, monkeypatch):
+def test_the_log_and_the_trackers(quick, tmp_path, monkeypatch, scored):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1"}

@@ -24,7 +24,6 @@ SETTINGS = {
     "train.interpolate": 0.5,
     "validation.queries": "world:queries:4",
     "validation.gallery": "world:gallery:4",
-    "validation.drift": False,
     "whitening.dimensions": 6,
     "whitening.strength": 2,
 }
