@@ -31,6 +31,7 @@ from mmcontent.utils.errors import UserError
 
 LISTS = ("image", "more_images", "caption", "negative_caption", "negative_image", "box", "bbox")
 MARKUP_COLUMN = re.compile("html|description|body", re.IGNORECASE)
+NO_NUMBER = ("", "na", "nan", "null", "none")  # how R, pandas and databases write an empty cell
 SEVERAL = re.compile(r"[,;|\n\[]|\shttp")
 
 
@@ -141,7 +142,8 @@ class _RowReader:
         captions = self._captions(cells, columns, origin)
         fields = self._other_fields(cells, columns, row, origin)
         if box_columns := columns.sources.get("box") or columns.sources.get("bbox"):
-            text = " ".join(as_text(cells[name]) for name in box_columns).strip()
+            texts = [as_text(cells[name]) for name in box_columns]
+            text = "" if all(one.lower() in NO_NUMBER for one in texts) else " ".join(texts).strip()
             if text and not self._add_box(row, text, columns, origin):
                 return []
             fields["unknown"] = not (text or "instance" in row or "class" in row or any(captions))

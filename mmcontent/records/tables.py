@@ -40,7 +40,8 @@ def open_table(path: Path, spec: DataSpec, account: Account) -> Table:
         return Table("an empty file", [])
     if XML_START.match(text):
         return read_xml_feed(text, path)
-    return (read_json if JSON_START.match(text) else read_delimited)(text, path, spec, account)
+    is_json = JSON_START.match(text) or ("json" in path.suffix.lower() and re.search(r"(?m)^\s*[\[{]", text[:1024]))
+    return (read_json if is_json else read_delimited)(text, path, spec, account)
 
 
 def read_text(path: Path, spec: DataSpec, account: Account) -> str:

@@ -59,12 +59,12 @@ CVAT = (
     '<box label="boot" xtl="50" ytl="0" xbr="100" ybr="25"/></image><image name="b.png" width="100" height="50"/>'
     "</annotations>"
 )
-CORNERS = "a.png,10,20,30,40,mug\na.png,50,0,100,25,boot\nb.png,,,,,\n"
+CORNERS = "a.png,10,20,30,40,mug\na.png,50,0,100,25,boot\nb.png,NA,NA,NA,NA,\n"
 # The first file of each may also be named in place of the folder, where it lists many images.
 SETS = {
     "coco": {"_annotations.coco.json": coco(), **scenes()},
     "coco as published": {"annotations/instances_val2017.json": coco(), **scenes("val2017/")},
-    "roboflow": {"valid/_annotations.coco.json": coco(), **scenes("valid/")},
+    "roboflow": {"valid/_annotations.coco.json": "\ufeff" + coco(), **scenes("valid/")},
     "cvat": {"annotations.xml": CVAT, **scenes("images/")},
     "csv": {"_annotations.csv": "filename,xmin,ymin,xmax,ymax,class\n" + CORNERS, **scenes()},
     "csv with no header": {"annotations.csv": CORNERS, **scenes()},
@@ -113,6 +113,11 @@ def test_the_names_of_boxes_may_be_instances_and_folders_name_the_splits(tmp_pat
     assert [one.split for one in read_records(tmp_path)] == ["train"] * 3 + ["valid"] * 3
     assert len({one.instance for one in read_records(tmp_path)}) == 6
     assert [one.instance for one in read_records(f"{tmp_path}@val#instance=class") if one.has_id] == ["mug", "boot"]
+
+
+def test_coco_may_name_its_images_by_absolute_paths(tmp_path):
+    path = write(tmp_path, {"lists/boxes.JSON": coco().replace('"a.png', f'"{tmp_path}/a.png'), **scenes()})
+    assert read_records(path)[0].image == tmp_path / "a.png"
 
 
 def test_pascal_vocs_lists_name_the_splits(tmp_path):

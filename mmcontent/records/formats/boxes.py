@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from mmcontent.config.documents import read_yaml
@@ -57,9 +58,11 @@ def read_box_file(path: Path, form: str) -> Table:
     """The boxes of one file in a format that `box_format` named."""
     from globox import AnnotationSet
 
-    with _parsing(path, form):
+    with _parsing(path, form), TemporaryDirectory() as scratch:
         if form in ("COCO", "CVAT"):
-            annotations = list((AnnotationSet.from_coco if form == "COCO" else AnnotationSet.from_cvat)(path))
+            copy = Path(scratch, f"boxes{path.suffix.lower()}")  # globox reads only the locale's encoding
+            copy.write_text(decode_text(path.read_bytes(), path))
+            annotations = list((AnnotationSet.from_coco if form == "COCO" else AnnotationSet.from_cvat)(copy))
         else:
             annotations = [_annotation(path, form)]
     folder = coco_folder(path, [one.image_id for one in annotations])
