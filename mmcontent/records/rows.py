@@ -24,7 +24,7 @@ from mmcontent.records.columns import ColumnMap, map_columns, require_unambiguou
 from mmcontent.records.formats.shops import as_shop_export
 from mmcontent.records.formats.table import Cells, Table
 from mmcontent.records.paths import Locator
-from mmcontent.records.record import UNKNOWN, Record, boxed_name, is_file_name
+from mmcontent.records.record import BOX_SUFFIX, UNKNOWN, Record, boxed_name, is_file_name
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError
@@ -175,9 +175,9 @@ class _RowReader:
         if row.get("instance", "").casefold() == UNKNOWN:
             fields["unknown"] = True
         elif "instance" in row:
-            fields["has_id"] = "review" in fields or not is_file_name(
-                row["instance"], fields.get("source") or images[0]
-            )
+            is_name = is_file_name(row["instance"], fields.get("source") or images[0])
+            is_address = BOX_SUFFIX.sub("", row["instance"]) == self.account.addresses.get(images[0])
+            fields["has_id"] = "review" in fields or not (is_name or is_address)
             return
         elif "review" not in fields and not fields.get("unknown"):
             self._unnamed += 1

@@ -6,8 +6,7 @@ Each becomes a table with a row for each box, and a row with no box for a scene 
 import mmap
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,7 +30,7 @@ SIGNS = {
 }
 YOLO_LINES = re.compile(rb"(?:\s*+\d++(?:[ \t]++-?[01]?\.?\d++(?:e-\d++)?){4,}+)++\s*+")
 CLASS_LISTS = ("classes.txt", "obj.names", "_darknet.labels")
-LABEL_FOLDERS = {"images": "labels", "jpegimages": "annotations", "data": "labels"}  # beside the folder of images
+PARALLEL_FOLDERS = ("images", "jpegimages", "data", "labels", "annotations")  # whose files pair up by name
 
 
 class Scene(NamedTuple):
@@ -145,24 +144,16 @@ def _table(form: str, scenes: Sequence[Scene]) -> Table:
     return Table(f"{form} boxes", rows())
 
 
-def _paired(root: Path, files: Iterable[Path]) -> dict[Path, Path]:
-    """The image of each file that has its name, and lies beside it or in the matching folder of labels."""
+def _paired(root: Path, files: set[Path]) -> dict[Path, Path]:
+    """The image of each text, XML or JSON file that has its name, beside it or in the matching folder of labels."""
 
-    def twin(file: Path) -> tuple[str, ...]:
-        return tuple(LABEL_FOLDERS.get(part.lower(), part.lower()) for part in file.relative_to(root).parts[:-1])
+    def key(file: Path) -> tuple[str, ...]:
+        folders = (part.lower() for part in file.relative_to(root).parts[:-1])
+        return *("images" if folder in PARALLEL_FOLDERS else folder for folder in folders), file.stem
 
-    by_stem = defaultdict(list)
-    for file in sorted(files):
-        by_stem[file.stem].append(file)
-    pairs = {}
-    for namesakes in by_stem.values():
-        images = [file for file in namesakes if file.suffix.lower() in SUFFIXES]
-        for file in (file for file in namesakes if file.suffix.lower() in (".txt", ".xml", ".json")):
-            near = [image for image in images if twin(image) == twin(file)]
-            alone = [image for image in images if file.suffix != ".txt" and "images" in image.parent.name.lower()]
-            if matches := near or (alone if len(alone) == 1 else []):
-                pairs[file] = matches[0]
-    return pairs
+    labels = sorted(file for file in files if file.suffix.lower() in (".txt", ".xml", ".json"))
+    images = {key(file): file for file in sorted(files) if file.suffix.lower() in SUFFIXES} if labels else {}
+    return {file: images[key(file)] for file in labels if key(file) in images}
 
 
 def _voc_splits(files: set[Path]) -> dict[str, str]:
