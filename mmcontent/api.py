@@ -10,8 +10,8 @@ from mmcontent.config.resolve import resolve_recipe
 from mmcontent.config.run import Run
 from mmcontent.config.schema import Recipe
 from mmcontent.config.settings import check_keys, merge, named_settings
+from mmcontent.encoders.loading import LOADED_MODEL
 from mmcontent.encoders.model import Model, wrap
-from mmcontent.encoders.runs import LOADED_MODEL
 from mmcontent.pipeline import Parts, run_recipe
 from mmcontent.records.formats.memory import is_table, store_table
 from mmcontent.records.spec import anchored

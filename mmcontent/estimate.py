@@ -98,15 +98,12 @@ def _estimate(records: Sequence[Record], recipe: Recipe, image: Costs, text: Cos
 
 def _measure(activations: "Activations", item: Any, share: float = 1.0) -> Costs:
     """`share` is that of the item's tokens that train. Nothing is cached, and no random generator moves."""
-    from mmcontent.encoders.kernels import inference  # loads torch, which `check` does without
-
     tower = activations.tower
     count = CPU_SAMPLE if tower.device.type == "cpu" else activations.batch_size
     inputs = [activations.reader.prepare(item)] * count
     rows = tower.run_frozen(inputs[:1]) * count  # first calls are slow, so this one is not timed
     frozen = _seconds(lambda: tower.run_frozen(inputs)[0].cpu())
-    with inference(tower):
-        forward = min(_seconds(lambda: tower.run_trained(tower.collate(rows)).cpu()) for _ in range(2))
+    forward = min(_seconds(lambda: tower.embed(rows)) for _ in range(2))
     passes = 3 if any(weight.requires_grad for weight in tower.parameters()) else 1  # backward costs twice as much
     cached_bytes = rows[0].half().nbytes if activations.folder else 0
     return Costs(frozen / count, share * passes * forward / count, cached_bytes)

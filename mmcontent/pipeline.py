@@ -12,10 +12,9 @@ from mmcontent.config.defaults import DataSize, complete
 from mmcontent.config.run import Run
 from mmcontent.config.schema import Recipe, TrainingSettings
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.loading import trained_weights
+from mmcontent.encoders.loading import start_run, trained_weights
 from mmcontent.encoders.model import Model
-from mmcontent.encoders.runs import start_run
-from mmcontent.encoders.tuning.registry import require_modes
+from mmcontent.encoders.tuning import require_modes
 from mmcontent.estimate import estimate_run
 from mmcontent.evaluation.overlap import training_contents
 from mmcontent.evaluation.report.run import report_run
@@ -119,7 +118,7 @@ def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
     else:
         run = Run.of(recipe)
         generates = any(DataSpec.of(one).words is not None for one in recipe.data)  # the only kind that reading writes
-        with run.held() if generates else nullcontext():
+        with run.held(recipe.data) if generates else nullcontext():
             names = generate_objects(recipe.data, settings, run.folder, overwrite)
         records = read_training_data(names, recipe.folders, recipe.columns, recipe.reading)
         records = with_unlisted_sources(records)

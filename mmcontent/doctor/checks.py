@@ -22,13 +22,13 @@ from accelerate.utils import patch_environment
 from torch import Tensor
 
 from mmcontent.doctor.environment import EXTRAS, version, without_home
-from mmcontent.encoders.loading import best_device
 from mmcontent.training import parallel
 from mmcontent.training.loader import WORKER_ADVICE
 from mmcontent.training.loop import Callback, TrainingLoop
 from mmcontent.training.trainer import Trainer
 from mmcontent.utils import distributed
 from mmcontent.utils.cache import cache_home
+from mmcontent.utils.devices import best_device
 from mmcontent.utils.distributed import NETWORK_ADVICE
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.logging import logger
@@ -46,7 +46,7 @@ STEP: dict[str, Any] = {
     "train.precision": "fp32",
 }
 # The largest difference between two gradients, as a share of the CPU's norm. A wrong reduction gives 0.5 or more.
-MAX_ERROR = {"fp32": 1e-3, "tf32": 0.02, "fp16": 0.02, "bf16": 0.1}
+MAX_ERROR = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.1}
 FP16_LOSS_SCALE = 256  # the usual start may overflow, which costs a run one step but would leave no gradient here
 SHARED_FOLDER_SECONDS = 10  # that a network file system may take to show a new file
 COMPILE_PATIENCE = 5  # times the usual timeout
@@ -157,7 +157,7 @@ def check_gradients(settings: Mapping[str, Any], sharded: bool = False) -> str:
     expected = _cpu_gradient()
     with patch_environment(**{parallel.USE_FSDP: str(sharded).lower()}):
         error = float((_first_gradient(STEP | dict(settings)) - expected).norm() / expected.norm())
-    limit = MAX_ERROR["tf32" if precision == "fp32" and device.type != "cpu" else precision]
+    limit = MAX_ERROR[precision]
     if not error <= limit:  # NaN fails too
         raise UserError(f"{error:.1e} from the CPU's, and the limit is {limit:g}")
     return f"{error:.1e} from the CPU's"

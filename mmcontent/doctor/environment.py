@@ -9,9 +9,8 @@ from pathlib import Path
 import psutil
 import torch
 
-from mmcontent.encoders.loading import best_device
 from mmcontent.utils.cache import cache_home
-from mmcontent.utils.devices import choose_precision
+from mmcontent.utils.devices import best_device, choose_precision
 
 LIBRARIES = ("torch", "torchvision", "transformers", "accelerate", "huggingface_hub", "datasets", "numpy", "pillow")
 VARIABLES = re.compile(

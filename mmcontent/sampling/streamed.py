@@ -16,8 +16,8 @@ from mmcontent.losses.relations import View
 from mmcontent.records.images import load_image
 from mmcontent.records.lazy import Box, Crop, LazyImage
 from mmcontent.records.manifest import words_as_record
-from mmcontent.records.record import UNKNOWN, Record, required_role
-from mmcontent.records.samples import MalformedSample, Picture, Sample
+from mmcontent.records.record import Record, required_role
+from mmcontent.records.samples import MalformedSample, Picture, Sample, with_downloads
 from mmcontent.records.shards import Shards
 from mmcontent.sampling.dataset import Batch, Example
 from mmcontent.sampling.sampler import draw_views
@@ -180,9 +180,9 @@ class StreamedData:
         builder = replace(
             self.builder, image=lambda one: StreamedImage(pictures[one.image].image, sample.name, one.box)
         )
-        unknown = [record for record in records if record.instance.casefold() == UNKNOWN]
+        unknown = [record for record in records if record.unknown]
         negatives = [Example(builder.negative(builder.image(record), record.picture)) for record in unknown]
-        records = [record for record in records if record not in unknown]
+        records = [record for record in records if not record.unknown]
         draws = [(example, int(sample.rng.integers(1, 2**60))) for example in negatives[: self.settings.views]]
         if not records:
             return draws
@@ -221,7 +221,7 @@ class StreamedData:
             for index in mine[at.shard :]:
                 source, shard = self.shards[index]
                 reader = islice(self._until_broken(source.read(shard, at.offset)), rank % stride, None, stride)
-                while block := list(islice(reader, self.settings.shuffle_block)):
+                while block := with_downloads(list(islice(reader, self.settings.shuffle_block))):
                     rng = np.random.default_rng([self.seed, 4, at.round, index, at.offset])
                     for row in rng.permutation(len(block))[at.used :]:
                         at.used += 1

@@ -12,7 +12,7 @@ from mmcontent.encoders.model import Model
 from mmcontent.training.loop import Callback, TrainingLoop
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.files import atomic
+from mmcontent.utils.files import atomic, write_errors
 
 
 class Validate(Callback):
@@ -69,7 +69,7 @@ class MetricsLogger(Callback):
         if not distributed.is_main():
             return
         entry = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
-        with self.run.log_file.open("a", encoding="utf-8") as file:
+        with write_errors(self.run.log_file), self.run.log_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"step": step, **entry}) + "\n")
         for tracker in self.trackers:
             tracker.log(dict(metrics), step=step)

@@ -16,7 +16,6 @@ from mmcontent.config.migrate import FORMAT, migrate
 from mmcontent.config.run import Run
 from mmcontent.training.parallel import whole
 from mmcontent.utils import distributed
-from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.files import atomic
 from mmcontent.utils.logging import warn
 
@@ -62,13 +61,10 @@ def save_checkpoint(run: Run, checkpoint: Checkpoint) -> None:
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
-    try:
-        with atomic(path) as draft:
-            save_file(tensors, draft, {"format": str(FORMAT), "checksum": _checksum(tensors), **metadata})
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-    except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot write {path}: {first_line(error)}. Make room and run again to resume.") from None
+    with atomic(path) as draft:
+        save_file(tensors, draft, {"format": str(FORMAT), "checksum": _checksum(tensors), **metadata})
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
 
 
 def latest_checkpoint(run: Run) -> Checkpoint | None:

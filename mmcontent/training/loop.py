@@ -21,7 +21,6 @@ from mmcontent.training.preparation import build_loss
 from mmcontent.training.step import TrainingStep
 from mmcontent.training.whitening import fit_whitening
 from mmcontent.utils import distributed
-from mmcontent.utils.devices import tf32
 from mmcontent.utils.errors import Stopped
 from mmcontent.utils.logging import info
 from mmcontent.utils.progress import bar
@@ -97,7 +96,6 @@ class TrainingLoop:
         workers = worker_count(self.settings.train, device)
         with ExitStack() as stack:
             loader = stack.enter_context(closing(BatchLoader(self.reader, self.step, workers)))
-            stack.enter_context(tf32(device))
             for callback in self.callbacks:
                 stack.callback(callback.on_train_end, self)
                 callback.on_train_start(self)

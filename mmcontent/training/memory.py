@@ -9,7 +9,7 @@ from torch import Tensor
 from mmcontent.config.schema import TrainingSettings
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.model import Model
-from mmcontent.encoders.tower import Features, Tower
+from mmcontent.encoders.tower import Tower
 from mmcontent.utils import distributed
 
 USABLE = 0.85  # of the free memory; the allocator and the loss take the rest
@@ -53,5 +53,5 @@ def _kept(tower: Tower, rows: list[Tensor]) -> int:
         return values.detach()
 
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda values: values):
-        tower.run_trained(Features.collate(rows, tower.device))
+        tower.run_trained(tower.collate(rows))
     return sum(storage.nbytes() for storage in storages.values())

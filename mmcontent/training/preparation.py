@@ -12,7 +12,7 @@ from mmcontent.config.schema import TrainingSettings
 from mmcontent.config.sections.objective import Objective, Style
 from mmcontent.encoders.cache import Activations
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.loading import apply_tuning, best_device
+from mmcontent.encoders.loading import apply_tuning
 from mmcontent.encoders.model import Model
 from mmcontent.losses.instance import InstanceLoss
 from mmcontent.losses.style import StyleLoss
@@ -20,7 +20,7 @@ from mmcontent.losses.terms import LossTerm, ModuleTerm
 from mmcontent.sampling.dataset import TrainingData
 from mmcontent.sampling.indexed import IndexedData
 from mmcontent.utils import cache, distributed
-from mmcontent.utils.devices import choose_precision
+from mmcontent.utils.devices import best_device, choose_precision
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 

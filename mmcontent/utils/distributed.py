@@ -137,9 +137,6 @@ def on_all(work: Callable[[], T]) -> list[T]:
     return [result for result, _ in outcomes]
 
 
-all_gather_object = on_all
-
-
 def on_main(work: Callable[[], T]) -> T:
     """Do `work` in the main process alone, and hand its result to all."""
     results: list[Any] = on_all(lambda: work() if is_main() else None)

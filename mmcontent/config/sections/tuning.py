@@ -1,11 +1,11 @@
 """The settings of the tuning modes."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from mmcontent.config.fields import AsList, Count, Section, Texts
+from mmcontent.config.fields import Count, Section, Texts
 
 BUILTIN_MODE = re.compile(r"auto|frozen|head|full|lora|clap|last:[1-9]\d*")
 OTHER_MODE = re.compile(r"(?!(?:auto|frozen|head|full|lora|clap|last)(?::|$))[A-Za-z_][\w.-]*(?::\S+)?")
@@ -32,9 +32,6 @@ class Lora(Section):
 
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """On the adapters' input."""
-
-    towers: Annotated[list[Literal["image", "text"]], AsList, Field(min_length=1)] = Field(default=["image", "text"])
-    """Which towers get adapters. One whose mode is `lora` and that is not listed trains its head alone."""
 
     blocks: Count | None = None
     """Adapt only each tower's last N blocks, so that those before them are cached. By default all are adapted."""

@@ -1,1 +1,0 @@
-from mmcontent.estimate import estimate_default_run  # noqa: F401
