@@ -176,7 +176,7 @@ def _better_fit(image: Image.Image, *masks: Image.Image) -> Image.Image:
 
     def gradient(picture: Image.Image) -> np.ndarray:
         pixels = np.atleast_3d(np.asarray(picture.resize((96, 96), Image.Resampling.BILINEAR), dtype=np.float32))
-        return np.stack(np.gradient(pixels, axis=(0, 1)))
+        return np.array(np.gradient(pixels, axis=(0, 1)))
 
     def contrast_across_outline(mask: Image.Image) -> float:
         """Local edges count, and so does a change of colour that holds all along the outline."""

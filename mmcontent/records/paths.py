@@ -123,13 +123,12 @@ class Locator:
             yield from _subfolders(child)
 
 
-def coco_folder(path: Path, names: Sequence[str]) -> str:
-    """What comes before the names in an annotation file: `annotations/captions_val2017.json` goes with `val2017/`."""
+def coco_paths(path: Path, names: Sequence[str]) -> list[str]:
+    """Paths for the image names of an annotation file: `annotations/captions_val2017.json` goes with `val2017/`."""
     split = path.stem.rpartition("_")[2]
     folders = [f"{up}{name}" for up in ("", "../") for name in (f"{split}/", f"images/{split}/", "images/", "")]
-    return next(
-        (one for one in folders if any(Path(f"{path.parent}/{one}{name}").is_file() for name in names[:20])), ""
-    )
+    folder = next((one for one in folders if any((path.parent / one / name).is_file() for name in names[:20])), "")
+    return [name if "://" in name or Path(name).is_absolute() else folder + name for name in names]
 
 
 def visible_files(root: Path) -> Iterator[Path]:

@@ -127,7 +127,8 @@ class Record:
     def row(self) -> dict[str, Any]:
         """What a manifest holds of this record: `columns`, with the address and the user's other columns."""
         row = self.columns() | {"image": self.location}
-        row |= box_cells(row.pop("box")) if self.box else {}
+        if row.pop("box", None):
+            row |= box_cells(self.box)
         if self.is_pending:
             row["instance"] = model_answer(self.extra) if self.review == "unreviewed" else None
         return row | {name: cell for name, cell in self.extra.items() if name not in row}

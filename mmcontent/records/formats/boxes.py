@@ -16,7 +16,7 @@ from mmcontent.config.documents import read_yaml
 from mmcontent.records.account import Account
 from mmcontent.records.formats.table import Rows, Table
 from mmcontent.records.images import SUFFIXES, UnreadableImage, image_size
-from mmcontent.records.paths import coco_folder, visible_files
+from mmcontent.records.paths import coco_paths, visible_files
 from mmcontent.records.record import split_kind
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.text import decode_text
@@ -64,8 +64,8 @@ def read_box_file(path: Path, form: str) -> Table:
             annotations = list((AnnotationSet.from_coco if form == "COCO" else AnnotationSet.from_cvat)(copy))
         else:
             annotations = [_annotation(path, form)]
-    folder = coco_folder(path, [one.image_id for one in annotations])
-    return _table(form, [Scene(folder + one.image_id, one.image_id, one.boxes) for one in annotations])
+    images = coco_paths(path, [one.image_id for one in annotations])
+    return _table(form, [Scene(image, one.image_id, one.boxes) for image, one in zip(images, annotations, strict=True)])
 
 
 def read_yolo_yaml(path: Path, account: Account) -> Table:
@@ -74,8 +74,8 @@ def read_yolo_yaml(path: Path, account: Account) -> Table:
     splits = {split: settings[split] for split in ("train", "val", "test") if settings.get(split)}
     if not splits or not isinstance(settings.get("names"), list | dict):
         raise UserError(f"{path} is no YOLO data file: it needs `names`, and `train`, `val` or `test`.")
-    names = settings["names"] if isinstance(settings["names"], dict) else dict(enumerate(settings["names"]))
-    names = {str(number): str(name) for number, name in names.items()}
+    listed = settings["names"] if isinstance(settings["names"], dict) else dict(enumerate(settings["names"]))
+    names = {str(number): str(name) for number, name in listed.items()}
     folder = path.parent.resolve()
     images: dict[Path, str] = {}
     for split, places in splits.items():

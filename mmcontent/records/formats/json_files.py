@@ -9,7 +9,7 @@ from typing import Any
 from mmcontent.records.account import Account, listing
 from mmcontent.records.cells import PICTURE, flattened, is_picture
 from mmcontent.records.formats.table import Rows, Table
-from mmcontent.records.paths import coco_folder
+from mmcontent.records.paths import coco_paths
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError
@@ -26,7 +26,7 @@ def read_json(text: str, path: Path, spec: DataSpec, account: Account) -> Table:
             account.tally("a key is given twice, and its last value counts: {cases}.", f"'{key}'")
         return values
 
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant={}.get, object_pairs_hook=as_dict)
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=as_dict)
     try:
         document, end = decoder.raw_decode(text, len(text) - len(text.lstrip()))
     except RecursionError:
@@ -94,9 +94,8 @@ def _coco(document: Document, path: Path, account: Account) -> Rows:
         captions[annotation["image_id"]].append(annotation["caption"])
     if strays := captions.keys() - files.keys():
         raise UserError(f"{path}: a caption names the image {min(map(str, strays))}, which is not listed. Add it.")
-    folder = coco_folder(path, list(files.values()))
-    for key, file in files.items():
-        yield f"image {key}", {"file_name": folder + file, "caption": captions[key]}
+    for key, file in zip(files, coco_paths(path, list(files.values())), strict=True):
+        yield f"image {key}", {"file_name": file, "caption": captions[key]}
 
 
 def _karpathy(document: Document, path: Path, account: Account) -> Rows:
