@@ -8,11 +8,10 @@ import numpy as np
 from mmcontent.utils.hashing import digest, file_digest
 from mmcontent.variants.captions.prompts import SETTING
 from mmcontent.variants.edits import Choice
-from mmcontent.variants.engines.base import Engine
+from mmcontent.variants.engines.base import Engine, VariantSpec
 from mmcontent.variants.engines.compose.backgrounds import BORROWED, background_photos
 from mmcontent.variants.engines.compose.effects import NEED_OTHERS, compose, is_camera_shot, paintable
 from mmcontent.variants.masks.cutouts import Source
-from mmcontent.variants.specs import VariantSpec
 from mmcontent.variants.store import GeneratedImage
 
 STRANGERS_DRAWN = 16
