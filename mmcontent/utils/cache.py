@@ -159,6 +159,8 @@ def clear() -> None:
         for relative in sorted(emptied, reverse=True):
             with suppress(OSError):
                 (home / relative).rmdir()
+    with suppress(OSError):
+        home.rmdir()
 
 
 def _recorded_size() -> int:
@@ -185,7 +187,7 @@ def _entries(folder: str | Path, kind: Kind, drafts: bool = False, prefix: str =
         return
     for child in children:
         name = prefix + (DRAFT.sub("", child.name) if drafts else child.name)
-        if re.fullmatch(kind.entry, name) or re.fullmatch(KEYED, name):
+        if re.fullmatch(kind.entry, name):
             yield child
         elif child.is_dir(follow_symlinks=False) and name.count("/") + 1 < MAX_DEPTH:
             yield from _entries(child.path, kind, drafts, f"{name}/")

@@ -45,9 +45,13 @@ def test_each_tower_has_its_own_mode(encoder_of):
         assert parts_trained(encoder_of("tiny:clip").tune(*modes)) == expected
 
 
-@pytest.mark.parametrize("kind", ["tiny:siglip", "worldwide"])
-def test_a_frozen_text_tower_caches_whole_embeddings(encoder_of, kind):
-    encoder = encoder_of(kind).tune("head", "frozen")
+def test_a_frozen_text_tower_shares_the_cache_of_head(encoder_of):
+    frozen, head = (Model.of(encoder_of("tiny:siglip").tune("head", mode)) for mode in ("frozen", "head"))
+    assert frozen.texts.folder == head.texts.folder
+
+
+def test_a_frozen_tower_that_runs_whole_caches_its_embeddings(encoder_of):
+    encoder = encoder_of("worldwide").tune("head", "frozen")
     activations = Model.of(encoder).texts
     rows = torch.stack(activations.rows(TEXTS)).float()
     assert activations.folder.is_dir()

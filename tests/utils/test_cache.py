@@ -81,3 +81,7 @@ def test_a_cache_of_entries_alone_is_cleared_away(fill, tmp_path, monkeypatch):
     cache.trim()
     cache.clear()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_cache_is_private(fill):
+    assert cache.cache_home().stat().st_mode & 0o777 == 0o700

@@ -50,10 +50,14 @@ class TuningMode(ABC):
 
 
 class Frozen(TuningMode):
-    """Nothing trains, and whole embeddings are cached."""
+    """Nothing trains."""
 
     def parameters(self, tower: Tower) -> Iterable[nn.Parameter]:
         return []
+
+    def cut(self, tower: Tower) -> int:
+        """Whole embeddings are cached, except where the head only projects: those rows are shared with `head`."""
+        return -1 if tower.splits and tower.layout is None else len(tower.stages)
 
 
 class Head(TuningMode):
