@@ -3,9 +3,10 @@
     python evaluation/embed_speed.py QUERIES GALLERY OUT [--model M] [--images N] [--rounds 3] [--compile] [--only TEXT]
 
 Every library gets the same weights, exported to OUT, and runs on the CPU with its default threads: once as its
-documentation shows, and then tuned. The contestants take turns on the first `--timed` images, after one pass that
-is not timed, and each one's fastest round counts. Accuracy is top-1 of the queries against the gallery by cosine,
-and the least cosine to mmcontent in fp32. Results are printed, and written to OUT/embed_speed.json.
+documentation shows, and then tuned. All decode with `load_image`, so that they agree on transparency and orientation.
+The contestants take turns on the first `--timed` images, after one pass that is not timed, and each one's fastest
+round counts. Accuracy is top-1 of the queries against the gallery by cosine, and the least cosine to mmcontent in
+fp32. Results are printed, and written to OUT/embed_speed.json.
 """
 
 import argparse
@@ -25,13 +26,13 @@ import open_clip
 import torch
 import transformers
 from onnxruntime.quantization import QuantType, quantize_dynamic
-from PIL import Image
 from sentence_transformers import SentenceTransformer
 from torch import Tensor
 from torch.nn.functional import normalize
 
 import mmcontent
 from mmcontent.encoders import kernels
+from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 from mmcontent.utils import devices
 
@@ -42,10 +43,6 @@ DEFAULT_BATCH = 32  # sentence-transformers' default; the other two have none
 TUNED_BATCH = 4  # small enough for a batch's activations to stay in the processor's cache
 REFERENCE = "mmcontent, fp32"
 HAS_BF16 = devices.choose_precision(torch.device("cpu")) == "bf16"
-
-
-def read(path: Path) -> Image.Image:
-    return Image.open(path).convert("RGB")
 
 
 def batched(run: Callable[[Any], Tensor], decode: Callable[[Sequence[Path]], Any], tuned: bool) -> Embed:
@@ -85,7 +82,7 @@ def with_open_clip(folder: Callable[[], Path], compiles: bool) -> Contestants:
         dtype = torch.bfloat16 if tuned and HAS_BF16 else torch.float32
         visual = model.visual.eval().requires_grad_(False).to(dtype)
         run = torch.compile(visual, options={"freezing": True}) if compiled else visual
-        return batched(run, lambda paths: torch.stack([transform(read(path)) for path in paths]).to(dtype), tuned)
+        return batched(run, lambda paths: torch.stack([transform(load_image(path)) for path in paths]).to(dtype), tuned)
 
     yield "open_clip, default", partial(build, False)
     yield "open_clip, tuned", partial(build, True)
@@ -98,7 +95,7 @@ def with_sentence_transformers(folder: Callable[[], Path]) -> Contestants:
         options = {"dtype": torch.bfloat16} if tuned and HAS_BF16 else {}
         model = SentenceTransformer(str(folder()), device="cpu", model_kwargs=options)
         run = partial(model.encode, convert_to_tensor=True, show_progress_bar=False)
-        return batched(run, lambda paths: list(map(read, paths)), tuned)
+        return batched(run, lambda paths: list(map(load_image, paths)), tuned)
 
     yield "sentence-transformers, default", partial(build, False)
     yield "sentence-transformers, tuned", partial(build, True)
@@ -116,7 +113,7 @@ def with_onnxruntime(folder: Callable[[], Path], out: Path) -> Contestants:
         processor = transformers.AutoImageProcessor.from_pretrained(folder())
         return batched(
             lambda pixels: torch.from_numpy(session.run(None, {"pixel_values": pixels.numpy()})[0]),
-            lambda paths: processor(list(map(read, paths)), return_tensors="pt").pixel_values,
+            lambda paths: processor(list(map(load_image, paths)), return_tensors="pt").pixel_values,
             tuned,
         )
 
