@@ -14,8 +14,13 @@ if TYPE_CHECKING:
     from mmcontent.encoders.model import Model, load, wrap
     from mmcontent.encoders.tower import Stage, Tower
     from mmcontent.encoders.tuning import TUNING_MODES, TuningMode
-    from mmcontent.evaluation.api import compare_identity, evaluate_identity, evaluate_zeroshot
-    from mmcontent.evaluation.report.suite import evaluate_suite
+    from mmcontent.evaluation.api import (
+        compare_identity,
+        evaluate_boxes,
+        evaluate_identity,
+        evaluate_suite,
+        evaluate_zeroshot,
+    )
     from mmcontent.export.api import export_model
     from mmcontent.export.base import EXPORTERS, Exporter, ExportOptions, ExportOutput
     from mmcontent.losses.instance import InstanceLoss
@@ -70,6 +75,7 @@ __all__ = [
     "__version__",
     "cluster",
     "compare_identity",
+    "evaluate_boxes",
     "evaluate_identity",
     "evaluate_suite",
     "evaluate_zeroshot",
@@ -111,10 +117,11 @@ _MODULES = {
     "FAMILIES": "encoders.families",
     "TuningMode": "encoders.tuning",
     "TUNING_MODES": "encoders.tuning",
+    "evaluate_boxes": "evaluation.api",
     "evaluate_identity": "evaluation.api",
     "compare_identity": "evaluation.api",
     "evaluate_zeroshot": "evaluation.api",
-    "evaluate_suite": "evaluation.report.suite",
+    "evaluate_suite": "evaluation.api",
     "Gallery": "search.gallery",
     "Match": "search.matches",
     "identify": "search.identification",

@@ -1,1 +1,1 @@
-"""Zero-shot classification, identity retrieval, probes and geometry."""
+"""Scoring models: identity retrieval, zero-shot classification, found boxes, probes, and reports on them."""

@@ -1,27 +1,29 @@
 """Identity retrieval: does a picture find its own instance, among pictures and among captions?"""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import Resampler
-from mmcontent.evaluation.metrics import Metrics, as_result, in_table_order, mean_metrics
+from mmcontent.evaluation.captions import NAME_SLOT, CaptionTask, SentenceTask
+from mmcontent.evaluation.inputs import HELD_OUT, Data, gallery_rows, held_out_rows, name_of, require_slot, rows_of
+from mmcontent.evaluation.metrics import LABELS, Metrics, Resampler, as_result, mean_metrics
 from mmcontent.evaluation.open_set import OpenSet
-from mmcontent.evaluation.sentences import NAME_SLOT, SentenceTask, caption_hits
+from mmcontent.evaluation.overlap import copy_groups
 from mmcontent.records.folders import BY_INSTANCE
-from mmcontent.records.record import Record, split_role
-from mmcontent.search.inputs import FORMAT, Data, name_of, read_usable, require_slot, warn_of_splits
+from mmcontent.records.reading import read_records
+from mmcontent.records.record import Record
+from mmcontent.search.inputs import usable, with_gallery_ids
 from mmcontent.search.ranking import Pairs, Ranking, Search, best_scores, either, equal, rank
-from mmcontent.search.scoring import Scorer
+from mmcontent.search.scoring import TEMPLATE, Scorer
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
 
-TEMPLATE = "a photo of {}."
 COSINE = "cosine"
 
 
@@ -30,12 +32,13 @@ class IdentityScores(NamedTuple):
 
     metrics: Metrics
     ranking: Ranking
+    scoring: str
     open_set: OpenSet | None = None
 
 
 @dataclass(frozen=True)
 class IdentityTask:
-    """Queries that search a gallery for their own instance. Make one with `read` or `of`.
+    """Queries that search a gallery for their own instance. Make one with `read`, or from records.
 
     Attributes:
         queries: The queries that have a match to find, with one record for each picture of an instance.
@@ -43,8 +46,9 @@ class IdentityTask:
         gallery: The pictures that are searched, likewise.
         gallery_records: The same with all their captions.
         leave_one_out: Whether the queries search each other.
-        template: Wraps each caption of the gallery, or each id if it holds `{instance}`.
+        captions: The search among the gallery's captions.
         sentences: The searches for photos by their own sentences, where they have any.
+        trained: The instances that a model under test was trained on.
     """
 
     queries: list[Record]
@@ -52,8 +56,9 @@ class IdentityTask:
     gallery: list[Record]
     gallery_records: list[Record]
     leave_one_out: bool
-    template: str
+    captions: CaptionTask
     sentences: SentenceTask | None
+    trained: Collection[str] = frozenset()
 
     @classmethod
     def read(
@@ -61,26 +66,18 @@ class IdentityTask:
     ) -> "IdentityTask":
         """Read the data. With no gallery, the queries search each other."""
         require_slot(template.replace(NAME_SLOT, "{}"))
-        return cls.with_gallery(
-            read_usable(queries, folders, BY_INSTANCE), gallery, template, folders, name_of(queries)
-        )
+        rows = read_records(queries, folders, BY_INSTANCE)
+        name = name_of(queries)
+        asked = usable(held_out_rows(rows, name))
+        return cls.without_copies(asked, choose_gallery(asked, rows, gallery, folders), template, name)
 
     @classmethod
-    def with_gallery(
-        cls, queries: Sequence[Record], gallery: Data | None, template: str, folders: str | None, name: str
+    def without_copies(
+        cls, queries: Sequence[Record], gallery: Sequence[Record] | None, template: str, name: str
     ) -> "IdentityTask":
-        """`read` for queries that have been read. With no gallery, the splits `query` and `gallery` are obeyed."""
-        asked = [record for record in queries if split_role(record.split) == "query"]
-        known = [record for record in queries if split_role(record.split) == "gallery"]
-        if gallery is None and asked and known:
-            info(f"The {len(asked)} rows of the split 'query' search the {len(known)} of the split 'gallery'.")
-            return cls.of(asked, known, template, name)
-        warn_of_splits(queries, name)
-        if gallery is None:
-            return cls.of(queries, None, template, name)
-        known = read_usable(gallery, folders, BY_INSTANCE)
-        warn_of_splits(known, name_of(gallery))
-        return cls.of(queries, known, template, name)
+        """`of`, without the queries that are copies of a gallery picture of their instance, or of an earlier query."""
+        queries = with_gallery_ids(queries, {record.instance for record in gallery or ()})
+        return cls.of(_original_queries(queries, gallery or [], name), gallery, template, name)
 
     @classmethod
     def of(
@@ -90,8 +87,8 @@ class IdentityTask:
         template: str = TEMPLATE,
         name: str = "the queries",
     ) -> "IdentityTask":
-        """From records. A picture of the query's own `group` is no match, and takes no part in its search."""
-        known = list(queries if gallery is None else gallery)
+        """From records as they are. A picture of the query's own `group` is no match, and is hidden from it."""
+        known = [record for record in (queries if gallery is None else gallery) if not record.unknown]
         occasions = defaultdict(set)
         for record in known:
             occasions[record.instance].add(_occasion(record, gallery is None, "gallery"))
@@ -99,18 +96,31 @@ class IdentityTask:
         unknowns: list[Record] = []
         for query in _pictures(queries):
             found = occasions[query.instance]
-            has_match = len(found) > (_occasion(query, gallery is None, "query") in found)
+            has_match = not query.unknown and len(found) > (_occasion(query, gallery is None, "query") in found)
             (matched if has_match else unknowns).append(query)
         if not matched:
             raise UserError(_why_nothing_matches(unknowns, known, gallery is None, name))
-        if unknowns:
+        if unmatched := sum(not query.unknown for query in unknowns):
             total = len(matched) + len(unknowns)
-            warn(f"{len(unknowns)} of {total} queries have no match to find, and count only as unknown objects.")
-        listed = {(record.image, record.instance) for record in gallery or ()}
-        if shared := sum((query.image, query.instance) in listed and not query.group for query in matched):
-            warn(f"{shared} queries are in the gallery themselves, which flatters the result.")
-        sentences = SentenceTask.of(queries, known)
-        return cls(matched, unknowns, _pictures(known), known, gallery is None, template, sentences)
+            warn(f"{unmatched} of {total} queries have no match to find, and count only as unknown objects.")
+        captions = CaptionTask.of(known, template)
+        sentences = SentenceTask.of([query for query in queries if not query.unknown], known)
+        return cls(matched, unknowns, _pictures(known), known, gallery is None, captions, sentences)
+
+    @property
+    def all_queries(self) -> list[Record]:
+        """The queries, and then the unknown ones."""
+        return [*self.queries, *self.unknowns]
+
+    def without(self, images: Collection[Path]) -> "IdentityTask":
+        """The same without the queries from these files. Where the queries search each other, they are still found."""
+        photos = self.sentences.photos if self.sentences else []
+        return replace(
+            self,
+            queries=[one for one in self.queries if one.image not in images],
+            unknowns=[one for one in self.unknowns if one.image not in images],
+            sentences=SentenceTask.of([one for one in photos if one.image not in images], self.gallery_records),
+        )
 
     def evaluate(self, model: Model, scoring: str = COSINE) -> dict[str, Any]:
         """Score a model, and return the result as it is written to JSON."""
@@ -118,8 +128,12 @@ class IdentityTask:
 
     def result(self, scores: IdentityScores) -> dict[str, Any]:
         """The scores as they are written to JSON."""
-        counts = {"n": len(self.queries), "gallery": len(self.gallery), "unknown": len(self.unknowns)}
-        return {"format": FORMAT, "task": "identity", **counts, **as_result(scores.metrics, len(self.queries))}
+        return as_result("identity", scores.metrics, len(self.queries)) | {
+            "gallery": len(self.gallery),
+            "unknown": len(self.unknowns),
+            "scoring": scores.scoring,
+            "prompts": self.captions.prompts.texts if "text_acc1" in scores.metrics else [],
+        }
 
     def score(
         self, model: Model, scoring: str = COSINE, *, brief: bool = False, variants: Sequence[Record] = ()
@@ -128,45 +142,44 @@ class IdentityTask:
 
         Args:
             model: The model. One without a text tower gets no metric that needs text.
-            scoring: How pictures are scored against the gallery: one of `SCORINGS`.
+            scoring: How pictures are scored against the gallery: one of `SCORINGS`. Beside any other than the cosine,
+                top-1 and mAP are also given by plain cosine.
             brief: Give only recall, mAP and caption accuracy, with no intervals.
             variants: Of the gallery's pictures. Any scoring but the cosine uses their means.
         """
         model = model.remembering()
-        search = self._search(model, scoring, variants)
+        template = TEMPLATE if NAME_SLOT in self.captions.template else self.captions.template
+        scorer = Scorer.from_records(model, self.gallery_records, scoring, template, variants)
+        described = scorer.describe([query.picture for query in self.all_queries])
+        search = Search(lambda rows, hidden: scorer.scores(described[rows], hidden), len(described), len(self.gallery))
+        embeddings = described.embeddings[: len(self.queries)]
+
         ranking = rank(search, self._equal("instance"), self._hidden())
         outcomes = self._outcomes(ranking)
         if model.has_text:
-            outcomes["text_acc1"] = caption_hits(model, self.queries, self.gallery_records, self.template)
+            outcomes["text_acc1"] = self.captions.hits(model, self.queries, embeddings)
         resampler = Resampler([query.instance for query in self.queries], intervals=not brief)
         if brief:
-            return IdentityScores(mean_metrics(resampler, outcomes), ranking)
-        for name, hidden in self._narrower_searches().items():
-            narrower = self._outcomes(rank(search, self._equal("instance"), hidden))
-            outcomes |= {f"{name}/{key}": narrower[key] for key in ("recall@1", "map")}
+            return IdentityScores(mean_metrics(resampler, outcomes), ranking, scoring)
+
+        others = {name: rank(search, self._equal("instance"), hidden) for name, hidden in self._narrower().items()}
+        if scoring != COSINE:
+            others[COSINE] = self.rank(described.embeddings, scorer.gallery.embeddings)
+        for name, other in others.items():
+            outcomes |= {f"{name}/{key}": self._outcomes(other)[key] for key in ("recall@1", "map")}
         if model.has_text and self.sentences and self.sentences.uses_ids:
-            by_name = TEMPLATE.replace("{}", NAME_SLOT)
-            outcomes["name_acc1"] = caption_hits(model, self.queries, self.gallery_records, by_name)
+            names = CaptionTask.of(self.gallery, TEMPLATE.replace("{}", NAME_SLOT))
+            outcomes["name_acc1"] = names.hits(model, self.queries, embeddings)
         metrics = mean_metrics(resampler, outcomes)
         if model.has_text and self.sentences:
             metrics |= self.sentences.metrics(model)
-        open_set = self._open_set(search, ranking)
-        return IdentityScores(in_table_order(metrics | (open_set.metrics() if open_set else {})), ranking, open_set)
+        if open_set := self._open_set(search, ranking):
+            metrics |= open_set.metrics()
+        return IdentityScores({key: metrics[key] for key in LABELS if key in metrics}, ranking, scoring, open_set)
 
     def rank(self, queries: Tensor, gallery: Tensor) -> Ranking:
-        """Rank by cosine, given the embeddings of `queries` and `gallery`."""
+        """Rank by cosine, given the embeddings of the queries and of `gallery`."""
         return rank(Search.by_cosine(queries, gallery), self._equal("instance"), self._hidden())
-
-    @property
-    def all_queries(self) -> list[Record]:
-        """The queries, and then the unknown ones."""
-        return [*self.queries, *self.unknowns]
-
-    def _search(self, model: Model, scoring: str, variants: Sequence[Record]) -> Search:
-        template = TEMPLATE if NAME_SLOT in self.template else self.template
-        scorer = Scorer.from_records(model, self.gallery_records, scoring, template, variants)
-        described = scorer.describe([query.image for query in self.all_queries])
-        return Search(lambda rows, hidden: scorer.scores(described[rows], hidden), len(described), len(self.gallery))
 
     def _outcomes(self, ranking: Ranking) -> dict[str, np.ndarray]:
         """For each query. They are NaN where no match was visible."""
@@ -175,7 +188,7 @@ class IdentityTask:
         recalls = {f"recall@{depth}": np.where(np.isnan(precision), np.nan, places < depth) for depth in (1, 5)}
         return recalls | {"map": precision}
 
-    def _narrower_searches(self) -> dict[str, Pairs]:
+    def _narrower(self) -> dict[str, Pairs]:
         """What to hide for a search within the query's class, and for one across domains, where those are given."""
         searches = {}
         if self._varies("label"):
@@ -186,19 +199,26 @@ class IdentityTask:
         return searches
 
     def _open_set(self, search: Search, ranking: Ranking) -> OpenSet | None:
-        """With no unknown queries, each query plays one, with its own instance hidden."""
-        if len({record.instance for record in self.gallery}) < 2 and not self.unknowns:
-            return None
+        """With no unknown queries, known ones stand in for them, each with its own instance hidden.
+
+        Those of `trained` instances cannot: training pushes them away from all other instances, so they are easier
+        to reject than a truly unknown object.
+        """
         count = len(self.queries)
         best = ranking.top_scores[:, 0]
-        unknown = (
-            best[count:] if self.unknowns else best_scores(search, either(self._hidden(), self._equal("instance")))
-        )
-        instances = [query.instance for query in (*self.queries, *(self.unknowns or self.queries))]
-        return OpenSet(best[:count].numpy(), ranking.first_match[:count].numpy() == 0, unknown.numpy(), instances)
+        if self.unknowns:
+            unknowns, scores = self.unknowns, best[count:]
+        else:
+            rows = [row for row, query in enumerate(self.queries) if query.instance not in self.trained]
+            if not rows or len({record.instance for record in self.gallery}) < 2:
+                return None
+            unknowns = [self.queries[row] for row in rows]
+            scores = best_scores(search, either(self._hidden(), self._equal("instance")))[rows]
+        instances = [query.instance for query in (*self.queries, *unknowns)]
+        return OpenSet(best[:count].numpy(), ranking.first_match[:count].numpy() == 0, scores.numpy(), instances)
 
     def _hidden(self) -> Pairs | None:
-        """What a query never sees: itself if the queries search each other, and its instance within its group."""
+        """What a query never sees: its own photo if the queries search each other, and its instance in its group."""
         hidden = self._equal("image") if self.leave_one_out else None
         if not any(record.group for record in self.gallery):
             return hidden
@@ -214,8 +234,62 @@ class IdentityTask:
         return len(values) > 1 and None not in values
 
 
+def _original_queries(queries: Sequence[Record], gallery: Sequence[Record], name: str) -> list[Record]:
+    """With an empty gallery the queries search each other, and the first of each picture's copies is kept."""
+    records = [*gallery, *queries]
+    copies = [(group, record.instance) for group, record in zip(copy_groups(records), records, strict=True)]
+    originals: dict[Hashable, Hashable] = dict.fromkeys(copies[: len(gallery)])
+    kept = []
+    left_out = {}
+    for copy, query in zip(copies[len(gallery) :], queries, strict=True):
+        if copy not in originals if gallery else originals.setdefault(copy, query.picture) == query.picture:
+            kept.append(query)
+        else:
+            left_out[query.picture] = query
+    if not kept:
+        raise UserError(
+            f"Every query of {name} is a copy of a gallery picture, so there is nothing to test. Give other photos of "
+            "these objects, or leave out the gallery to match each photo against the others."
+        )
+    if left_out:
+        warn(
+            f"{len(left_out)} queries of {name} are copies of {'gallery pictures' if gallery else 'other queries'}, "
+            f"and are not scored. The first is {next(iter(left_out.values())).image.name}."
+        )
+    return kept
+
+
+def choose_gallery(
+    queries: Sequence[Record], rows: Sequence[Record], named: Data | None, folders: str | None = None
+) -> list[Record] | None:
+    """What queries that were chosen among the `rows` of some data search, or None if they search each other.
+
+    That is the `named` gallery; or else the rows of the split `gallery`; or else the training rows, if more of the
+    queries have a match there than among each other.
+    """
+    if named is not None:
+        return usable(gallery_rows(read_records(named, folders, BY_INSTANCE), name_of(named)))
+    if not any(rows_of(queries, role) for role in HELD_OUT):
+        return None
+    if listed := rows_of(rows, "gallery"):
+        return usable(listed)
+    trained = [record for record in rows_of(rows, "train") if record.source is None]
+    in_training, among_queries = count_matches(queries, trained)
+    if in_training <= among_queries:
+        return None
+    info(f"The queries search the {len(trained):,} training rows, since some have no match among the other queries.")
+    return usable(trained)
+
+
+def count_matches(queries: Sequence[Record], gallery: Sequence[Record]) -> tuple[int, int]:
+    """How many queries have a picture of their instance in the gallery, and how many among the other queries."""
+    known = {record.instance for record in gallery}
+    photos = Counter(instance for instance, _ in {(record.instance, record.image) for record in queries})
+    return sum(photos[instance] for instance in known), sum(count for count in photos.values() if count > 1)
+
+
 def _pictures(records: Sequence[Record]) -> list[Record]:
-    return list({(record.image, record.instance): record for record in records}.values())
+    return list({(record.picture, record.instance): record for record in records}.values())
 
 
 def _occasion(record: Record, leave_one_out: bool, side: str) -> Hashable:
@@ -227,6 +301,6 @@ def _why_nothing_matches(queries: Sequence[Record], gallery: Sequence[Record], l
     if any(query.group for query in queries) and {one.instance for one in queries} & {one.instance for one in gallery}:
         return f"No instance of {name} has a picture outside its own group. Add photos, or drop the 'group' column."
     if leave_one_out:
-        return f"No instance in {name} has two images. Add an 'instance' column, or give a gallery."
+        return f"No instance in {name} has two different images. Add an 'instance' column, or give a gallery."
     example = queries[0].instance
     return f"No instance of {name}, such as '{example}', is in the gallery. Use the same 'instance' ids in both."

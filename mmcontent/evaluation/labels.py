@@ -1,29 +1,25 @@
 """What a data set's labels mean in words, for the layouts in which benchmarks are published."""
 
 import json
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from mmcontent.evaluation.inputs import Data
 from mmcontent.records.folders import BY_CLASS, read_folder
-from mmcontent.records.manifest import as_record
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
-from mmcontent.records.shards import Archives
+from mmcontent.records.shards import benchmark_folder, with_test_split
 from mmcontent.records.spec import DataSpec
-from mmcontent.records.tables import read_rows
-from mmcontent.records.unpack import unpacked
-from mmcontent.search.inputs import Data
-from mmcontent.utils.errors import UserError, first_line, optional
-from mmcontent.utils.text import decode_text
+from mmcontent.utils.errors import UserError, optional
 
 Scheme = Literal["names", "imagenet", "imagenet-a", "imagenet-r", "objectnet"]
 
+CODED_NAME = re.compile(r"(?P<code>n\d{8}|\d+)[-_. ]+(?P<name>.*[^\W\d_].*)")
 OBJECTNET_FILES = ("folder_to_objectnet_label.json", "objectnet_to_imagenet_1k.json")
 
 
@@ -39,17 +35,31 @@ def read_labelled(
     data: Data, scheme: Scheme = "names", folders: str | None = None, usual: Sequence[str] = BY_CLASS
 ) -> Labelled:
     """Read any data, or a folder of CLIP_benchmark's. `scheme` says what the labels are."""
-    spec = DataSpec.of(data)
-    folder = spec.path
-    if spec.place.removeprefix("hf:").startswith("clip-benchmark/") and not folder.exists():
-        folder = Path(_download(spec.place.removeprefix("hf:")))
-    if os.path.isfile(folder / "test" / "nshards.txt"):  # noqa: PTH113 - never raises
-        return _clip_benchmark(folder)
-    if scheme == "objectnet":
-        return _objectnet(folder)
-    records = read_records(data, folders, usual)
+    spec = with_test_split(DataSpec.of(data, folders))
+    if scheme == "objectnet" and not benchmark_folder(spec):
+        return _objectnet(spec.path)
+    records = read_records(spec, usual=usual)
+    if folder := benchmark_folder(spec):
+        return _clip_benchmark(records, folder)
     are_synsets = all(re.fullmatch(r"n\d{8}", record.label or "") for record in records)
     return _imagenet(records, scheme) if scheme != "names" or are_synsets else Labelled(records)
+
+
+def plain_names(labels: Iterable[str]) -> dict[str, str]:
+    """The words for each class label. Spellings such as `Alarm_Clock` and `alarm clock` get the same words.
+
+    A WordNet id before a name is dropped (`n02085620-Chihuahua`), and so is a number if all the labels are numbered
+    from 0 or with leading zeros (`001.Black_footed_Albatross`). Other numbers belong to the name (`7_up`).
+    """
+    matches = {label: CODED_NAME.fullmatch(label) for label in labels}
+    codes = [match["code"] for match in matches.values() if match]
+    are_numbered = len(codes) == len(matches) and any(code.startswith("0") for code in codes)
+    spellings: dict[str, str] = {}
+    names = {}
+    for label, match in matches.items():
+        words = (match["name"] if match and (are_numbered or label.startswith("n")) else label).replace("_", " ")
+        names[label] = spellings.setdefault(words.casefold(), words)
+    return names
 
 
 def imagenet_templates() -> list[str]:
@@ -92,32 +102,16 @@ def _objectnet(folder: Path) -> Labelled:
     return Labelled([one for one in read_folder(folder / "images", "class", ()) if one.label in names], names)
 
 
-def _clip_benchmark(folder: Path) -> Labelled:
+def _clip_benchmark(records: list[Record], folder: Path) -> Labelled:
+    """Classes are keyed by their index, since two of ImageNet's have the same name."""
+
     def lines(name: str) -> list[str]:
-        text = decode_text((folder / name).read_bytes()) if (folder / name).is_file() else ""
+        text = (folder / name).read_text("utf-8-sig") if (folder / name).is_file() else ""
         return [line.strip() for line in text.splitlines() if line.strip()]
 
-    count = "".join(lines("test/nshards.txt"))
-    shards = [folder / "test" / f"{index}.tar" for index in range(int(count) if count.isdecimal() else 0)]
-    if not shards or not all(shard.is_file() for shard in shards):
-        raise UserError(f"{folder / 'test'} does not hold the shards that its nshards.txt counts. Fetch it again.")
-    manifest = unpacked([Archives(list(map(str, shards)))], str(folder))
-    records = [
-        as_record(row | ({"caption": caption} if caption else {}), manifest.parent, str(folder))
-        for _, row in read_rows(manifest)
-        for caption in filter(str.strip, row.get("caption", "").splitlines())  # one on each line
-    ] or [as_record(row, manifest.parent, str(folder)) for _, row in read_rows(manifest)]
     names = {str(index): name for index, name in enumerate(lines("classnames.txt"))}
-    return Labelled(records, names or None, lines("zeroshot_classification_templates.txt"))
-
-
-def _download(name: str) -> str:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return snapshot_download(name, repo_type="dataset", allow_patterns=["*.txt", "test/*"])
-    except Exception as error:  # the client's errors share no base class
-        raise UserError(f"Cannot fetch {name}: {first_line(error)}. Check the name and your connection.") from None
+    indexed = [replace(record, label=record.extra.get("cls", record.label)) for record in records]
+    return Labelled(indexed, names or None, lines("zeroshot_classification_templates.txt"))
 
 
 @cache

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmcontent.evaluation.identity import IdentityTask
+from mmcontent.evaluation.inputs import short_name
 from mmcontent.search.ranking import Ranking
 
 MAX_PAIRS = 8
@@ -28,7 +29,7 @@ class ConfusedPair(NamedTuple):
     found: int
 
 
-def are_right(task: IdentityTask, ranking: Ranking) -> np.ndarray:
+def _are_right(task: IdentityTask, ranking: Ranking) -> np.ndarray:
     """For each query that has a match, whether its first result is one."""
     return ranking.first_match[: len(task.queries)].numpy() == 0
 
@@ -36,9 +37,9 @@ def are_right(task: IdentityTask, ranking: Ranking) -> np.ndarray:
 def instance_accuracies(task: IdentityTask, rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
     """Each instance's number of queries `n` and each model's `recall@1` on them, the last model's worst first."""
     instances = [query.instance for query in task.queries]
-    hits = [Counter(np.array(instances, object)[are_right(task, ranking)]) for ranking in rankings]
+    hits = [Counter(np.array(instances, object)[_are_right(task, ranking)]) for ranking in rankings]
     rows: list[dict[str, Any]] = [
-        {"instance": instance, "n": count, "recall@1": [one[instance] / count for one in hits]}
+        {"instance": short_name(instance), "n": count, "recall@1": [one[instance] / count for one in hits]}
         for instance, count in Counter(instances).items()
     ]
     return sorted(rows, key=lambda row: (row["recall@1"][-1], -row["n"], row["instance"]))
@@ -50,15 +51,15 @@ def confused_pairs(task: IdentityTask, rankings: Sequence[Ranking]) -> list[Conf
     counts = [Counter(pair for pair, _, _ in one) for one in mistakes]
     examples = {pair: (query, found) for pair, query, found in reversed(mistakes[-1])}
     return [
-        ConfusedPair(*pair, [one[pair] for one in counts], *examples[pair])
+        ConfusedPair(short_name(pair[0]), short_name(pair[1]), [one[pair] for one in counts], *examples[pair])
         for pair, _ in counts[-1].most_common(MAX_PAIRS)
     ]
 
 
 def sort_searches(task: IdentityTask, before: Ranking, after: Ranking) -> dict[str, np.ndarray]:
     """The indices of the queries that are `still wrong`, `broken`, `fixed` and `still right`."""
-    was_right = are_right(task, before)
-    is_right = are_right(task, after)
+    was_right = _are_right(task, before)
+    is_right = _are_right(task, after)
     outcomes = {
         "still wrong": ~was_right & ~is_right,
         "broken": was_right & ~is_right,
@@ -80,5 +81,5 @@ def first_results(ranking: Ranking, query: int, count: int) -> list[int]:
 
 def _mistakes(task: IdentityTask, ranking: Ranking) -> Iterator[tuple[tuple[str, str], int, int]]:
     found = ranking.top[:, 0].tolist()
-    for query in np.flatnonzero(~are_right(task, ranking)).tolist():
+    for query in np.flatnonzero(~_are_right(task, ranking)).tolist():
         yield (task.queries[query].instance, task.gallery[found[query]].instance), query, found[query]

@@ -10,9 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from mmcontent.evaluation.bootstrap import Resampler
-from mmcontent.evaluation.metric_names import LABELS
-from mmcontent.evaluation.metrics import Metric, Metrics
+from mmcontent.evaluation.metrics import LABELS, Metric, Metrics, Resampler
 
 RATES = {0.1: 1, 0.01: 100}  # shares of unknown queries accepted, and how many such queries it takes to report each
 CURVE_POINTS = 101

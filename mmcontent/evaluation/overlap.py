@@ -1,24 +1,22 @@
-"""Whether test data also occur in what a model, or any of its ancestors, was trained on.
+"""Finding test pictures that are no tests: copies of gallery pictures, and pictures that a model was trained on.
 
-Shared or near-copied pictures are leakage. Shared ids are not: learning from a catalogue and then recognising the
-same products in new photos is the usual task.
+A copy is the same file, or the same picture resized or recompressed. Shared ids are no leakage: learning from a
+catalogue and then recognising the same products in new photos is the usual task.
 """
 
 import base64
 import zlib
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mmcontent.encoders.lineage import Lineage
-from mmcontent.records.duplicates import SIGNATURE, find_near_copies
+from mmcontent.records.duplicates import SIGNATURE, connected_groups, duplicate_groups, find_near_copies
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
 from mmcontent.search.inputs import scan_images
-from mmcontent.utils.logging import info, warn
 
 MAX_SIGNATURES = 20_000  # of up to 1 KB each. Beyond them, only exact copies are found.
 
@@ -28,9 +26,10 @@ def training_contents(scan: DatasetScan) -> dict[str, list[str]]:
 
     Returns:
         The digests of the `images`, the ids of the `instances`, and the `signatures` of the real pictures, by which
-        a resized or recompressed copy is recognised. Older runs have no signatures.
+        a resized or recompressed copy is recognised.
     """
-    real = {scan.seen[record.image].digest: record.image for record in scan.records if record.source is None}
+    pictures = [picture for one in scan.records if one.source is None for picture in (one.image, one.picture)]
+    real = {scan.seen[picture].digest: picture for picture in pictures}
     signatures = scan.signatures([real[digest] for digest in sorted(real)[:MAX_SIGNATURES]])
     return {
         "images": sorted({scan.seen[record.image].digest for record in scan.records}),
@@ -39,65 +38,42 @@ def training_contents(scan: DatasetScan) -> dict[str, list[str]]:
     }
 
 
-class Overlap(NamedTuple):
-    """What a model shares with some test data, in words. `leakage` is about pictures and `known` about ids."""
+def trained_images(records: Sequence[Record], lineages: Sequence[Lineage]) -> list[set[Path]]:
+    """For each model, the records' images on which it or an ancestor was trained. A streamed run's are not known."""
+    contents = [[run.trained_on for run in lineage.runs if run.trained_on] for lineage in lineages]
+    if not any(contents):
+        return [set() for _ in lineages]
+    scan = scan_images(records)
+    files = {picture: record.image for record in records for picture in (record.image, record.picture)}
+    signatures = scan.signatures(list(files))
+    found = []
+    for runs in contents:
+        digests = {digest for run in runs for digest in run.get("images", ())}
+        stored = b"".join(zlib.decompress(base64.b64decode(one)) for run in runs for one in run.get("signatures", ()))
+        originals = find_near_copies(signatures, np.frombuffer(stored, np.uint8).reshape(-1, SIGNATURE, SIGNATURE, 3))
+        copies = {image for image, original in zip(files.values(), originals, strict=True) if original >= 0}
+        found.append(copies | {image for image in files.values() if scan.seen[image].digest in digests})
+    return found
 
-    leakage: str | None = None
-    known: str | None = None
 
-    def log(self) -> None:
-        if self.leakage:
-            warn(self.leakage)
-        if self.known:
-            info(self.known)
+def trained_instances(records: Sequence[Record], lineages: Sequence[Lineage]) -> set[str]:
+    """The records' instances on which any of the models was trained. A streamed run may have seen any of them."""
+    ids = {record.instance for record in records}
+    runs = [run for lineage in lineages for run in lineage.runs]
+    return set().union(*(run.shared_instances(ids) if run.trained_on else ids for run in runs))
 
 
-class OverlapCheck:
-    """Compares test records with models' training data. It reads their files once, and only if there is a need.
+def copy_groups(records: Sequence[Record]) -> list[int]:
+    """For each record, a number that it shares with those that show the same picture. All must be readable."""
+    seen = scan_images(records).seen
+    thumbnails: list[Any] = [seen[record.picture].thumbnail for record in records]
+    return duplicate_groups(thumbnails).tolist()
 
-    Args:
-        records: The queries, or the images to classify. A gallery may well be what was trained on.
-        name: What messages call them.
-    """
 
-    def __init__(self, records: Sequence[Record], name: str) -> None:
-        self.records = records
-        self.name = name
-
-    def of(self, lineage: Lineage, model_name: str) -> Overlap:
-        """The overlap with a model of this ancestry. What a streamed run was trained on is not known."""
-        runs = [run for run in lineage.runs if run.trained_on]
-        if not runs:
-            return Overlap()
-        contents = [run.trained_on or {} for run in runs]
-        digests = {digest for one in contents for digest in one.get("images", ())}
-        shared = {image for image, seen in self._scan.seen.items() if seen.digest in digests}
-        copied = self._near_copies([text for one in contents for text in one.get("signatures", ())]) - shared
-        ids = {record.instance for record in self.records if record.has_id}
-        known = set().union(*(run.shared_instances(ids) for run in runs))
-        return Overlap(self._leakage(model_name, shared, copied), self._known(model_name, len(known), len(ids)))
-
-    @cached_property
-    def _scan(self) -> DatasetScan:
-        return scan_images(self.records)
-
-    def _near_copies(self, signatures: Sequence[str]) -> set[Path]:
-        pixels = b"".join(zlib.decompress(base64.b64decode(text)) for text in signatures)
-        stored = np.frombuffer(pixels, np.uint8).reshape(len(signatures), SIGNATURE, SIGNATURE, 3)
-        images = list(self._scan.seen)
-        originals = find_near_copies(self._scan.signatures(images), stored)
-        return {image for image, original in zip(images, originals, strict=True) if original >= 0}
-
-    def _leakage(self, model_name: str, shared: set[Path], copied: set[Path]) -> str | None:
-        if not shared and not copied:
-            return None
-        how = f", or on near copies ({len(copied)})" if copied else ""
-        return (
-            f"{model_name} was trained on {len(shared | copied)} of the {len(self._scan.seen)} images of "
-            f"{self.name}{how}, which flatters it. One is {min(shared | copied).name}."
-        )
-
-    def _known(self, model_name: str, count: int, total: int) -> str | None:
-        if not count:
-            return None
-        return f"{model_name} knows {count} of the {total} instances of {self.name} from its training data."
+def linked_groups(*labelings: Sequence[Hashable]) -> list[int]:
+    """For each sample, the first one that a chain of equal labels, in any of the labelings, links it to."""
+    links = []
+    for labels in labelings:
+        first: dict[Hashable, int] = {}
+        links += [(row, first.setdefault(label, row)) for row, label in enumerate(labels)]
+    return connected_groups(len(labelings[0]), np.array(links)).tolist()

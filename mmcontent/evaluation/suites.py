@@ -8,10 +8,10 @@ from pydantic import Field
 
 from mmcontent.config.documents import read_yaml, validate
 from mmcontent.config.fields import AsList, Section, Texts
+from mmcontent.evaluation.inputs import Data, short_name
 from mmcontent.evaluation.labels import Scheme
 from mmcontent.records.directory import input_paths
 from mmcontent.records.spec import DataSpec
-from mmcontent.search.inputs import Data
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import asset, own_or_shipped
 
@@ -37,11 +37,12 @@ class Entry(Section):
 
 
 class Suite(Section):
-    """A titled list of sets."""
+    """A titled list of sets, and the rows of its headline table: each a metric, or the mean of several."""
 
     format: int = 1
     title: str
     sets: Annotated[dict[str, Entry], Field(min_length=1)]
+    headline: dict[str, Texts] = Field(default_factory=dict)  # by label. A metric is written SET/TASK/METRIC.
 
     def input_paths(self) -> list[Path]:
         """Where the sets and their galleries lie."""
@@ -60,7 +61,7 @@ def load_suite(
         gallery: What the queries search, where `name` is data.
 
     Returns:
-        The suite with the sets that are at hand, and a line for each that is missing.
+        The suite with the sets that are at hand, and a message for each that is missing.
     """
     file = _suite_file(name)
     if file is None:
@@ -70,6 +71,10 @@ def load_suite(
     suite = validate(Suite, read_yaml(file), f"{file}: ")
     if unknown := set(places) - set(suite.sets):
         raise UserError(f"{suite.title} has no set '{unknown.pop()}'. It has: {', '.join(suite.sets)}.")
+    for label, metrics in suite.headline.items():
+        if not metrics or any(metric.partition("/")[0] not in suite.sets for metric in metrics):
+            example = f"{next(iter(suite.sets))}/identity/recall@1"
+            raise UserError(f"{file}: the headline '{label}' must name metrics of the suite's sets, such as {example}.")
     is_shipped = file.stem == str(name)
     bases = [root.expanduser()] if root else [Path("datasets") if is_shipped else file.parent, Path()]
     found = {}
@@ -80,10 +85,11 @@ def load_suite(
             found[key] = entry.at(place, entry.gallery and (_locate(entry.gallery, bases) or entry.gallery))
         else:
             source = f" Get it from {entry.source}." if entry.source else ""
-            missing.append(f"{key} is not at {bases[0] / entry.data[0]}.{source}")
+            missing.append(f"The set {key} is missing: there is no {short_name(entry.data[0])}.{source}")
     if not found:
         raise UserError(
-            f"{' '.join(missing)} Name another folder with --data, or one set's place with --set NAME=DATA."
+            f"{bases[0]} holds no set of the suite. {' '.join(missing)} "
+            "Name another folder with --data, or one set's place with --set NAME=DATA."
         )
     return suite.model_copy(update={"sets": found}), missing
 
@@ -104,9 +110,9 @@ def _suite_of_data(data: Data, gallery: Data | None) -> Suite:
     if spec.table is None and not spec.path.exists() and not set(spec.place) & set(":/*{"):
         known = ", ".join(sorted(one.stem for one in asset("evaluation/suites").glob("*.yaml")))
         raise UserError(f"There is no suite or data named {spec}. The suites are: {known}.")
-    key = spec.path.stem if spec.table is None else None
+    title = Path(short_name(str(spec))).name
     entry = Entry(data=[str(spec)]).at(data, gallery)
-    return Suite(title=Path(str(spec)).name, sets={key or "data": entry})
+    return Suite(title=title, sets={(spec.table is None and Path(title).stem) or "data": entry})
 
 
 def _find_set(entry: Entry, bases: list[Path], root: Path | None) -> str | None:

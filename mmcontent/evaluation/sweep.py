@@ -1,11 +1,10 @@
-"""What each degree of interpolation gains in identity and keeps of zero-shot skill (WiSE-FT, Wortsman et al., 2022)."""
+"""Identity and zero-shot scores at each degree of interpolation α (WiSE-FT, Wortsman et al., 2022)."""
 
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.drift import Drift
-from mmcontent.evaluation.identity import COSINE, IdentityTask
+from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.evaluation.zeroshot import ZeroShotTask
 
 COARSE = [step / 5 for step in range(6)]
@@ -20,15 +19,9 @@ def sweep_alphas(
     alphas: Sequence[float],
     identity: Sequence[IdentityTask],
     zeroshot: Sequence[ZeroShotTask],
-    drift: Drift | None = None,
-    scoring: str = COSINE,
+    scoring: str,
 ) -> list[Point]:
-    """Score the model at each α.
-
-    Returns:
-        For each α in rising order: `alpha`; the `identity` score and `zeroshot` top-1, as means over their tasks; and
-        the `agreement` with the base. A key is there only if it was measured.
-    """
+    """For each α in rising order: `alpha`, and the mean `identity` score and `zeroshot` top-1 where there are tasks."""
     points = []
     for alpha in sorted(set(alphas)):
         model = model_at(alpha).remembering()
@@ -38,8 +31,6 @@ def sweep_alphas(
             point["identity"] = fmean(identity_score({key: one[key].value for key in one}) for one in found)
         if zeroshot and model.has_text:
             point["zeroshot"] = fmean(task.score(model, brief=True).overall["acc1"].value for task in zeroshot)
-        if drift:
-            point["agreement"] = drift.agreement(model).value
         points.append(point)
     return points
 

@@ -1,23 +1,26 @@
 """A test set: data with the tasks that it is scored on."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
+from mmcontent.encoders.lineage import Lineage
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.geometry import geometry_metrics
-from mmcontent.evaluation.identity import COSINE, TEMPLATE, IdentityScores, IdentityTask
+from mmcontent.evaluation.captions import retrieval_metrics
+from mmcontent.evaluation.identity import COSINE, IdentityScores, IdentityTask, choose_gallery
+from mmcontent.evaluation.inputs import Prompts, held_out_rows, require_slot
 from mmcontent.evaluation.labels import imagenet_templates, read_labelled
 from mmcontent.evaluation.metrics import Metrics
-from mmcontent.evaluation.overlap import OverlapCheck
-from mmcontent.evaluation.probes import few_shot_metrics
-from mmcontent.evaluation.retrieval import retrieval_metrics
+from mmcontent.evaluation.overlap import trained_images, trained_instances
+from mmcontent.evaluation.probes import few_shot_metrics, geometry_metrics
 from mmcontent.evaluation.suites import Entry, Task
 from mmcontent.evaluation.zeroshot import ZeroShotScores, ZeroShotTask
 from mmcontent.records.folders import BY_CLASS, BY_INSTANCE
 from mmcontent.records.record import Record
-from mmcontent.search.inputs import require_slot, usable, warn_of_splits
+from mmcontent.search.inputs import usable
+from mmcontent.search.scoring import TEMPLATE
 from mmcontent.utils.errors import UserError
 
 
@@ -29,24 +32,33 @@ class SetScores(NamedTuple):
     zeroshot: ZeroShotScores | None
 
 
-@dataclass
+@dataclass(frozen=True)
 class TestSet:
     """Data and its tasks.
 
     Attributes:
         published: Top-1 in percent, by model.
         notes: What a reader of the scores should know.
+        trained_models: The indices of the models that were trained on pictures that are scored. See `unseen_by`.
     """
 
     __test__ = False  # for pytest, which would collect it
 
     name: str
     records: list[Record]
-    tasks: list[Task]
+    tasks: Sequence[Task]
     zeroshot: ZeroShotTask | None = None
     identity: IdentityTask | None = None
     published: dict[str, float] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
+    trained_models: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, name: str, task: IdentityTask | ZeroShotTask) -> "TestSet":
+        """The set of one task."""
+        if isinstance(task, IdentityTask):
+            return cls(name, task.all_queries, ["identity"], identity=task)
+        return cls(name, task.records, ["zeroshot"], zeroshot=task)
 
     @classmethod
     def read(cls, name: str, entry: Entry) -> "TestSet":
@@ -56,34 +68,72 @@ class TestSet:
             require_slot(template)
         usual = BY_INSTANCE if entry.gallery is not None or "identity" in entry.tasks else BY_CLASS
         labelled = read_labelled(entry.data[0], entry.labels, entry.folders, usual)
-        records = usable(labelled.records)
-        made = cls(name, records, list(entry.tasks) or _possible_tasks(records, entry), published=entry.published)
-        if {"zeroshot", "prompts", "probe"} & set(made.tasks):
-            made.zeroshot = ZeroShotTask.of(labelled._replace(records=records), name, templates)
-        if "identity" in made.tasks:
-            made.identity = IdentityTask.with_gallery(records, entry.gallery, TEMPLATE, entry.folders, name)
-        else:
-            warn_of_splits(records, name)
-        if "retrieval" in made.tasks and not any(record.caption for record in records):
+        records = usable(held_out_rows(labelled.records, name))
+        tasks = entry.tasks or _possible_tasks(records, entry)
+        zeroshot = identity = None
+        if {"zeroshot", "prompts", "probe"} & set(tasks):
+            zeroshot = ZeroShotTask.of(labelled._replace(records=records), name, templates)
+        if "identity" in tasks:
+            gallery = choose_gallery(records, labelled.records, entry.gallery, entry.folders)
+            identity = IdentityTask.without_copies(records, gallery, TEMPLATE, name)
+        if "retrieval" in tasks and not any(record.caption for record in records):
             raise UserError(f"{name} has no captions to retrieve. Add a 'caption' column, or drop that task.")
-        if entry.images and entry.images != len(made.pictures):
-            made.notes.append(
-                f"This copy has {len(made.pictures):,} images and the whole set {entry.images:,}, "
+        notes = []
+        if entry.images and entry.images != (count := len({record.image for record in records})):
+            notes.append(
+                f"This copy has {count:,} images and the whole set {entry.images:,}, "
                 "so its scores cannot be compared with published ones."
             )
-        return made
+        return cls(name, records, tasks, zeroshot, identity, entry.published, notes)
 
     @property
     def pictures(self) -> list[Record]:
-        """The first record of each image."""
+        """The first record of each picture."""
         first: dict[object, Record] = {}
         for record in self.records:
-            first.setdefault(record.image, record)
+            first.setdefault(record.picture, record)
         return list(first.values())
 
-    @cached_property
-    def overlap(self) -> OverlapCheck:
-        return OverlapCheck(self.identity.all_queries if self.identity else self.records, self.name)
+    @property
+    def prompts(self) -> dict[str, Prompts]:
+        """Those of each task that has any."""
+        prompts = {}
+        if self.identity and self.identity.captions.owners:
+            prompts["identity"] = self.identity.captions.prompts
+        if self.zeroshot and "zeroshot" in self.tasks:
+            prompts["zeroshot"] = self.zeroshot.prompts
+        return prompts
+
+    def unseen_by(self, lineages: Sequence[Lineage]) -> "TestSet":
+        """The set without the pictures that any of these models was trained on, so that all get the same test.
+
+        Data that is nothing but training pictures stays whole, and its scores are marked as training scores.
+        """
+        test = self._without_images(trained_images(self.records, lineages))
+        if not test.identity:
+            return test
+        return replace(test, identity=replace(test.identity, trained=trained_instances(test.records, lineages)))
+
+    def _without_images(self, trained: Sequence[set[Path]]) -> "TestSet":
+        seen = set().union(*trained)
+        if not seen:
+            return self
+        rest = replace(
+            self,
+            records=[record for record in self.records if record.image not in seen],
+            zeroshot=self.zeroshot and self.zeroshot.without(seen),
+            identity=self.identity and self.identity.without(seen),
+        )
+        if not rest.records or (rest.identity and not rest.identity.queries):
+            note = f"These are training scores, not test scores: a model was trained on the images of {self.name}."
+            models = [index for index, images in enumerate(trained) if images]
+            return replace(self, notes=[*self.notes, note], trained_models=models)
+        total = len({record.image for record in self.records})
+        note = (
+            f"{len(seen)} of the {total} images of {self.name} are not scored, "
+            f"because a model was trained on them or on copies of them. One is {min(seen).name}."
+        )
+        return replace(rest, notes=[*self.notes, note])
 
     def score(self, model: Model, scoring: str = COSINE) -> SetScores:
         """Score a model on each task. One without a text tower skips those that need text."""
@@ -113,7 +163,7 @@ def _possible_tasks(records: list[Record], entry: Entry) -> list[Task]:
         "zeroshot": has_classes,
         "prompts": has_classes,
         "probe": has_classes,
-        "identity": entry.gallery is not None or max(occasions.values()) > 1,
+        "identity": entry.gallery is not None or records[0].split == "query" or max(occasions.values()) > 1,
         "retrieval": len({record.caption for record in records if record.caption}) > 1,
         "geometry": True,
     }

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Any
 
 from mmcontent.config.sections.validation import Validation as ValidationSettings
+from mmcontent.encoders.lineage import Lineage
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.identity import IdentityTask
+from mmcontent.evaluation.identity import IdentityTask, choose_gallery
 from mmcontent.evaluation.splits import Split
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.evaluation.zeroshot import ZeroShotTask
-from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.record import Record
-from mmcontent.search.inputs import read_usable, usable
+from mmcontent.search.inputs import usable
+from mmcontent.search.scoring import TEMPLATE
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 
@@ -32,7 +33,6 @@ class Validation:
         zeroshot: The task of `validation.zeroshot`.
         source: Where the queries of `identity` come from.
         holdout: What `validation.holdout` kept out, if `validation.queries` takes its place in the closing table.
-        measures_drift: Whether to measure drift if there is no zero-shot task.
         can_hold_out: Whether the training data would allow `validation.holdout`, which is not set.
     """
 
@@ -40,7 +40,6 @@ class Validation:
     zeroshot: ZeroShotTask | None
     source: str = NAMED_QUERIES
     holdout: IdentityTask | None = None
-    measures_drift: bool = True
     can_hold_out: bool = False
 
     @classmethod
@@ -48,7 +47,7 @@ class Validation:
         """Read the data that the settings name. `split` is what `split_records` made of the training data."""
         zeroshot = ZeroShotTask.read(settings.zeroshot) if settings.zeroshot else None
         split = split or Split([])
-        made = cls(None, zeroshot, measures_drift=settings.drift, can_hold_out=split.can_hold_out)
+        made = cls(None, zeroshot, can_hold_out=split.can_hold_out)
         if settings.queries:
             holdout = _task_of(split, None) if split.source == "holdout" else None
             return replace(made, identity=IdentityTask.read(settings.queries, settings.gallery), holdout=holdout)
@@ -70,7 +69,10 @@ class Validation:
     def with_variants(self, variants: Sequence[Record], sources: Sequence[Record]) -> "Validation":
         """The same, with variants that were kept out of training as the queries, and their sources as the gallery."""
         queries = [replace(variant, group=None) for variant in variants]  # or each would be hidden from its source
-        return replace(self, identity=IdentityTask.of(queries, sources) if queries else None, source=VARIANTS)
+        task = (
+            replace(IdentityTask.of(queries, sources), trained={one.instance for one in sources}) if queries else None
+        )
+        return replace(self, identity=task, source=VARIANTS)
 
     def require_real_queries(self) -> None:
         """Refuse to choose α on variants, on a test split or on nothing."""
@@ -78,15 +80,15 @@ class Validation:
             what = "must not choose on the test split" if self.source == TEST_SPLIT else "has no real data to choose on"
             raise UserError(f"train.interpolate=auto {what}. Set validation.queries or validation.holdout.")
 
-    def images(self) -> list[Path]:
-        """Every file that scoring embeds."""
+    def images(self) -> list[Any]:
+        """Every picture that scoring embeds."""
         records = list(self.zeroshot.records) if self.zeroshot else []
         for task in filter(None, (self.identity, self.holdout)):
             records += [*task.all_queries, *task.gallery]
-        return list(dict.fromkeys(record.image for record in records))
+        return list(dict.fromkeys(record.picture for record in records))
 
     def metrics(self, model: Model) -> dict[str, float]:
-        """The main metrics under flat names, such as `identity/map`, for the log."""
+        """The main metrics by plain cosine, under flat names such as `identity/map`, for the log."""
         model = model.remembering()
         by_task = {}
         if self.identity:
@@ -96,13 +98,12 @@ class Validation:
             by_task["zeroshot"] = self.zeroshot.score(model, brief=True).overall
         return {f"{task}/{key}": metric.value for task, metrics in by_task.items() for key, metric in metrics.items()}
 
-    def test_sets(self) -> list[TestSet]:
-        """The sets of the report. The first of each task is the one in the closing table."""
-        tasks = ((self.source, self.identity), ("holdout", self.holdout))
-        sets = [TestSet(name, task.all_queries, ["identity"], identity=task) for name, task in tasks if task]
-        if self.zeroshot:
-            sets.append(TestSet(NAMED_CLASSES, self.zeroshot.records, ["zeroshot"], self.zeroshot))
-        return sets
+    def test_sets(self, lineages: Sequence[Lineage]) -> list[TestSet]:
+        """The sets of the report on models of these lineages. The first of each task is in the closing table."""
+        tasks = ((self.source, self.identity), ("holdout", self.holdout), (NAMED_CLASSES, self.zeroshot))
+        tests = [TestSet.of(name, task) for name, task in tasks if task]
+        # A variant may be close to its source, and the report says that it was made from one.
+        return [test if test.name == VARIANTS else test.unseen_by(lineages) for test in tests]
 
     def notes(self, has_text: bool) -> Iterator[str]:
         """What the scores are of, what went unmeasured, and which key would measure it."""
@@ -128,12 +129,13 @@ class Validation:
 
 def _task_of(split: Split, named_gallery: str | None) -> IdentityTask | None:
     """None for a split in which nothing has a match, as in a caption set. It stays out of training all the same."""
+    name = f"the {split.source}"
     queries = usable(split.queries)
     if named_gallery:
-        return IdentityTask.of(queries, read_usable(named_gallery, None, BY_INSTANCE), name=f"the {split.source}")
-    gallery = split.gallery and usable(split.gallery)
+        return IdentityTask.without_copies(queries, choose_gallery(queries, queries, named_gallery), TEMPLATE, name)
+    gallery = usable(split.gallery) if split.gallery else None
     try:
-        return IdentityTask.of(queries, gallery, name=f"the {split.source}")
+        return IdentityTask.without_copies(queries, gallery, TEMPLATE, name)
     except UserError:
-        warn(f"No picture of the {split.source} has another of its instance to find, so it is not scored.")
+        warn(f"No picture of {name} has a different picture of its instance to find, so it is not scored.")
         return None

@@ -1,7 +1,7 @@
 """Zero-shot classification, overall and in each domain, and how much it depends on the prompt."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +10,12 @@ import numpy as np
 import torch
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import Resampler, mean_of_parts
-from mmcontent.evaluation.labels import Labelled, read_labelled
-from mmcontent.evaluation.metric_names import LABELS
-from mmcontent.evaluation.metrics import Metric, Metrics, as_result
+from mmcontent.evaluation.inputs import Data, Prompts, held_out_rows, name_of, require_slot
+from mmcontent.evaluation.labels import Labelled, plain_names, read_labelled
+from mmcontent.evaluation.metrics import LABELS, Metric, Metrics, Resampler, as_result
 from mmcontent.records.record import Record
-from mmcontent.search.inputs import FORMAT, Data, fill, name_of, require_slot, usable, warn_of_splits
-from mmcontent.search.ranking import SHOWN, Ranking, Search, codes, equal, rank
+from mmcontent.search.inputs import usable
+from mmcontent.search.ranking import SHOWN, Search, codes, equal, rank
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 
@@ -37,12 +36,15 @@ class ZeroShotScores(NamedTuple):
         """The overall metrics; and with several domains, top-1 in each, with their mean and the worst."""
         if len(self.domains) < 2:
             return self.overall
-        accuracies = {domain or "no domain": metrics["acc1"].estimate for domain, metrics in self.domains.items()}
-        by_domain = np.stack(list(accuracies.values()), axis=1)
+        accuracies = {domain or "no domain": metrics["acc1"] for domain, metrics in self.domains.items()}
+        by_domain = np.stack([one.estimate for one in accuracies.values()], axis=1)
         return self.overall | {
-            "mean_domain": Metric("zero-shot, mean of domains", mean_of_parts(by_domain)),
+            "mean_domain": Metric("zero-shot, mean of domains", _mean_of_known(by_domain)),
             "worst_domain": Metric("zero-shot, worst domain", np.nanmin(by_domain, axis=1)),
-            **{f"domain/{name}": Metric(f"zero-shot in {name}", one, domain=name) for name, one in accuracies.items()},
+            **{
+                f"domain/{name}": one._replace(label=f"zero-shot in {name}", domain=name)
+                for name, one in accuracies.items()
+            },
         }
 
 
@@ -66,33 +68,42 @@ class ZeroShotTask:
         for template in templates:
             require_slot(template)
         labelled = read_labelled(data, folders=folders)
-        warn_of_splits(labelled.records, name_of(data))
-        return cls.of(labelled._replace(records=usable(labelled.records)), name_of(data), templates)
+        records = usable(held_out_rows(labelled.records, name_of(data)))
+        return cls.of(labelled._replace(records=records), name_of(data), templates)
 
     @classmethod
     def of(cls, labelled: Labelled, name: str, templates: Sequence[str] = ()) -> "ZeroShotTask":
         """From labelled records. `name` is what messages call them."""
-        images: dict[Path, Record] = {}
-        spellings: dict[str, str] = {}
-        for record in labelled.records:
+        images: dict[Hashable, Record] = {}
+        records = [record for record in labelled.records if not record.unknown]
+        plain = plain_names(record.label for record in records if record.label)
+        for record in records:
             if record.label is None:
                 raise UserError(
                     f"{record.origin}: {record.image.name} has no class. "
                     "Fill a 'class' column, or keep the images in one folder for each class."
                 )
-            label = record.label
-            if labelled.names is None:  # domains may spell one class as Alarm_Clock and as alarm clock
-                label = spellings.setdefault(label.replace("_", " ").casefold(), label.replace("_", " "))
-            elif label not in labelled.names:
+            label = record.label if labelled.names else plain[record.label]
+            if labelled.names and label not in labelled.names:
                 raise UserError(f"{record.origin}: the class '{label}' has no name. Fetch the data again.")
-            if images.setdefault(record.image, replace(record, label=label)).label != label:
+            if images.setdefault(record.picture, replace(record, label=label)).label != label:
                 raise UserError(f"{record.origin}: {record.image.name} has a second class. Keep one.")
-        names = labelled.names or {words: words for words in sorted(spellings.values())}
+        names = labelled.names or {words: words for words in sorted(set(plain.values()))}
         if len(names) < 2:
-            raise UserError(f"{name} has only the class '{next(iter(names))}'. Zero-shot accuracy needs two or more.")
+            raise UserError(
+                f"{name} has only the class '{next(iter(names), '')}'. Zero-shot accuracy needs two or more."
+            )
         if all(words.isdigit() for words in names.values()):
             warn(f"The classes of {name} are numbers, which mean nothing to a text encoder. Name them in words.")
         return cls(list(images.values()), names, templates or labelled.templates or [TEMPLATE])
+
+    @property
+    def prompts(self) -> Prompts:
+        return Prompts(self.templates, list(self.names.values()))
+
+    def without(self, images: Collection[Path]) -> "ZeroShotTask":
+        """The same classes, without the records of these files."""
+        return replace(self, records=[record for record in self.records if record.image not in images])
 
     def evaluate(self, model: Model) -> dict[str, Any]:
         """Score a model, and return the result as it is written to JSON."""
@@ -100,22 +111,22 @@ class ZeroShotTask:
 
     def result(self, scores: ZeroShotScores) -> dict[str, Any]:
         """The scores as they are written to JSON."""
-        count = len(self.records)
-        sizes = Counter(record.domain for record in self.records)
         domains = {
-            name: as_result(scores.domains[name], sizes[name])["metrics"] for name in sorted(filter(None, sizes))
+            name: {key: one.value for key, one in scores.domains[name].items()} | {"n": scores.domains[name]["acc1"].n}
+            for name in sorted(filter(None, scores.domains))
         }
-        return {
-            "format": FORMAT,
-            "task": "zeroshot",
-            "n": count,
-            **as_result(scores.overall, count),
-            "domains": domains,
-        }
+        result = as_result("zeroshot", scores.overall, len(self.records))
+        return result | {"domains": domains, "prompts": self.prompts.texts}
 
-    def score(self, model: Model, templates: Sequence[str] = (), *, brief: bool = False) -> ZeroShotScores:
-        """Classify the images, with other `templates` if any are given. `brief` leaves out the intervals."""
-        ranking = self.classify(model, templates)
+    def score(self, model: Model, *, brief: bool = False) -> ZeroShotScores:
+        """Classify the images. A class is the mean direction of its prompts. `brief` leaves out the intervals."""
+        if not model.has_text:
+            raise UserError("This model has no text tower, so it cannot classify by name. Use `eval identity`.")
+        classifier = model.embed_texts(self.prompts.texts).unflatten(0, (len(self.names), -1)).mean(dim=1)
+        images = model.embed_images([record.picture for record in self.records])
+        matches = equal([record.label for record in self.records], self.names)
+        ranking = rank(Search.by_cosine(images, torch.nn.functional.normalize(classifier, dim=1)), matches)
+
         places = ranking.first_match.numpy()
         resampler = Resampler([record.instance for record in self.records], intervals=not brief)
         (overall,) = self._accuracies(places, resampler, np.zeros(len(places), int))
@@ -125,16 +136,6 @@ class ZeroShotTask:
         guesses = [labels[index] for index in ranking.top[:, 0].tolist()]
         return ZeroShotScores(overall, dict(zip(dict.fromkeys(domains), each, strict=True)), guesses)
 
-    def classify(self, model: Model, templates: Sequence[str] = ()) -> Ranking:
-        """The classes in order for each image. A class is the mean direction of its prompts."""
-        if not model.has_text:
-            raise UserError("This model has no text tower, so it cannot classify by name. Use `eval identity`.")
-        prompts = [fill(template, name) for name in self.names.values() for template in templates or self.templates]
-        classifier = model.embed_texts(prompts).unflatten(0, (len(self.names), -1)).mean(dim=1)
-        images = model.embed_images([record.image for record in self.records])
-        matches = equal([record.label for record in self.records], self.names)
-        return rank(Search.by_cosine(images, torch.nn.functional.normalize(classifier, dim=1)), matches)
-
     def guesses(self, model: Model) -> list[str]:
         """The key of the class that the model gives each image."""
         return self.score(model, brief=True).guesses
@@ -143,7 +144,7 @@ class ZeroShotTask:
         """Accuracy under each of `COMPARED_TEMPLATES` and under all together, as the plain mean over the domains."""
 
         def accuracy(*templates: str) -> np.ndarray:
-            metrics = self.score(model, templates).metrics
+            metrics = replace(self, templates=templates).score(model).metrics
             return metrics.get("mean_domain", metrics["acc1"]).estimate
 
         each = {template: accuracy(template) for template in COMPARED_TEMPLATES}
@@ -179,7 +180,16 @@ class ZeroShotTask:
         cells = list(zip(parts.tolist(), (record.label for record in self.records), strict=True))
         recalls = resampler.means(places == 0, codes(cells))
         part_of_cell = np.array([part for part, _ in dict.fromkeys(cells)])
-        numbers = range(parts.max() + 1)
-        per_class = [mean_of_parts(recalls[:, part_of_cell == part]) for part in numbers]
+        sizes = np.bincount(parts).tolist()
+        per_class = [_mean_of_known(recalls[:, part_of_cell == part]) for part in range(len(sizes))]
         estimates["mean_per_class_recall"] = np.stack(per_class, axis=1)
-        return [{key: Metric(LABELS[key], one[:, part]) for key, one in estimates.items()} for part in numbers]
+        return [
+            {key: Metric(LABELS[key], one[:, part], n=size) for key, one in estimates.items()}
+            for part, size in enumerate(sizes)
+        ]
+
+
+def _mean_of_known(estimates: np.ndarray) -> np.ndarray:
+    """The plain mean of the columns of `Resampler.means`, without the parts that a resample misses."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(estimates, axis=1) / (~np.isnan(estimates)).sum(axis=1)

@@ -13,10 +13,10 @@ from mmcontent.config.run import Run
 from mmcontent.config.schema import keys_marked
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.lineage import Lineage, TrainedRun
+from mmcontent.encoders.names import hub_id, public_name
 from mmcontent.export.base import Exporter
-from mmcontent.export.listing import CARD_FILE
-from mmcontent.export.names import hub_id, public_name
-from mmcontent.export.scores import Score
+from mmcontent.export.folder import CARD_FILE
+from mmcontent.export.scores import Score, ScoreTable
 from mmcontent.utils.pages import markdown_table, markdown_text, render
 
 # So that the default models' cards are complete offline too.
@@ -40,13 +40,14 @@ def write_card(
     encoder: Encoder,
     lineage: Lineage,
     run: Run | None,
-    scores: Sequence[Score],
+    tables: Sequence[ScoreTable],
     verified: str | None,
 ) -> None:
     """Write `README.md`, unless the exporter wrote its own. `verified` says what was checked."""
     if (folder / CARD_FILE).exists():
         return
     options = exporter.options
+    scores = [score for table in tables for score in table.scores]
     name = (
         options.repo.rpartition("/")[2] if options.repo else "Image-text model" if encoder.has_text else "Image model"
     )
@@ -68,26 +69,31 @@ def write_card(
         options=options,
         usage=exporter.usage(encoder),
         verified=verified,
-        results=scores and markdown_table(["Data", "%", "Base", "This model"], map(_table_row, scores)),
+        results=[_describe_table(table, lineage) for table in tables],
         runs=[_describe_run(trained) for trained in lineage.runs],
         recipe=run and yaml.safe_dump(_public_settings(run), sort_keys=False).replace("`", "'"),
     )
     (folder / CARD_FILE).write_text(f"---\n{metadata.to_yaml()}\n---\n\n{text}\n", "utf-8", errors="replace")
 
 
-def _dataset_name(score: Score) -> str:
-    return f"{score.dataset} (overlaps the training data)" if score.overlaps else score.dataset
-
-
-def _table_row(score: Score) -> list[str]:
-    base_value = "" if score.base_value is None else f"{100 * score.base_value:.1f}"
-    return [_dataset_name(score), score.label, base_value, f"{100 * score.value:.1f}"]
+def _describe_table(table: ScoreTable, lineage: Lineage) -> dict[str, str]:
+    """The table's parts as Markdown, without the columns that it has nothing for."""
+    other = "Base" if table.other_model in (None, lineage.base) else "Another model"
+    columns = {
+        "Test, in percent": [score.row for score in table.scores],
+        other: ["" if score.base_value is None else f"{100 * score.base_value:.1f}" for score in table.scores],
+        "This model": [f"{100 * score.value:.1f}" for score in table.scores],
+        "Change (95% interval)": [score.change for score in table.scores],
+    }
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    rows = markdown_table(list(columns), zip(*columns.values(), strict=True))
+    return {"title": markdown_text(table.title), "rows": rows, "notes": table.notes}
 
 
 def _eval_results(scores: Sequence[Score]) -> list[EvalResult]:
     """For `model-index`. The hub refuses a data set's type unless it is a slug, and merges sets of one type."""
     slugs: dict[str, str] = {}
-    for name in dict.fromkeys(map(_dataset_name, scores)):
+    for name in dict.fromkeys(score.dataset for score in scores):
         slug = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:MAX_SLUG].strip("-.") or "data"
         while slug in slugs.values():
             slug += f"-{len(slugs) + 1}"
@@ -95,8 +101,8 @@ def _eval_results(scores: Sequence[Score]) -> list[EvalResult]:
     return [
         EvalResult(
             task_type="zero-shot-image-classification" if score.key.startswith("zeroshot") else "image-retrieval",
-            dataset_type=slugs[_dataset_name(score)],
-            dataset_name=_dataset_name(score),
+            dataset_type=slugs[score.dataset],
+            dataset_name=score.dataset,
             metric_type=score.key,
             metric_value=round(100 * score.value, 2),
             metric_name=score.label,

@@ -1,74 +1,115 @@
-"""The results that a model card shows, read from the reports of the very weights that are exported."""
+"""The results that a model card shows, read from reports on the weights that are exported."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmcontent.config.documents import check_format
+from mmcontent.config.migrate import migrate
 from mmcontent.config.run import Run
+from mmcontent.evaluation.report import tables
+from mmcontent.evaluation.validation import VARIANTS
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.pages import markdown_text
 
 REPORT_FILE = "report.json"
-REPORT_FORMAT = 1
-SYNTHETIC_SET = "held-out variants"
-HIDDEN_METRICS = ("prompts", "probe")
+SHOWN_TASKS = ("identity", "zeroshot", "retrieval")
 
 
 class Score(NamedTuple):
-    """One metric on one data set, as a fraction. `base_value` is the base model's, if the report has it."""
+    """One metric of the exported model, as a fraction.
 
+    Attributes:
+        row: What the card's table calls it.
+        key: Its task and metric, such as `identity/map`.
+        base_value: That of the model that it is compared with, if there is one.
+        change: The difference from that, with its interval, as text.
+    """
+
+    row: str
     dataset: str
     key: str
     label: str
     value: float
     base_value: float | None
-    overlaps: bool  # whether the set overlaps the training data
+    change: str
 
 
-def read_scores(run: Run | None, results: Path | None, fingerprints: Collection[str]) -> list[Score]:
-    """The scores in the run's own report on real validation data, and those in the suite's report in `results`.
+class ScoreTable(NamedTuple):
+    """The scores from one report.
+
+    Attributes:
+        other_model: The name of the model that they are compared with, unless it is known to be the run's base.
+        notes: What a reader should know of them, in Markdown.
+    """
+
+    title: str
+    scores: list[Score]
+    other_model: str | None
+    notes: str
+
+
+def read_scores(run: Run | None, results: Path | None, fingerprints: Collection[str]) -> list[ScoreTable]:
+    """The scores in the suite's report in `results`, and those in the run's own report on real validation data.
 
     Args:
         fingerprints: Of the exported weights, before and after adapters are merged.
     """
-    scores = []
-    if run and (own := _read_report(run.folder)):
-        scores += [score for score in _scores(own, fingerprints, base_column=0) if score.dataset != SYNTHETIC_SET]
+    found = []
     if results:
         report = _read_report(results)
         if report is None:
             raise UserError(f"{results} has no readable {REPORT_FILE}. Name the --out folder of `eval suite`.")
-        if _column(report, fingerprints) is None:
-            raise UserError(f"{results} holds no results of these very weights. Run the suite on this model again.")
-        scores += _scores(report, fingerprints, _column(report, [run.facts().get("model", "")] if run else []))
-    return scores
+        if (column := _column(report, fingerprints)) is None:
+            raise UserError(f"{results} holds no results of these weights. Run `eval suite` on this model again.")
+        base = _column(report, [run.facts().get("model", "")] if run else [])
+        found.append(_table(report["title"], report, column, base))
+    if run and (own := _read_report(run.folder)) and _column(own, fingerprints) == 1:
+        own["sets"].pop(VARIANTS, None)
+        found.append(_table("The run's validation data", own, column=1, base=0))
+    return [table for table in found if table.scores]
 
 
 def _read_report(folder: Path) -> dict[str, Any] | None:
     try:
         report = json.loads((folder / REPORT_FILE).read_bytes())
-        check_format(report["format"], REPORT_FORMAT, folder / REPORT_FILE)
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError):
         return None
-    return report if "fingerprints" in report else None
+    return migrate("report", report, folder / REPORT_FILE) if isinstance(report, dict) and "sets" in report else None
 
 
-def _column(report: dict[str, Any], fingerprints: Collection[str]) -> int | None:
+def _column(report: Mapping[str, Any], fingerprints: Collection[str]) -> int | None:
     """The last of the report's models that has one of these fingerprints."""
     return max((column for column, known in enumerate(report["fingerprints"]) if known in fingerprints), default=None)
 
 
-def _scores(report: dict[str, Any], fingerprints: Collection[str], base_column: int | None) -> list[Score]:
-    if (column := _column(report, fingerprints)) is None:
-        return []
+def _table(title: str, report: Mapping[str, Any], column: int, base: int | None) -> ScoreTable:
+    """The report's headline if it has one, and else the main metrics of each set.
+
+    The model in `column` is compared with that in `base`, or else with the report's first model.
+    """
+    other = base if base is not None else 0 if column else None
+    sets = report["sets"]
+    names = {name: f"{name} (training data)" if test["overlaps"][column] else name for name, test in sets.items()}
+    rows = []
+    for label, figure in report["headline"].items():
+        parts = [metric.split("/", 1) for metric in figure["metrics"]]
+        used = list(dict.fromkeys(name for name, _ in parts))
+        row = f"{label} (training data)" if any(names[name] != name for name in used) else label
+        rows.append((row, ", ".join(names[name] for name in used), parts[0][1], figure))
+    if not rows:
+        for name, test in sets.items():
+            shown = [(key, one) for key, one in test["figures"].items() if key.startswith(SHOWN_TASKS)]
+            rows += [(f"{names[name]}: {figure['label']}", names[name], key, figure) for key, figure in shown]
     scores = []
-    for name, dataset in report["sets"].items():
-        for key, metric in dataset["figures"].items():
-            values = [entry and entry["value"] for entry in metric["values"]]
-            if metric["is_share"] and not key.startswith(HIDDEN_METRICS) and values[column] is not None:
-                base_value = None if base_column is None else values[base_column]
-                scores.append(
-                    Score(name, key, metric["label"], values[column], base_value, dataset["overlaps"][column])
-                )
-    return scores
+    for row, dataset, key, figure in rows:
+        values = [one["value"] for one in figure["values"]]
+        if figure["is_share"] and values[column] is not None:
+            change = str(tables.change_cell(figure, column)) if other == 0 else ""
+            base_value = None if other is None else values[other]
+            scores.append(Score(row, dataset, key, figure["label"], values[column], base_value, change))
+    scoring = tables.SCORINGS[report["scoring"]] if any(test["identity"] for test in sets.values()) else ""
+    sizes = ", ".join(f"{test['n']:,} of {markdown_text(name)}" for name, test in sets.items())
+    return ScoreTable(
+        title, scores, report["models"][0] if base is None else None, f"{scoring} Images scored: {sizes}.".lstrip()
+    )

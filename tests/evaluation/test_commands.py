@@ -46,6 +46,28 @@ def test_a_suite_never_replaces_the_users_report(cli, tmp_path):
     assert cli(*command).code == 0 and (out / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.parametrize(("task", "key"), [("identity", "map"), ("zeroshot", "acc1")])
+def test_several_models_get_one_table_with_paired_differences(cli, tmp_path, task, key):
+    def run(*models):
+        options = [word for model in models for word in ("--model", model)]
+        printed = cli("eval", task, "world:queries:6", *options, "--json", tmp_path / "r.json").out
+        return printed, json.loads((tmp_path / "r.json").read_text())
+
+    alone = [run(model)[1] for model in ("tiny:clip", "tiny:siglip")]
+    first, second = (one["metrics"][key] for one in alone)
+    printed, together = run("tiny:clip", "tiny:siglip", "tiny:clip")
+    assert [one["metrics"] for one in together["results"]] == [one["metrics"] for one in (*alone, alone[0])]
+    change, no_change = together["figures"][key]["changes"]
+    assert change["low"] < change["value"] == pytest.approx(second - first) != 0
+    assert no_change == {"value": 0, "low": 0, "high": 0}
+    cells = [
+        f"{100 * first:.1f}",
+        f"{100 * second:.1f}",
+        f"{100 * change['value']:+.1f} ({100 * change['low']:+.1f} to",
+    ]
+    assert any(all(cell in line for cell in cells) for line in printed.splitlines())
+
+
 def test_precision_reaches_the_model(cli, tiny, tmp_path, monkeypatch):
     from mmcontent.encoders.tower import Tower
 
@@ -77,5 +99,5 @@ def test_an_image_only_run_says_what_it_cannot_measure(models, plain_settings, t
     settings = plain_settings | {"model": models("dino"), "train.steps": 2, "train.interpolate": "auto"}
     validation = {"holdout": 0.25, "zeroshot": PHOTOS}
     results = mmcontent.train(settings, data=tmp_path / "m.csv", output=tmp_path / "run", validation=validation)
-    assert list(results["after"]) == ["identity"] and results["drift"] is None
+    assert list(results["after"]) == ["identity"]
     assert any("no text tower" in note for note in results["notes"])

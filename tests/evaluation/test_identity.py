@@ -1,21 +1,24 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from sklearn.metrics import accuracy_score, average_precision_score, roc_auc_score, roc_curve
 
 import mmcontent
 from mmcontent import UserError
-from mmcontent.evaluation import ranking as ranking_module
 from mmcontent.evaluation.api import compare_identity
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.evaluation.open_set import OpenSet
-from mmcontent.records.manifest import write_manifest
+from mmcontent.records.images import load_image
+from mmcontent.records.manifest import write_manifest, write_rows
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
+from mmcontent.search import ranking as ranking_module
 
 
 @pytest.mark.parametrize("leave_one_out", [False, True])
@@ -44,7 +47,7 @@ def test_constant_embeddings_score_as_chance_and_are_never_accepted(planted):
     assert found == [0.1, 0.5, 0]
 
 
-def test_queries_without_a_match_are_set_apart_aloud(capsys):
+def test_queries_without_a_match_are_set_apart(capsys):
     records = [Record("a.png", "a"), Record("b.png", "a"), Record("c.png", "c")]
     task = IdentityTask.of(records, None)
     assert (task.queries, task.unknowns) == (records[:2], records[2:])
@@ -159,7 +162,7 @@ def test_identity_on_the_command_line(cli, tiny, tmp_path):
     ]:
         found = [gallery[index].instance for index in (asked @ known.T).argmax(dim=1)]
         assert result["metrics"][name] == pytest.approx(accuracy_score(truth, found))
-    assert result["n"] == 48
+    assert result["n"] == 48 and result["prompts"] == [f"{{x}} {record.caption}" for record in gallery]
 
 
 @pytest.mark.slow
@@ -173,14 +176,87 @@ def test_a_dataframe_and_the_splits_query_and_gallery_score_as_two_files_do(tiny
     assert mmcontent.evaluate_identity(tmp_path / "both.csv", tiny) == expected
 
 
-def test_scoring_several_splits_at_once_is_pointed_out(tiny, tmp_path, capsys):
-    records = read_records("world:queries:6")
-    write_manifest(
-        tmp_path / "m.csv", [replace(one, split="train" if at < 16 else "val") for at, one in enumerate(records)]
+def with_splits(path, *names):
+    """Four photos each of six instances, whose splits repeat `names`."""
+    records = [replace(one, split=names[at % len(names)]) for at, one in enumerate(read_records("world:queries:6"))]
+    write_manifest(path, records)
+    return records
+
+
+def test_only_held_out_rows_are_scored_unless_another_split_is_asked_for(tiny, tmp_path):
+    file = tmp_path / "m.csv"
+    with_splits(file, "train", None, "val", "val")
+    for evaluate in (mmcontent.evaluate_identity, mmcontent.evaluate_zeroshot):
+        found = evaluate(file, tiny)
+        assert found["n"] == 12 and found["metrics"] == evaluate(f"{file}@val", tiny)["metrics"]
+    assert mmcontent.evaluate_zeroshot(f"{file}@train", tiny)["n"] == 6
+
+
+def test_held_out_rows_with_no_match_among_them_search_the_training_rows(tmp_path):
+    records = with_splits(tmp_path / "m.csv", "train", "train", "val", "test")
+    for gallery in (None, tmp_path / "m.csv"):
+        task = IdentityTask.read(tmp_path / "m.csv", gallery)
+        assert [one.image for one in task.queries] == [one.image for one in records[3::4]]
+        assert {one.image for one in task.gallery} == {one.image for one in records[0::4] + records[1::4]}
+
+
+def copies_of(records, folder):
+    """Smaller JPEGs."""
+    for one in records:
+        load_image(one.image).resize((160, 160), Image.Resampling.LANCZOS).save(folder / f"{one.image.stem}.jpg")
+    return [replace(one, image=folder / f"{one.image.stem}.jpg") for one in records]
+
+
+def test_copies_of_gallery_pictures_are_no_queries(tiny, tmp_path):
+    queries, gallery = read_records("world:queries:6"), read_records("world:gallery:6")
+    copies = gallery[:3] + copies_of(gallery[3:], tmp_path)
+    write_manifest(tmp_path / "mixed.csv", queries + copies)
+    found, expected = (
+        mmcontent.evaluate_identity(data, tiny, gallery="world:gallery:6")
+        for data in (tmp_path / "mixed.csv", "world:queries:6")
     )
-    assert mmcontent.evaluate_identity(tmp_path / "m.csv", tiny)["n"] == 24
-    assert "add @val" in capsys.readouterr().err
-    assert mmcontent.evaluate_identity(f"{tmp_path}/m.csv@val", tiny)["n"] == 8
+    assert found == expected
+    write_manifest(tmp_path / "copies.csv", copies)
+    with pytest.raises(UserError, match=r"Every query .* is a copy"):
+        mmcontent.evaluate_identity(tmp_path / "copies.csv", tiny, gallery="world:gallery:6")
+
+
+def test_a_query_is_not_matched_with_its_own_copy(tiny, tmp_path):
+    queries = read_records("world:queries:6")
+    write_manifest(tmp_path / "m.csv", queries + copies_of(queries[::2], tmp_path))
+    assert mmcontent.evaluate_identity(tmp_path / "m.csv", tiny) == mmcontent.evaluate_identity("world:queries:6", tiny)
+
+
+def test_boxes_score_as_the_same_regions_cropped_by_hand_do(tiny, tmp_path):
+    boxed, cropped = [], []
+    queries = read_records("world:queries:6")
+    for number, pair in enumerate(zip(queries[:12], queries[12:], strict=True)):
+        scene = Image.new("RGB", (200, 90))
+        for left, one in zip((5, 110), pair, strict=True):
+            crop = load_image(one.image).resize((80, 80))
+            crop.save(tmp_path / one.image.name)
+            scene.paste(crop, (left, 5))
+            cropped.append(replace(one, image=tmp_path / one.image.name))
+            boxed.append(replace(one, image=tmp_path / f"scene-{number}.png", box=(left, 5, left + 80, 85), mask=None))
+        scene.save(tmp_path / f"scene-{number}.png")
+    write_manifest(tmp_path / "boxed.csv", boxed)
+    write_manifest(tmp_path / "cropped.csv", cropped)
+    for evaluate in (partial(mmcontent.evaluate_identity, gallery="world:gallery:6"), mmcontent.evaluate_zeroshot):
+        found, expected = (evaluate(tmp_path / name, tiny)["metrics"] for name in ("boxed.csv", "cropped.csv"))
+        assert found["n"] == 24 and found == pytest.approx(expected)
+
+
+def test_photos_marked_unknown_are_unknown_objects_and_unreviewed_guesses_are_no_labels(tmp_path):
+    rows = [
+        {"image": one.image, "instance": one.instance, "guess": one.instance, "score": 0.9, "reviewed": "yes"}
+        for one in read_records("world:queries:6")[:6]
+    ]
+    rows[0]["instance"] = "unknown"
+    rows[1]["reviewed"] = ""
+    write_rows(tmp_path / "answers.csv", rows)
+    task = IdentityTask.read(tmp_path / "answers.csv", "world:gallery:6")
+    assert [one.image for one in task.all_queries] == [row["image"] for row in (*rows[2:], rows[0])]
+    assert len(task.unknowns) == 1
 
 
 @pytest.mark.slow
@@ -197,6 +273,7 @@ def test_a_scoring_ranks_as_search_does_and_changes_are_paired(tiny):
         assert found["map"][scoring]["value"] == pytest.approx(np.mean(1 / np.array(ranks)))
     cosine, full, again = found["map"].values()
     assert full["change"]["value"] == pytest.approx(full["value"] - cosine["value"]) != 0
+    assert found["cosine/map"]["full"]["value"] == pytest.approx(cosine["value"])
     assert cosine["low"] < cosine["high"] and again["change"] == {"value": 0, "low": 0, "high": 0}
     assert (
         mmcontent.evaluate_identity("world:queries:12", tiny, gallery="world:gallery:12")["metrics"]["map"]

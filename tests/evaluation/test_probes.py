@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
-from mmcontent.evaluation.geometry import effective_rank, geometry_metrics
-from mmcontent.evaluation.probes import few_shot_metrics, independent_groups, split
+from mmcontent.evaluation.probes import effective_rank, few_shot_metrics, geometry_metrics, independent_groups, split
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 

@@ -133,11 +133,11 @@ def test_a_run_suggests_the_holdout_and_then_scores_on_photos_that_it_never_saw(
     settings = plain_settings | {"data": tmp_path / "photos.csv", "train.steps": 2}
     closing = cli("train", *words(settings), f"output={tmp_path}/all").out
     assert "validation.holdout=0.2" in closing and "synthetic" in closing
-    assert "Zero-shot skill went unmeasured" in closing and "agreement with the base" in closing
+    assert "Zero-shot skill went unmeasured" in closing and "On synthetic pictures" in closing
 
-    results = mmcontent.train(settings, output=tmp_path / "run", validation={"holdout": 0.25, "drift": False})
-    assert not results["synthetic"] and results["drift"] is None
+    results = mmcontent.train(settings, output=tmp_path / "run", validation={"holdout": 0.25})
+    assert not results["synthetic"]
     assert (results["after"]["identity"]["n"], results["after"]["identity"]["gallery"]) == (4, 12)
-    assert not [note for note in results["notes"] if "holdout" in note or "flatters" in note]
+    assert not [note for note in results["notes"] if "holdout" in note or "trained on" in note]
     assert "12 of the 16 images" in cli("eval", "identity", tmp_path / "photos.csv", "--model", tmp_path / "run").err
     assert "validation.holdout was 0.25" in cli("train", f"output={tmp_path}/run", "validation.holdout=0.5").err

@@ -12,9 +12,12 @@ from PIL import Image
 
 import mmcontent
 from mmcontent import UserError
-from mmcontent.evaluation.suites import load_suite
+from mmcontent.config.documents import read_yaml
+from mmcontent.evaluation.suites import Suite, load_suite
 from mmcontent.evaluation.testsets import TestSet
+from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
+from mmcontent.utils.files import asset
 from support.helpers import noise_image, write_tar
 
 
@@ -112,12 +115,40 @@ def test_a_users_suite_reports_missing_sets_and_published_scores(tmp_path):
     assert "the farm" in report["notes"][0] and "cannot be compared" in pets["notes"][0]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["general", "general-val"])
+def test_the_general_suite_prints_one_table_with_the_zero_shot_mean(cli, tmp_path, name):
+    suite = Suite(**read_yaml(asset(f"evaluation/suites/{name}.yaml")))
+    for count, entry in enumerate(suite.sets.values(), 3):
+        place = tmp_path / entry.data[0]
+        records = read_records(f"world:queries:{count}")
+        if entry.tasks == ["zeroshot"]:
+            lay_out(place, *(one.label for one in records))
+            continue
+        place.parent.mkdir()
+        write_manifest(place, records)
+        if entry.gallery:
+            write_manifest(tmp_path / entry.gallery, read_records(f"world:gallery:{count}"))
+    models = ["--model", "tiny:clip", "--model", "tiny:siglip"]
+    printed = cli("eval", "suite", name, "--data", tmp_path, *models, "--out", tmp_path / "out").out
+    report = json.loads((tmp_path / "out/report.json").read_text())
+    assert list(report["headline"]) == list(suite.headline) and printed.count("95% interval") == 1
+    parts = [figure for label, figure in report["headline"].items() if ", zero-shot" in label]
+    mean = report["headline"]["zero-shot mean"]
+    for side, place in (("values", 0), ("values", 1), ("changes", 0)):
+        assert mean[side][place]["value"] == pytest.approx(np.mean([one[side][place]["value"] for one in parts]))
+    widths = [one["values"][0]["high"] - one["values"][0]["low"] for one in (mean, *parts)]
+    assert widths[0] == pytest.approx(np.linalg.norm(widths[1:]) / len(parts), rel=0.25)  # as for independent sets
+    alone = mmcontent.evaluate_identity("world:queries:3", "tiny:siglip", gallery="world:gallery:3")["metrics"]
+    assert report["headline"]["signs, top-1"]["values"][1]["value"] == alone["recall@1"]
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("clip_benchmark"), reason="`make setup` installs clip_benchmark")
 @pytest.mark.slow
 def test_metrics_equal_clip_benchmarks_on_its_own_shards(models, plain_settings, tmp_path):
     from clip_benchmark.metrics import zeroshot_classification, zeroshot_retrieval
 
-    settings = plain_settings | {"model": models("vit"), "tune": "full", "train.steps": 30, "validation.drift": False}
+    settings = plain_settings | {"model": models("vit"), "tune": "full", "train.steps": 30}
     mmcontent.train(settings, data="world:train:12", output=tmp_path / "run", export=True)
     name, records = f"local-dir:{tmp_path}/run/export", read_records("world:train:40")
     classes = sorted({record.label for record in records})

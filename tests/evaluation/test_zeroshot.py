@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import mmcontent
 from mmcontent.encoders.tiny import tiny_folder
+from mmcontent.evaluation.labels import plain_names
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 
@@ -65,3 +66,27 @@ def test_domains_prompts_and_predictions_agree(tmp_path):
     ]
     assert value["prompts/prompt_deviation"] == pytest.approx(100 * np.std(prompts))
     assert value["prompts/prompt_range"] == pytest.approx(100 * np.ptp(prompts))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"n02085620-Chihuahua": "Chihuahua", "n02099601-golden_retriever": "golden retriever"},
+        {"001.Black_footed_Albatross": "Black footed Albatross", "117.Clay_colored": "Clay colored"},
+        {"0_cat": "cat", "1_dog": "dog"},
+        {"7_up": "7 up", "3_musketeers": "3 musketeers"},
+        {"007_poster": "007 poster", "mug": "mug"},
+        {"Alarm_Clock": "Alarm Clock", "alarm clock": "Alarm Clock"},
+    ],
+)
+def test_folder_names_give_plain_names(names):
+    assert plain_names(names) == names
+
+
+def test_the_prompts_are_printed_and_stored(cli, tmp_path):
+    for name, record in zip(("n03063599-coffee_mug", "n03124043-boot"), read_records("world:train:2"), strict=True):
+        (tmp_path / "set" / name).mkdir(parents=True)
+        shutil.copy(record.image, tmp_path / "set" / name)
+    printed = cli("eval", "zeroshot", tmp_path / "set", "--model", "tiny:clip", "--json", tmp_path / "r.json").out
+    prompts = json.loads((tmp_path / "r.json").read_text())["prompts"]
+    assert prompts == ["a photo of a boot.", "a photo of a coffee mug."] and all(one in printed for one in prompts)

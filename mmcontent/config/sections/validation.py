@@ -11,8 +11,8 @@ class Validation(Section):
     """The `validation` section of a recipe."""
 
     queries: Annotated[Text | None, PATH, MAY_CHANGE] = None
-    """Photos with `instance` ids, to search with. By default, those that `validation.holdout` or a `split` column
-    keeps out of training, and else held-out variants."""
+    """Photos with `instance` ids, to search with. Give photos of other objects the instance `unknown`. By default,
+    the photos that `validation.holdout` or a `split` column keeps out of training, or else held-out variants."""
 
     gallery: Annotated[Text | None, PATH, MAY_CHANGE] = None
     """The pictures and captions that they search. By default, the other queries; held-out photos of instances that
@@ -26,10 +26,7 @@ class Validation(Section):
     knows, or whole instances (`instance`), to measure unseen ones."""
 
     zeroshot: Annotated[Text | None, PATH, MAY_CHANGE] = None
-    """Images with classes, to see what skill was kept."""
-
-    drift: Annotated[bool, MAY_CHANGE] = True
-    """With no `validation.zeroshot`, measure agreement with the base model over a general vocabulary."""
+    """Images with classes, to measure zero-shot accuracy before and after training."""
 
     every: Annotated[Count | None, MAY_CHANGE] = None
     """Steps between scores in the log. By default only the first and last step are scored."""

@@ -5,10 +5,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from mmcontent.evaluation.comparison import Comparison
 from mmcontent.evaluation.identity import IdentityTask
+from mmcontent.evaluation.inputs import short_name
 from mmcontent.evaluation.mistakes import confused_pairs, evenly_spaced, first_results, sort_searches
 from mmcontent.evaluation.report import plots, tables
-from mmcontent.evaluation.report.comparison import Comparison, SetComparison
+from mmcontent.evaluation.testsets import TestSet
 from mmcontent.records.images import load_image
 from mmcontent.records.record import Record
 from mmcontent.search.ranking import Ranking
@@ -19,42 +21,42 @@ RESULTS = 3
 SEARCHES = {"still wrong": 8, "broken": 4, "fixed": 4}  # how many of each are shown
 
 
-def write_report_page(path: Path, comparison: Comparison, summary: Mapping[str, Any]) -> None:
+def write_report_page(path: Path, comparison: Comparison, report: Mapping[str, Any]) -> None:
     """Write the page, which needs no other file and runs no script."""
-    models = comparison.models
     sweeps = [one for one in comparison.sweeps if len(one["points"][0]) > 1]
 
     @lru_cache
-    def thumbnail(image: Path) -> str:
-        return inline(load_image(image, THUMBNAIL), THUMBNAIL)
+    def thumbnail(picture: Any) -> str:
+        return inline(load_image(picture, THUMBNAIL), THUMBNAIL)
 
     write_page(
         path,
         "report.html",
-        summary=summary,
-        headings=tables.headings(models),
-        sections=[_section(one, summary["sets"][one.test.name], models) for one in comparison.sets],
-        drift=summary["drift"] and tables.drift_sentence(summary["drift"]),
+        report=report,
+        scoring=tables.SCORINGS[comparison.scoring],
+        headings=tables.headings(comparison.models),
+        sections=[_section(test, comparison, report["sets"][test.name]) for test in comparison.tests],
         sweeps=[(one["model"], plots.alpha_curve(one)) for one in sweeps],
         curves=comparison.log and plots.training_curves(comparison.log),
+        row=tables.row,
         thumbnail=thumbnail,
+        short_name=short_name,
     )
 
 
-def _section(compared: SetComparison, summary: Mapping[str, Any], models: Sequence[str]) -> dict[str, Any]:
-    domains = [metric for metric in summary["figures"].values() if metric["domain"]]
-    tasks = [key.partition("/")[0] for key in summary["figures"]]
+def _section(test: TestSet, comparison: Comparison, reported: Mapping[str, Any]) -> dict[str, Any]:
+    domains = [figure for figure in reported["figures"].values() if figure["domain"]]
     section = {
-        **summary,
-        "name": compared.test.name,
-        "notes": tables.notes(summary),
-        "rows": list(zip(tasks, tables.rows(summary), strict=True)),
-        "bars": domains and plots.domain_bars(models, domains),
+        **reported,
+        "name": test.name,
+        "notes": tables.notes(reported),
+        "prompts": [text for prompts in test.prompts.values() for text in prompts.texts],
+        "bars": domains and plots.domain_bars(comparison.models, domains),
     }
-    if task := compared.test.identity:
-        curves = summary["identity"]["open_set_curves"]
-        section["open_set"] = curves and plots.open_set_curves(models, curves)
-        section |= _mistakes(task, compared.rankings)
+    if test.identity:
+        curves = reported["identity"]["open_set_curves"]
+        section["open_set"] = curves and plots.open_set_curves(comparison.models, curves)
+        section |= _mistakes(test.identity, comparison.rankings(test))
     return section
 
 
@@ -83,8 +85,9 @@ def _mistakes(task: IdentityTask, rankings: Sequence[Ranking]) -> dict[str, Any]
             }
             for pair in confused_pairs(task, rankings)
         ],
+        "outcomes": {kind: len(queries) for kind, queries in kinds.items()},
         "searches": [
-            (kind, len(kinds[kind]), [search(query) for query in evenly_spaced(kinds[kind], count)])
+            (kind, [search(query) for query in evenly_spaced(kinds[kind], count)])
             for kind, count in SEARCHES.items()
             if len(kinds[kind])
         ],

@@ -23,13 +23,9 @@ STYLE: Any = {
 CURVES = {
     "loss": ("image_image", "image_text", "text_text", "bank", "setting", "keep", "style"),
     "geometry": ("alignment", "uniformity"),
-    "validation": ("identity/map", "synthetic_identity/map", "zeroshot/acc1"),
+    "validation, by plain cosine": ("identity/map", "synthetic_identity/map", "zeroshot/acc1"),
 }
-SWEEP_AXES = {
-    "identity": "identity score, %",
-    "zeroshot": "zero-shot top-1, %",
-    "agreement": "agreement with the base, %",
-}
+SWEEP_AXES = {"identity": "identity score, %", "zeroshot": "zero-shot top-1, %"}
 MAX_POINTS = 500
 PANEL = (4.2, 2.9)  # inches
 MARGINS = {"left": 0.62, "right": 0.15, "bottom": 0.48, "top": 0.3}

@@ -6,24 +6,24 @@ from typing import Any, Literal
 
 from torch import Tensor
 
+from mmcontent.config.migrate import FORMAT
 from mmcontent.config.run import Run
-from mmcontent.encoders.lineage import Lineage
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import summary
-from mmcontent.evaluation.drift import GLYPHS, LOW_AGREEMENT, Drift, prompts
-from mmcontent.evaluation.overlap import Overlap
-from mmcontent.evaluation.report.comparison import Comparison
-from mmcontent.evaluation.report.searches import draw_searches
-from mmcontent.evaluation.report.writing import write_report
+from mmcontent.evaluation.comparison import Comparison
+from mmcontent.evaluation.report.files import draw_searches, write_report
+from mmcontent.evaluation.report.tables import change_cell
 from mmcontent.evaluation.sweep import COARSE, FINE, best_alpha, sweep_alphas
-from mmcontent.evaluation.testsets import TestSet
-from mmcontent.evaluation.validation import TEST_SPLIT, VARIANTS, Validation
-from mmcontent.search.inputs import FORMAT
+from mmcontent.evaluation.validation import TEST_SPLIT, Validation
+from mmcontent.search.scoring import DEFAULT_SCORING
 from mmcontent.utils import distributed
 from mmcontent.utils.files import write_json
 
 NOTABLE_LOSS = 0.02  # of zero-shot accuracy
-LOWER_ALPHA = "Run again with a lower train.interpolate, which needs no retraining."
+SKILLS = {
+    "identity/recall@1": "naming the object in a picture",
+    "identity/open_set/auroc": "telling known objects from unknown ones",
+    "zeroshot/acc1": "zero-shot classification",
+}
 
 
 def report_run(
@@ -35,7 +35,7 @@ def report_run(
     alpha: float | Literal["auto"],
     sweep: bool = False,
 ) -> dict[str, Any]:
-    """Score a finished run, and write its results and its report. Every process must call it.
+    """Score a finished run as `identify` would, and write its results and its report. Every process must call it.
 
     Args:
         run: The folder to write to.
@@ -46,79 +46,109 @@ def report_run(
         sweep: Whether to plot other degrees too. Each takes a pass through the trained layers.
 
     Returns:
-        What `results.json` holds: each task's result `before` and `after`, `interpolate`, `drift` and `notes`.
+        What `results.json` holds: a `summary` in words, each task's result `before` and `after`, their paired
+        differences in `figures`, `interpolate` and `notes`.
     """
     model_at = partial(base.tuned, weights)
-    before = base.remembering()
-    drift = Drift(before) if validation.measures_drift and base.has_text and not validation.zeroshot else None
-    identity = [validation.identity] if validation.identity and validation.source != TEST_SPLIT else []
-    zeroshot = [validation.zeroshot] if validation.zeroshot else []
-    comparison = Comparison(run.folder.resolve().name, validation.test_sets())
+    tests = validation.test_sets([base.lineage, base.lineage.with_run(run)])
+    comparison = Comparison(run.folder.resolve().name, tests, DEFAULT_SCORING, log=run.log())
     comparison.notes += validation.notes(base.has_text)
-    points = []
-    if alpha == "auto":
-        points = sweep_alphas(model_at, FINE, identity, zeroshot, drift)
-        alpha = best_alpha(points)
-        distributed.on_main(lambda: write_json(run.facts_file, run.facts() | {"interpolate": alpha}))
-        comparison.notes.append("α was chosen on these data, so the scores are a little optimistic.")
-    elif sweep:
-        points = sweep_alphas(model_at, [*COARSE, alpha], identity, zeroshot, drift)
-    if points:
+    # The sets of the closing table.
+    queried = [test for test in tests if test.identity][:1]
+    classified = [test for test in tests if test.zeroshot and base.has_text]
+
+    if alpha == "auto" or sweep:
+        identity = [test.identity for test in queried if test.identity and test.name != TEST_SPLIT]
+        zeroshot = [test.zeroshot for test in classified if test.zeroshot]
+        alphas = FINE if alpha == "auto" else [*COARSE, alpha]
+        points = sweep_alphas(model_at, alphas, identity, zeroshot, DEFAULT_SCORING)
+        if alpha == "auto":
+            alpha = best_alpha(points)
+            distributed.on_main(partial(run.add_facts, interpolate=alpha))
+            comparison.notes.append("α was chosen on these data, so the scores are a little optimistic.")
         comparison.sweeps.append({"model": "", "alpha": alpha, "points": points})
+    comparison.add("before", base)
+    comparison.add("after", model_at(alpha))
 
-    after = model_at(alpha).remembering()
-    tests = [one.test for one in comparison.sets]
-    overlaps = [_overlap(test, base.lineage.with_run(run), "The tuned model") for test in tests]
-    comparison.add("before", before, [_overlap(test, base.lineage, "The base model") for test in tests])
-    comparison.add("after", after, overlaps)
-    comparison.log = run.log()
-    if drift:
-        sizes = {"pictures": len(GLYPHS), "words": len(prompts())}
-        comparison.drift = {"agreement": summary(drift.agreement(after).estimate), **sizes}
-
-    results = {
-        "format": FORMAT,
+    results: dict[str, Any] = {"format": FORMAT, "before": {}, "after": {}, "figures": {}}
+    for test in queried + classified:
+        results["figures"] |= comparison.figures(test)
+        for when, scores in zip(comparison.models, comparison.scores[test.name], strict=True):
+            if test.identity and scores.identity:
+                results[when]["identity"] = test.identity.result(scores.identity)
+            if test.zeroshot and scores.zeroshot:
+                results[when]["zeroshot"] = test.zeroshot.result(scores.zeroshot)
+    results |= {
+        "scoring": DEFAULT_SCORING,
         "synthetic": validation.synthetic,
-        "before": _results_of(comparison, 0),
-        "after": _results_of(comparison, 1),
+        "queries": validation.source if queried else None,
         "interpolate": alpha,
-        "queries": validation.source if validation.identity else None,
-        "drift": comparison.drift,
     }
-    comparison.notes += _losses(results)
-    results["notes"] = comparison.notes + [overlap.leakage for overlap in overlaps if overlap.leakage]
-    distributed.on_main(lambda: _write(run, results, comparison))
+    is_test = not any(test.trained_models for test in queried + classified)
+    results["summary"] = comparison.summary = list(summarize(results, is_test))
+    results["notes"] = comparison.notes + [note for test in tests for note in test.notes]
+
+    def write() -> None:
+        write_json(run.folder / "results.json", results)
+        for test in queried:
+            assert test.identity is not None
+            draw_searches(run.folder / "searches.png", test.identity, *comparison.rankings(test))
+        write_report(run.folder, comparison)
+
+    distributed.on_main(write)
     return results
 
 
-def _overlap(test: TestSet, lineage: Lineage, model_name: str) -> Overlap:
-    """Variants are made from the training pictures, as the report says."""
-    return Overlap() if test.name == VARIANTS else test.overlap.of(lineage, model_name)
-
-
-def _results_of(comparison: Comparison, model: int) -> dict[str, Any]:
-    """One model's result on the first set of each task."""
-    results: dict[str, Any] = {}
-    for one in comparison.sets:
-        scores = one.scores[model]
-        if one.test.identity and scores.identity:
-            results.setdefault("identity", one.test.identity.result(scores.identity))
-        if one.test.zeroshot and scores.zeroshot:
-            results.setdefault("zeroshot", one.test.zeroshot.result(scores.zeroshot))
-    return results
-
-
-def _losses(results: Mapping[str, Any]) -> Iterator[str]:
-    if "zeroshot" in results["after"]:
-        before, after = (results[when]["zeroshot"]["metrics"]["acc1"] for when in ("before", "after"))
+def summarize(results: Mapping[str, Any], is_test: bool = True) -> Iterator[str]:
+    """Whether the model got better, and then the figures behind that, in plain sentences."""
+    figures = results["figures"]
+    if not figures:
+        yield "There was nothing to score the model on, so it is not known whether it got better."
+        return
+    yield _verdict(figures, results["synthetic"], is_test)
+    if top1 := figures.get("identity/recall@1"):
+        before, after = (round(one["value"] * top1["n"]) for one in top1["values"])
+        queries = "synthetic pictures" if results["synthetic"] else "photos"
+        yield (
+            f"Scored as `identify` scores, it names {after:,} of {top1['n']:,} {queries} correctly; "
+            f"the base model names {before:,} ({_change(top1)})."
+        )
+    if accepted := figures.get("identity/open_set/accepted@10%"):
+        before, after = (round(one["value"] * accepted["n"]) for one in accepted["values"])
+        if unknown := results["after"]["identity"]["unknown"]:
+            yield f"Another {unknown:,} show unknown objects, and each gets a wrong name unless a threshold rejects it."
+        yield (
+            f"With a threshold that rejects 90% of unknown objects, it accepts and correctly names {after:,} of the "
+            f"{accepted['n']:,}; the base model {before:,}."
+        )
+    elif top1:
+        yield (
+            "How well it rejects unknown objects went unmeasured. To measure that, add photos of objects outside the "
+            "catalogue to validation.queries, with the instance `unknown`."
+        )
+    if zeroshot := figures.get("zeroshot/acc1"):
+        before, after = (one["value"] for one in zeroshot["values"])
+        yield f"Zero-shot accuracy went from {before:.1%} to {after:.1%} ({_change(zeroshot)})."
         if before - after > NOTABLE_LOSS:
-            yield f"Zero-shot accuracy fell. {LOWER_ALPHA}"
-    if results["drift"] and results["drift"]["agreement"]["value"] < LOW_AGREEMENT:
-        yield f"Agreement with the base is below {LOW_AGREEMENT:.0%}, so zero-shot skill may have fallen. {LOWER_ALPHA}"
+            yield "To lose less of it, run again with a lower train.interpolate, which needs no retraining."
 
 
-def _write(run: Run, results: Mapping[str, Any], comparison: Comparison) -> None:
-    write_json(run.folder / "results.json", results)
-    if comparison.sets and (task := comparison.sets[0].test.identity):
-        draw_searches(run.folder / "searches.png", task, *comparison.sets[0].rankings)
-    write_report(run.folder, comparison)
+def _verdict(figures: Mapping[str, Any], is_synthetic: bool, is_test: bool) -> str:
+    """A change counts only if its interval leaves out zero."""
+    verdicts = {skill: change_cell(figures[key]).verdict for key, skill in SKILLS.items() if key in figures}
+    changes = [
+        f"{word} at {' and at '.join(skills)}"
+        for word, verdict in (("better", "good"), ("worse", "bad"))
+        if (skills := [skill for skill in verdicts if verdicts[skill] == verdict])
+    ]
+    outcome = f"got {', but '.join(changes)}" if changes else "did not clearly get better or worse"
+    if not is_test:
+        return f"On pictures that it was trained on, the model {outcome}. That is no test of it."
+    if is_synthetic:
+        return f"On synthetic pictures, the model {outcome}. It was not tried on real photos of your objects."
+    return f"The model {outcome}."
+
+
+def _change(figure: Mapping[str, Any]) -> str:
+    cell = change_cell(figure)
+    return f"{cell.value} points, 95% interval {cell.interval}"

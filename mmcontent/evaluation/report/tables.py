@@ -1,9 +1,20 @@
-"""A comparison's metrics as cells of text, for the page, the Markdown and the terminal alike."""
+"""Figures and prompts as text, for the page, the Markdown, the model card and the terminal alike.
+
+A figure is one metric of several models, as `compare_metrics` gives it.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 MISSING = "n/a"
+PROMPTS_SHOWN = 8
+SCORINGS = {
+    "cosine": "Pictures are matched by the plain cosine of their embeddings.",
+    "fused": "Pictures are matched as `identify --scoring fused` matches them.",
+    "full": "Pictures are matched as `identify` matches them, except in rows marked as plain cosine.",
+}
+
+Figure = Mapping[str, Any]
 
 
 class Cell(NamedTuple):
@@ -13,23 +24,28 @@ class Cell(NamedTuple):
     interval: str = ""
     verdict: str = ""
 
+    def __str__(self) -> str:
+        return f"{self.value} ({self.interval})" if self.interval else self.value
+
 
 def headings(models: Sequence[str]) -> list[str]:
-    """Above `rows`: nothing, each model, and each later model's change."""
+    """Above `row`: nothing, each model, and each later model's change."""
     changes = ["change"] if len(models) == 2 else [f"change: {name}" for name in models[1:]]
     return ["", *models, *changes]
 
 
-def rows(test: Mapping[str, Any]) -> list[list[Cell]]:
-    """A row for each metric of one set of `report.json`."""
+def row(figure: Figure) -> list[Cell]:
+    """The figure's label, each model's value, and each later model's change from the first."""
     return [
-        [
-            Cell(f"{metric['label']}, %" if metric["is_share"] else metric["label"]),
-            *(_cell(one, metric, sign="") for one in metric["values"]),
-            *(_cell(one, metric, sign="+") for one in metric["changes"]),
-        ]
-        for metric in test["figures"].values()
+        Cell(f"{figure['label']}, %" if figure["is_share"] else figure["label"]),
+        *(_cell(one, figure, sign="") for one in figure["values"]),
+        *(_cell(one, figure, sign="+") for one in figure["changes"]),
     ]
+
+
+def change_cell(figure: Figure, model: int = 1) -> Cell:
+    """A model's change from the first."""
+    return _cell(figure["changes"][model - 1], figure, sign="+")
 
 
 def notes(test: Mapping[str, Any]) -> list[str]:
@@ -42,20 +58,17 @@ def notes(test: Mapping[str, Any]) -> list[str]:
     return [*test["notes"], *published]
 
 
-def drift_sentence(drift: Mapping[str, Any]) -> str:
-    """The `drift` of `report.json` in words."""
-    value, low, high = (100 * drift["agreement"][key] for key in ("value", "low", "high"))
-    return (
-        f"Agreement with the base model is {value:.1f}% ({low:.1f} to {high:.1f}): the correlation between the two "
-        f"models' scores for {drift['words']} general words, as the mean over {drift['pictures']} pictograms."
-    )
+def prompts_line(prompts: Sequence[str]) -> str:
+    """The first few prompts, and how many more there are."""
+    more = f", and {len(prompts) - PROMPTS_SHOWN:,} more" if prompts[PROMPTS_SHOWN:] else ""
+    return f"Prompts: {', '.join(f'“{prompt}”' for prompt in prompts[:PROMPTS_SHOWN])}{more}"
 
 
-def _cell(summary: Mapping[str, Any], metric: Mapping[str, Any], sign: str) -> Cell:
+def _cell(summary: Mapping[str, Any], figure: Figure, sign: str) -> Cell:
     if summary["value"] is None:
         return Cell(MISSING)
-    is_share = metric["is_share"]
-    digits = 1 if is_share or any(abs(one["value"] or 0) >= 10 for one in metric["values"]) else 2
+    is_share = figure["is_share"]
+    digits = 1 if is_share or any(abs(one["value"] or 0) >= 10 for one in figure["values"]) else 2
 
     def written(value: float) -> str:
         return f"{100 * value if is_share else value:{sign}z.{digits}f}"

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mmcontent.evaluation import bootstrap
-from mmcontent.evaluation.bootstrap import Resampler, summary
+from mmcontent.evaluation import metrics
+from mmcontent.evaluation.metrics import Resampler, summary
 
 
 def test_intervals_equal_scipys_and_pairing_narrows_them():
@@ -23,6 +23,6 @@ def test_intervals_equal_scipys_and_pairing_narrows_them():
 def test_resamples_are_the_same_for_every_statistic_and_chunk_size(monkeypatch):
     values, groups = np.random.default_rng(0).random(40), np.arange(40) % 10
     expected = Resampler(groups).mean(values)
-    monkeypatch.setattr(bootstrap, "WEIGHTS_AT_ONCE", 4000)
+    monkeypatch.setattr(metrics, "WEIGHTS_AT_ONCE", 4000)
     assert Resampler(groups).estimate(lambda weights: weights @ values / weights.sum(axis=1)) == pytest.approx(expected)
     assert Resampler(groups, intervals=False).mean(values) == pytest.approx([values.mean()])

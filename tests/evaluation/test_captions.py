@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from mmcontent.evaluation.captions import SentenceTask, without_name
 from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.evaluation.sentences import SentenceTask, without_name
 from mmcontent.records.record import Record
 from mmcontent.search.scoring import compose_query
 

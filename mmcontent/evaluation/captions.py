@@ -1,55 +1,70 @@
-"""The identity tasks that use text: a photo's caption or name, and finding a photo by a sentence about it."""
+"""The tasks that match photos with captions: finding a photo's caption, and finding a photo by a sentence."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from mmcontent.encoders.model import Model
-from mmcontent.evaluation.bootstrap import Resampler
-from mmcontent.evaluation.metrics import Metrics, mean_metrics
-from mmcontent.evaluation.retrieval import listed_pairs, retrieve
+from mmcontent.evaluation.inputs import Prompts
+from mmcontent.evaluation.metrics import Metric, Metrics, Resampler, mean_metrics
 from mmcontent.records.record import Record
-from mmcontent.search.inputs import fill
-from mmcontent.search.ranking import Search, codes, equal, rank
+from mmcontent.search.ranking import Pairs, Ranking, Search, codes, equal, rank
 from mmcontent.search.scoring import compose_query
 from mmcontent.variants.captions.instances import find_instance, name_words
 
 NAME_SLOT = "{instance}"
 MAX_REFERENCES = 3  # gallery photos that are tried with each sentence
+DEPTHS = (1, 5, 10)
 
 
-def caption_hits(model: Model, queries: Sequence[Record], gallery: Sequence[Record], template: str) -> np.ndarray:
-    """For each query, whether the nearest caption of the gallery is one of its instance's. NaN if that has none.
+@dataclass(frozen=True)
+class CaptionTask:
+    """Searching a gallery's captions for a photo's instance.
 
-    If the template holds `{instance}`, the ids take the place of the captions.
+    Attributes:
+        template: Wraps each caption. If it holds `{instance}`, the ids take the place of the captions.
+        owners: The instances that each caption describes.
     """
-    owners = defaultdict(set)
-    for record in gallery:
-        if words := _spoken(record.instance) if NAME_SLOT in template else record.caption:
-            owners[words].add(record.instance)
-    if not owners:
-        return np.full(len(queries), np.nan)
-    texts = model.embed_texts([fill(template.replace(NAME_SLOT, "{}"), words) for words in owners])
-    search = Search.by_cosine(model.embed_images([query.image for query in queries]), texts)
-    nearest = torch.cat([search.scores(rows, None).argmax(dim=1) for rows in search.chunks()]).tolist()
-    instances = list(owners.values())
-    described = set().union(*instances)
-    hits = [query.instance in instances[text] for query, text in zip(queries, nearest, strict=True)]
-    return np.where([query.instance in described for query in queries], hits, np.nan)
+
+    template: str
+    owners: dict[str, set[str]]
+
+    @classmethod
+    def of(cls, gallery: Sequence[Record], template: str) -> "CaptionTask":
+        owners = defaultdict(set)
+        for record in gallery:
+            if words := _spoken(record.instance) if NAME_SLOT in template else record.caption:
+                owners[words].add(record.instance)
+        return cls(template, dict(owners))
+
+    @property
+    def prompts(self) -> Prompts:
+        return Prompts([self.template.replace(NAME_SLOT, "{}")], list(self.owners))
+
+    def hits(self, model: Model, queries: Sequence[Record], embeddings: Tensor) -> np.ndarray:
+        """For each query, whether its nearest caption is one of its instance's. NaN if the instance has none."""
+        if not self.owners:
+            return np.full(len(queries), np.nan)
+        search = Search.by_cosine(embeddings, model.embed_texts(self.prompts.texts))
+        nearest = torch.cat([search.scores(rows, None).argmax(dim=1) for rows in search.chunks()]).tolist()
+        instances = list(self.owners.values())
+        described = set().union(*instances)
+        hits = [query.instance in instances[text] for query, text in zip(queries, nearest, strict=True)]
+        return np.where([query.instance in described for query in queries], hits, np.nan)
 
 
 class ComposedQuery(NamedTuple):
     """A gallery photo of an instance and a sentence with "it" for its name, which together mean the photo `target`."""
 
-    reference: Path
+    reference: Record
     words: str
     target: Record
 
@@ -75,32 +90,32 @@ class SentenceTask:
         by_instance = _by_instance(photos)
         if not any(map(_captions_differ, by_instance.values())):
             return None
-        references = _by_instance({(record.image, record.instance): record for record in gallery}.values())
+        references = _by_instance({(record.picture, record.instance): record for record in gallery}.values())
         composed = []
         for instance, own in by_instance.items():
             for photo, words in zip(own, without_name([str(one.caption) for one in own], instance), strict=True):
                 if words:
-                    others = (one.image for one in references[instance] if _are_apart(one, photo))
-                    composed += [ComposedQuery(image, words, photo) for image in islice(others, MAX_REFERENCES)]
+                    others = (one for one in references[instance] if _are_apart(one, photo))
+                    composed += [ComposedQuery(one, words, photo) for one in islice(others, MAX_REFERENCES)]
         named = sum(_find_id(photo.instance, str(photo.caption)) is not None for photo in photos)
         return cls(photos, composed, 2 * named > len(photos))
 
     def metrics(self, model: Model) -> Metrics:
         """Top-1 from the sentence; and from a picture with words, beside either alone."""
-        ranking, instances = retrieve(self.photos, model, "image")
+        ranking, instances = _retrieve(self.photos, model, "image")
         metrics = mean_metrics(Resampler(instances), {"sentence_acc1": ranking.first_match.numpy() == 0})
         if not self.composed:
             return metrics
-        pictures = model.embed_images([query.reference for query in self.composed])
+        pictures = model.embed_images([query.reference.picture for query in self.composed])
         words = [query.words for query in self.composed]
-        searched = model.embed_images(dict.fromkeys(photo.image for photo in self.photos))
+        searched = model.embed_images(dict.fromkeys(photo.picture for photo in self.photos))
         embeddings = {
             "composed/acc1": compose_query(model, pictures, words, searched),
             "composed/picture_acc1": pictures,
             "composed/words_acc1": model.embed_texts(words),
         }
         # Each sentence counts once, as the mean over its references.
-        sentences = codes([(query.target.image, query.target.caption) for query in self.composed])
+        sentences = codes([(query.target.picture, query.target.caption) for query in self.composed])
         owners = dict(zip(sentences.tolist(), (query.target.instance for query in self.composed), strict=True))
         outcomes = {
             key: np.bincount(sentences, self._hits(model, queries)) / np.bincount(sentences)
@@ -110,14 +125,53 @@ class SentenceTask:
 
     def _hits(self, model: Model, queries: Tensor) -> np.ndarray:
         """Whether each finds a photo of its instance with its sentence. Its reference photo is not searched."""
-        images = list(dict.fromkeys(photo.image for photo in self.photos))
+        images = list(dict.fromkeys(photo.picture for photo in self.photos))
         meanings = [(photo.instance, photo.caption) for photo in self.photos]
-        shows = listed_pairs(meanings, [photo.image for photo in self.photos])
+        shows = _listed_pairs(meanings, [photo.picture for photo in self.photos])
         numbers = dict(zip(meanings, codes(meanings).tolist(), strict=True))
         meant = torch.tensor([numbers[query.target.instance, query.target.caption] for query in self.composed])
-        is_reference = equal([query.reference for query in self.composed], images)
+        is_reference = equal([query.reference.picture for query in self.composed], images)
         search = Search.by_cosine(queries, model.embed_images(images))
         return rank(search, lambda rows: shows(meant[rows]), is_reference).first_match.numpy() == 0
+
+
+def retrieval_metrics(records: Sequence[Record], model: Model) -> Metrics:
+    """Image-text recall in both directions, under CLIP_benchmark's names: `image_retrieval` searches for images.
+
+    Any valid match counts: each caption of an image, and each image with that caption.
+    """
+    captioned = [record for record in records if record.caption]
+    metrics = {}
+    for sought, label in (("image", "text → image"), ("text", "image → text")):
+        ranking, instances = _retrieve(captioned, model, sought)
+        resampler = Resampler(instances)
+        for depth in DEPTHS:
+            estimate = resampler.mean(ranking.first_match.numpy() < depth)
+            metrics[f"{sought}_retrieval_recall@{depth}"] = Metric(f"{label}, top-{depth}", estimate)
+    return metrics
+
+
+def _retrieve(captioned: Sequence[Record], model: Model, sought: str) -> tuple[Ranking, list[str]]:
+    """Search for each distinct caption's `image`, or for each distinct image's `text`.
+
+    Returns:
+        The ranking, and the instance of each of its queries.
+    """
+    pictures = {record.picture: record.instance for record in captioned}
+    captions = {str(record.caption): record.instance for record in captioned}
+    images = model.embed_images(list(pictures))
+    texts = model.embed_texts(list(captions))
+    of_images = [record.picture for record in captioned]
+    of_texts = [record.caption for record in captioned]
+    if sought == "image":
+        return rank(Search.by_cosine(texts, images), _listed_pairs(of_texts, of_images)), list(captions.values())
+    return rank(Search.by_cosine(images, texts), _listed_pairs(of_images, of_texts)), list(pictures.values())
+
+
+def _listed_pairs(queries: Sequence[Hashable], answers: Sequence[Hashable]) -> Pairs:
+    """The pairs of the two lists, with each side's distinct values numbered in order of first appearance."""
+    matrix = sparse.csr_array((np.ones(len(queries), bool), (codes(queries), codes(answers))))
+    return lambda rows: torch.from_numpy(matrix[rows.numpy()].toarray())
 
 
 def without_name(captions: Sequence[str], instance: str) -> list[str | None]:
@@ -150,7 +204,7 @@ def _by_instance(records: Iterable[Record]) -> dict[str, list[Record]]:
 def _captions_differ(photos: Sequence[Record]) -> bool:
     captions = defaultdict(set)
     for photo in photos:
-        captions[photo.image].add(photo.caption)
+        captions[photo.picture].add(photo.caption)
     return len(set(map(frozenset, captions.values()))) > 1
 
 
