@@ -11,12 +11,11 @@ from mmcontent.records.account import Account, listing
 from mmcontent.records.folders import UnclearLayout, folder_records
 from mmcontent.records.formats.boxes import box_format, read_boxes_beside, split_of
 from mmcontent.records.images import SUFFIXES
-from mmcontent.records.manifest import read_manifest
+from mmcontent.records.manifest import TABLE_SUFFIXES, read_manifest
 from mmcontent.records.paths import visible_files
 from mmcontent.records.record import Record, without_namesakes
 from mmcontent.records.rows import read_table
 from mmcontent.records.spec import DataSpec
-from mmcontent.records.tables import TABLE_SUFFIXES
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.outputs import RECEIPT
 

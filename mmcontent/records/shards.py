@@ -26,9 +26,9 @@ from mmcontent.records.formats.archives import (
     note_grouping,
 )
 from mmcontent.records.formats.arrow_sets import ArrowSet
+from mmcontent.records.manifest import TABLE_SUFFIXES
 from mmcontent.records.samples import PREFERRED, MalformedSample, with_downloads
 from mmcontent.records.spec import DataSpec
-from mmcontent.records.tables import TABLE_SUFFIXES
 from mmcontent.utils.errors import UserError, first_line
 
 HUB_ID = re.compile(r"(?:hf:(?P<marked>[^:@]+)|(?P<bare>\w[\w.-]*/[\w.-]+))(?::(?P<config>[^@]+))?")

@@ -13,11 +13,10 @@ import pytest
 from mmcontent import UserError
 from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.records.account import Account
-from mmcontent.records.manifest import read_manifest, write_manifest
+from mmcontent.records.manifest import open_table, read_manifest, write_manifest
 from mmcontent.records.reading import read_records, read_training_data
 from mmcontent.records.record import Record
 from mmcontent.records.spec import DataSpec, anchored
-from mmcontent.records.tables import open_table
 from support.data_files import pairs, read, write
 
 CLEAN = 'image,caption,instance,class\na.png,"crème, brûlée",007,NA\nb.png,null,1e3,x\n'
