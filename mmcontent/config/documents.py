@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from mmcontent.config import migrate
+from mmcontent.config.migrate import FORMAT, check_format
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.text import decode_text
@@ -49,7 +49,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UserError(f"{path} does not hold 'key: value' lines. To train on a data file, write data={path}.")
     _require_modest(values, path)
-    migrate.check_format(values.get("format", migrate.FORMAT), path)
+    check_format(values.get("format", FORMAT), path)
     return values
 
 
@@ -68,11 +68,6 @@ def _require_modest(values: object, path: Path) -> None:
             raise UserError(f"{path} is nested too deeply, or its aliases repeat too much. Write the values out.")
         if isinstance(value, dict | list):
             waiting += [(inner, depth + 1) for inner in (value.values() if isinstance(value, dict) else value)]
-
-
-def check_format(found: object, newest: int, path: Path) -> None:
-    if str(found) not in map(str, range(1, newest + 1)):
-        raise UserError(f"{path} has format {found}, and this version reads up to {newest}. Upgrade mmcontent.")
 
 
 def validate(schema: type[S], values: Mapping[str, Any], where: str = "") -> S:

@@ -22,13 +22,6 @@ PATH = Marker("path")
 """The value may name files. A run stores it as an absolute path, and a model card hides it."""
 
 
-@dataclass(frozen=True)
-class WhenAbsent:
-    """The value for a stored run that is older than this key, where that differs from today's default."""
-
-    value: Any
-
-
 class Section(BaseModel):
     """A group of settings. It is immutable, and refuses unknown keys."""
 

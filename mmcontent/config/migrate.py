@@ -1,5 +1,6 @@
 """Brings what earlier versions stored up to today's format as it is loaded. No other file knows of older formats."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
@@ -30,6 +31,8 @@ REMOVED: dict[str, tuple[object, str]] = {
     "validation.drift": (ANY, "Measure zero-shot accuracy with validation.zeroshot."),
 }
 
+REMOVED_DATA_OPTION = re.compile(r"#(rules|downloads|retries|timeout|max_download_mb)=[\d.]+")
+
 # Keys that others replace. `_with_todays_keys` has the rules.
 REPLACED = ("lora.towers", "variants.shards")
 
@@ -39,6 +42,7 @@ DEFAULTS: dict[int, Values] = {
         "tune": "head",
         "train.batch_size": 192,
         "train.patch_dropout": 0,
+        "train.precision": "fp32",
         "objective.setting": 0,
         "objective.freeze_class_names": False,
         "whitening.strength": 0,
@@ -47,9 +51,9 @@ DEFAULTS: dict[int, Values] = {
         "variants.prompts": 4,
         "variants.storage": "files",
     },
-    2: {},
+    2: {"train.precision": "fp32"},
 }
-FORMAT_1_HEAD_LR = 5e-4
+FORMAT_1_HEAD = {"train.lr": 5e-4, "tune_text": "head"}  # with tune=head
 
 
 def migrate(kind: Kind, values: Mapping[str, Any], where: object) -> Values:
@@ -86,12 +90,12 @@ def _recipe(settings: Values, found: int) -> Values:
         warn(f"{key} no longer has any effect, and can be deleted. {REMOVED[key][1]}")
     settings = DEFAULTS.get(found, {}) | {key: value for key, value in settings.items() if key not in REMOVED}
     if found == 1 and settings["tune"] == "head":
-        settings = {"train.lr": FORMAT_1_HEAD_LR, "tune_text": "head"} | settings
+        settings |= {key: value for key, value in FORMAT_1_HEAD.items() if settings.get(key) is None}
     migrated = _with_frozen_towers(_with_todays_keys(settings))
-    if old := [key for key in settings if key not in migrated]:
+    if old := [f"{key}={value}" for key, value in settings.items() if migrated.get(key, ANY) != value]:
         new = [f"{key}={value}" for key, value in migrated.items() if settings.get(key) != value]
         fix = f"Write {' '.join(new)} in its place." if new else "Delete it."
-        warn(f"{' '.join(f'{key}={settings[key]}' for key in old)} is out of date. {fix}")
+        warn(f"The recipe's {' '.join(old)} is out of date. {fix}")
     return migrated
 
 
@@ -113,6 +117,8 @@ def _run(facts: Values, _: int) -> Values:
             settings = _with_frozen_towers(settings)
         else:  # the stored weights may hold that tower's adapters, which load only into the same modes
             settings |= dict.fromkeys(zero_rates)
+    if isinstance(settings.get("data"), list):
+        settings["data"] = [REMOVED_DATA_OPTION.sub("", name) for name in settings["data"]]
     if "augment" in facts.get("parts", {}):
         settings["train.augment"] = True
     if facts.get("counts", {}).get("variants") or not _equals(settings["variants.prompts"], 0):

@@ -2,7 +2,6 @@
 
 PIXELS = 250_000_000  # of an image; the largest phone cameras take 200 million
 CAPTION = 10_000  # characters
-ROW = 2**20  # characters of a line of CSV or JSON Lines
-DOCUMENT = 2**28  # bytes of a JSON document, of an unpacked workbook, or of a member of a shard
+DOCUMENT = 2**28  # bytes of a downloaded picture, of an unpacked workbook, or of a member of a shard
 YAML = 2**20  # bytes, and values once aliases are expanded
 NESTING = 32  # levels of YAML or JSON

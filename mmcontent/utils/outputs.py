@@ -57,8 +57,6 @@ def output_folder(
     inputs: Inputs = (),
     overwrite: bool = False,
     writes: Sequence[str] = ("*",),
-    scratch: object = None,
-    adopt: object = None,
 ) -> Iterator[None]:
     """Guard a block that writes into a folder, which must be new, empty or this command's. The folder is made.
 

@@ -74,4 +74,4 @@ def test_every_recipe_key_is_still_there(released):
 
 def test_a_recipe_that_states_its_format_keeps_that_formats_defaults(released):
     spelt_out = released["recipe"] | {"data": "-", "output": "-"}
-    assert recipe({key: spelt_out[key] for key in ("format", "data", "output")}) == recipe(spelt_out)
+    assert recipe({key: spelt_out[key] for key in ("format", "data", "output")}).flat() == recipe(spelt_out).flat()

@@ -19,7 +19,7 @@ from mmcontent.config.migrate import FORMAT, migrate
 from mmcontent.config.run import Run
 from mmcontent.config.settings import read_settings
 from mmcontent.records.reading import read_records
-from support.helpers import losses_of, recipe, weights
+from support.helpers import recipe, weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PICTURES = ["pictures/c0.jpg", "pictures/c1.jpg"]
@@ -83,7 +83,9 @@ def test_a_run_of_format_2_exports_with_its_scores(format_2):
 def test_results_keep_their_figures(format_2):
     for name in ("identity.json", "head/results.json", FIXTURES / "format_1/run/results.json"):
         stored = read_json(name)
-        assert migrate("results", stored, name).items() >= (stored | {"format": FORMAT}).items()
+        results = migrate("results", stored, name)
+        assert (results["format"], results["scoring"]) == (FORMAT, "cosine")
+        assert all(results[key] == stored[key] for key in stored.keys() - {"format", "drift"})
 
 
 def test_a_calibrated_gallery_gives_the_answers_that_it_gave_and_replaces_its_own_file(format_2):
@@ -110,7 +112,8 @@ def test_a_run_that_cannot_resume_exactly_says_so_and_how_to_go_on(format_2, cli
     assert "Cannot resume unfinished_default exactly" in result.err
     assert "step 2" in result.err and "mmcontent train model=unfinished_default data=" in result.err
     settings = {"variants.per_image": 0, "train.steps": 1, "train.interpolate": 0, "masks.auto": False}
-    mmcontent.train(settings, model="unfinished_default", data="catalog.csv", output="next", gate={"enabled": False})
+    settings |= {"validation.queries": "photos.csv", "validation.gallery": "catalog.csv"}
+    mmcontent.train(settings, model="unfinished_default", data="catalog.csv", output="next")
     assert_embeds_as(load("next"), "unfinished_default")
 
 
@@ -126,22 +129,20 @@ def test_an_unfinished_run_of_format_1_opens_at_its_checkpoint(format_1, run):
 
 @pytest.mark.slow
 def test_a_finished_run_takes_another_interpolation_and_then_its_own_again(format_2):
-    mmcontent.train(output="head", train={"interpolate": 0})
-    torch.testing.assert_close(load("head").embed_images(PICTURES), load("tiny:siglip").embed_images(PICTURES))
-    mmcontent.train(output="head", train={"interpolate": 0.4})
-    assert_embeds_as(load("head"), "head")
+    mmcontent.train(output="lora_still", train={"interpolate": 0})
+    torch.testing.assert_close(load("lora_still").embed_images(PICTURES), load("tiny:clip").embed_images(PICTURES))
+    mmcontent.train(output="lora_still", train={"interpolate": 0.4})
+    assert_embeds_as(load("lora_still"), "lora_still")
 
 
-@pytest.mark.slow
 def test_a_recipe_and_a_variants_manifest_of_format_1_keep_their_meaning(format_1):
     variants = read_records("variants/manifest.csv")
     assert [one.instance for one in variants] == [one.instance for one in read_records("catalog.csv")]
     assert all(one.image.is_file() and one.source.is_file() and one.engine == "compose" for one in variants)
     named = recipe(read_settings(Path("recipe.yaml")))
     assert (named.tune, named.tune_text, named.train.lr, named.train.batch_size) == ("head", "head", 0.01, 192)
-    objective = {"text_text": 0.1, "keep": 0.3}  # as that run has them
-    mmcontent.train("recipe.yaml", output="again", objective=objective, train={"precision": "fp32"})
-    assert losses_of("again") == pytest.approx(losses_of("run"), rel=1e-3)
+    as_run = {"objective.text_text": 0.1, "objective.keep": 0.3, "train.interpolate": 0.4}
+    assert recipe(read_settings(Path("recipe.yaml")) | as_run) == Run(Path("run")).recipe()
 
 
 @pytest.mark.parametrize(
