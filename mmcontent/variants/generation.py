@@ -113,7 +113,7 @@ def generate_variants(
         command: The command that owns the folders.
         inputs: What must not be overwritten.
     """
-    counts = variant_counts(scan.records, settings.variants, lambda path: scan.seen[path].digest)
+    counts = variant_counts(scan.records, settings.variants, lambda record: scan.seen[record.picture].digest)
     exports_shards = settings.variants.storage == "webdataset"
     guard = variants_folder(folder, command, inputs=inputs, overwrite=overwrite)
     with guard if counts or exports_shards else nullcontext():

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from mmcontent.config.sections.variants import Diffusion, Variants
 from mmcontent.records.record import Record
@@ -58,11 +57,11 @@ def resolve_views(records: Sequence[Record], variants: Variants) -> Variants:
 
 
 def variant_counts(
-    records: Sequence[Record], variants: Variants, digest_of: Callable[[Path], str] = str
+    records: Sequence[Record], variants: Variants, digest_of: Callable[[Record], str] = repr
 ) -> dict[int, int]:
     """For each source to vary, by its index in `source_rows`: `per_image` variants, or what its instance lacks.
 
-    `digest_of` names an image's contents. With `variants.fraction` it decides which images are varied.
+    `digest_of` hashes a record's picture. With `variants.fraction` it decides which sources are varied.
     """
     sources = [rows[0] for rows in source_rows(records)]
     views = _views(records)
@@ -70,7 +69,7 @@ def variant_counts(
     enough = variants.enough_views or default_views(len(views))
     chosen = list(range(len(sources)))
     if variants.fraction < 1:  # by content, so that a larger fraction adds to a smaller one
-        chosen.sort(key=lambda index: stable_hash(variants.seed, digest_of(sources[index].image)))
+        chosen.sort(key=lambda index: stable_hash(variants.seed, digest_of(sources[index])))
         chosen = sorted(chosen[: math.ceil(variants.fraction * len(sources) - 1e-9)])
     counts = {}
     for index in chosen:

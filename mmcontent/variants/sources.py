@@ -91,7 +91,7 @@ class Sources:
 
     @cached_property
     def looks(self) -> list[Look]:
-        return distributed_map("Finding the objects", look_of, self.records)
+        return distributed_map("Finding the objects", _look, self.records)
 
     @cached_property
     def lookalikes(self) -> LookAlikes:
@@ -143,7 +143,7 @@ class Sources:
 
     def _add_masks(self, indices: Sequence[int]) -> None:
         masked = find_masks(self.records, [look.is_cut_out for look in self.looks], indices, self.settings)
-        looks = distributed_map("Finding the objects", look_of, masked.values())
+        looks = distributed_map("Finding the objects", _look, masked.values())
         for (index, record), look in zip(masked.items(), looks, strict=True):
             if look.is_cut_out:
                 self.records[index] = record
@@ -154,5 +154,5 @@ def _load(records: Sequence[Record], index: int, longest: int) -> Source:
     return load_source(records[index], longest)
 
 
-def look_of(record: Record) -> Look:
+def _look(record: Record) -> Look:
     return Look.of(load_source(record, 256))

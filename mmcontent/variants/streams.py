@@ -29,7 +29,7 @@ from mmcontent.variants.wording import mark_words, word_records
 
 SECTIONS = ("variants", "diffusion", "gate", "masks", "captions")
 NOT_SHAPING = ("variants.prompts", "variants.storage", "diffusion.batch_size", "diffusion.offload")
-STREAM_MARK = "shards/made_from.json"  # a hash of the data and settings that the copies were made from
+STREAM_MARK = "shards/.made_from.json"  # a hash of the data and settings that the copies were made from
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def vary_shards(
 
 def _vary_shard(scan: DatasetScan, settings: VariantSettings, engines: dict[str, Engine], work: Path) -> list[Record]:
     """The variants of one shard. `engines` is updated, so that the next shard can take over their loaded weights."""
-    counts = variant_counts(scan.records, settings.variants, lambda path: scan.seen[path].digest)
+    counts = variant_counts(scan.records, settings.variants, lambda record: scan.seen[record.picture].digest)
     images = prepare_sources(scan, settings, counts)
     for name in settings.engines:
         engines[name] = engines[name].for_sources(images) if name in engines else ENGINES.get(name)(images, settings)

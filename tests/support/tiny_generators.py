@@ -217,3 +217,40 @@ def make_blip(folder):
     model.save_pretrained(folder)
     images = transformers.BlipImageProcessor(size={"height": 32, "width": 32})
     transformers.BlipProcessor(images, tokenizer).save_pretrained(folder)
+
+
+def owlvit():
+    """A detector and its processor."""
+    torch.manual_seed(0)
+    tokenizer, _ = clip_text()
+    text = TOWER | {"vocab_size": len(tokenizer)}
+    config = transformers.OwlViTConfig(text_config=text, vision_config=VISION, projection_dim=16)
+    images = transformers.OwlViTImageProcessor(size={"height": 32, "width": 32})
+    model = transformers.OwlViTForObjectDetection(config).eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.1)
+    return model, transformers.OwlViTProcessor(images, tokenizer)
+
+
+def sam2(side):
+    """A segmenter for inputs of this side, and its processor."""
+    torch.manual_seed(0)
+    backbone = transformers.Sam2HieraDetConfig(
+        hidden_size=4,
+        blocks_per_stage=[1] * 4,
+        embed_dim_per_stage=[4, 8, 16, 32],
+        num_attention_heads_per_stage=[1] * 4,
+        global_attention_blocks=[],
+    )
+    vision = transformers.Sam2VisionConfig(
+        backbone_config=backbone,
+        backbone_channel_list=[32, 16, 8, 4],
+        backbone_feature_sizes=[[side // stride] * 2 for stride in (4, 8, 16)],
+        fpn_hidden_size=32,
+    )
+    config = transformers.Sam2Config(
+        vision_config=vision,
+        prompt_encoder_config={"hidden_size": 32, "image_size": side},
+        mask_decoder_config={"hidden_size": 32, "mlp_dim": 16, "num_attention_heads": 2},
+    )
+    return transformers.Sam2Model(config).eval(), transformers.Sam2ImageProcessor()

@@ -26,6 +26,19 @@ def test_cutting_out(tmp_path, given):
     assert (found & truth).sum() / (found | truth).sum() > 0.93
 
 
+@pytest.mark.parametrize("mode", ["L", "P"])
+def test_a_mask_of_class_numbers_gives_the_solid_object(tmp_path, mode):
+    classes = np.zeros((100, 100), np.uint8)
+    classes[18:82, 18:82] = 255  # the rim that Pascal VOC marks "ignore"
+    classes[20:80, 20:80] = 3
+    mask = Image.fromarray(classes)
+    if mode == "P":
+        mask.putpalette([0, 0, 0] * 3 + [128, 128, 0] + [224, 224, 192] * 252)
+    mask.save(tmp_path / "mask.png")
+    noise_image(0, (100, 100)).save(tmp_path / "a.png")
+    assert (load_source(Record(tmp_path / "a.png", "a", mask=tmp_path / "mask.png"), 100).mask == (classes == 3)).all()
+
+
 def test_white_print_inside_an_object_is_not_cut_away(tmp_path):
     image = Image.open(draw(tmp_path / "a.png", "navy"))
     ImageDraw.Draw(image).rectangle((45, 45, 55, 55), "white")

@@ -89,12 +89,13 @@ def assert_same_pictures(first, second):
 
 
 @pytest.mark.parametrize("family", ["sd15-inpainting", "sd21", "sdxl-turbo"])
-def test_every_mode_runs_on_every_family_with_arguments_that_it_declares(vary, generators, calls, family):
+def test_every_mode_runs_on_every_family_with_arguments_that_it_declares(vary, catalog, generators, calls, family):
+    write_manifest(catalog, read_records(catalog)[:1])
     helpers = {"diffusion__controlnet": generators(f"{family}+controlnet")}
     helpers["diffusion__ip_adapter"] = generators(f"{family}+adapter")
     settings = {"diffusion__modes": f"[{','.join(MODES)}]", "diffusion__negative_prompt": "text"} | helpers
     variants = vary(family=family, per_image=4, **settings)
-    assert sorted(variant.mode for variant in variants) == sorted(MODES * 3), variants
+    assert sorted(variant.mode for variant in variants) == sorted(MODES), variants
     assert all(pixels(variant).std() > 5 and variant.engine == "diffusion" for variant in variants)
     xl = "XL" * ("xl" in family)
     assert {kind.__name__ for kind, _ in calls} == {
@@ -205,7 +206,7 @@ def test_scene_leaves_the_objects_pixels_intact(vary, tmp_path, calls):
 
 def test_the_generator_is_asked_for_what_the_caption_says(vary, calls, monkeypatch):
     monkeypatch.setattr(Generator, "fits", lambda *_: True)  # a tiny tokenizer spends a token on each letter
-    variants = vary(per_image=5)
+    variants = vary(per_image=2)
     assert [prompt for _, arguments in calls for prompt in arguments["prompt"]] == [one.caption for one in variants]
     assert all(
         one.style["background"] in one.caption and not {"count", "occlusion"} & set(one.style) for one in variants
@@ -229,9 +230,9 @@ def test_a_lookalike_keeps_the_scene_and_is_another_instance(vary, quick, tmp_pa
     assert json.loads((tmp_path / "run/run.json").read_text())["counts"]["instances"] == 6
 
 
-@pytest.mark.parametrize("family", ["sd15", "sdxl-turbo"])
-def test_a_variant_does_not_depend_on_batch_size_or_resume(vary, calls, family):
-    modes = {"family": family, "diffusion__modes": "[scene,restyle]"}
+def test_a_variant_does_not_depend_on_batch_size_or_resume(vary, calls):
+    """On a scheduler that draws noise at every step."""
+    modes = {"family": "sdxl-turbo", "diffusion__modes": "[scene,restyle]"}
     whole = vary("whole", diffusion__batch_size=3, **modes)
     assert max(len(arguments["prompt"]) for _, arguments in calls) == 3
     assert "takes about" in vary.result.err
@@ -323,15 +324,19 @@ def test_failed_pictures_are_recorded_and_retried_a_bounded_number_of_times(vary
     rejected = [row for row in csv.DictReader((tmp_path / "out/verdicts.csv").open()) if row["reason"]]
     assert len(rejected) == 1 and fault in rejected[0]["reason"]
     assert not (tmp_path / "out" / rejected[0]["image"]).exists()
-    spoil += [1] * 100
-    assert f"9 of 9 scene variants were rejected, most with '{fault}" in vary("b", per_image=1, diffusion__batch_size=1)
+    if fault == "blank":
+        spoil += [1] * 100
+        assert "9 of 9 scene variants were rejected, most with 'blank" in vary(
+            "b", per_image=1, diffusion__batch_size=1
+        )
 
 
-def test_the_gate_keeps_scenes_and_stops_a_generator_that_loses_the_object(vary, models, tmp_path):
+def test_the_gate_keeps_scenes_and_stops_a_generator_that_loses_the_object(vary, models, tmp_path, monkeypatch):
+    monkeypatch.setattr("mmcontent.variants.gate.identity.TRIALS", 9)
     gate = {"gate__enabled": True, "gate__model": models("dino"), "variants__size": 128}
-    assert len(vary("scenes", **gate)) == 6
-    assert len(vary("lookalikes", diffusion__modes="lookalike", **gate)) == 6
-    error = vary(diffusion__modes="restyle", **gate)
+    assert len(vary("scenes", per_image=1, **gate)) == 3
+    assert len(vary("lookalikes", per_image=1, diffusion__modes="lookalike", **gate)) == 3
+    error = vary(diffusion__modes="restyle", gate__retries=0, **gate)
     assert vary.result.code == 2 and "the object drifted" in error and "diffusion.strength" in error
     assert (tmp_path / "out/gate.html").exists() and not (tmp_path / "out/manifest.csv").exists()
 

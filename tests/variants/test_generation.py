@@ -108,8 +108,8 @@ def test_the_default_falls_as_the_catalogue_grows_and_a_stored_one_stays():
 
 
 def test_held_out_variants_have_other_seeds_and_show_no_other_instance(tmp_path):
-    """Red and lime objects in photos, under a vocabulary that always borrows a background and scatters clutter."""
-    (tmp_path / "v.yaml").write_text("properties: {background: [{effect: borrowed}], clutter: [{effect: scattered}]}")
+    """The other object's colour changes the training variants of the first, and never its held-out ones."""
+    (tmp_path / "v.yaml").write_text("properties: {clutter: [{effect: surrounded}]}")
     pencil = [(40, 5), (60, 5), (60, 95), (40, 95)]
     chosen = settings(per_image=4, vocabulary=str(tmp_path / "v.yaml"))
 

@@ -12,12 +12,13 @@ from mmcontent import UserError
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
-from mmcontent.variants.masks.models import Detector, Segmenter
+from mmcontent.variants.masks.models import SIDE, Detector, Segmenter
 from mmcontent.variants.masks.selection import Candidates, choose_box
 from mmcontent.variants.sources import Sources
 from mmcontent.variants.wording import word_records
 from support.drawings import draw, scene
 from support.helpers import noise_image
+from support.tiny_generators import owlvit, sam2
 from support.variants import settings
 
 LEFT = (20, 50, 100, 130)
@@ -124,7 +125,7 @@ def test_two_things_on_a_plain_backdrop_are_parted_by_a_box_or_a_sentence(calls,
     ImageDraw.Draw(image).ellipse(RIGHT, "blue")
     image.save(tmp_path / "a.png")
     whole = Record(tmp_path / "a.png", "set", "a set of balls on a white background")
-    assert cut_out([whole, replace(whole, instance="one", box=RIGHT)]) == [{"red", "blue"}, {"blue"}] and not calls
+    assert cut_out([whole]) == [{"red", "blue"}] and cut_out([replace(whole, box=RIGHT)]) == [{"blue"}] and not calls
     assert cut_out([replace(whole, caption="a red ball next to a blue ball")]) == [{"red"}]
 
 
@@ -138,6 +139,24 @@ def test_tight_crops_cost_no_masks(calls, cut_out, tmp_path, capsys):
     assert cut_out(photos("tight", (8, 8, 160, 160), (168, 168))) == [None] * 26 and calls == ["detect"] * 12
     assert "add captions, classes or boxes" in capsys.readouterr().err
     assert cut_out(photos("scene", LEFT, (168, 168))) == [{"red"}] * 26
+
+
+@pytest.mark.slow
+def test_the_models_run_in_the_precision_that_the_launcher_names(monkeypatch):
+    detector, segmenter = Detector("tiny"), Segmenter("tiny")
+    detector._loaded, segmenter._loaded = owlvit(), sam2(SIDE)
+    dtypes = []
+    for layer in (detector._loaded[0].box_head.dense0, segmenter._loaded[0].mask_decoder.iou_prediction_head.proj_in):
+        layer.register_forward_hook(lambda _, __, output: dtypes.append(output.dtype))
+    image = noise_image(0, (48, 64))
+    found = []
+    for precision in ("no", "bf16"):
+        monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", precision)
+        found.append(detector.detect(image, ["a mug"]))
+        mask, quality = segmenter.outline(image, torch.tensor([[0.2, 0.2, 0.8, 0.8]]))
+        assert mask.shape == (48, 64) and 0 <= quality <= 1
+    assert dtypes == [torch.float32] * 2 + [torch.bfloat16] * 2
+    torch.testing.assert_close(*found, atol=0.03, rtol=0)
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ def test_a_query_costs_a_bounded_number_of_comparisons(spread):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("class_size", [1, 3, COUNT])
+@pytest.mark.parametrize("class_size", [1, 3, 100])
 def test_an_index_protects_what_comparing_every_pair_does(class_size, monkeypatch):
     rng = np.random.default_rng(1)
     colours = rng.choice([20.0, 24.0, 70.0], (COUNT, 1, 1)) * np.ones((16, 3))
@@ -39,7 +39,7 @@ def test_an_index_protects_what_comparing_every_pair_does(class_size, monkeypatc
     monkeypatch.setattr("mmcontent.variants.lookalikes.MAX_EXACT", COUNT)
     exact = alike.protected()
     assert np.mean([indexed[name] == traits for name, traits in exact.items()]) > 0.99
-    assert len({frozenset(traits) for traits in exact.values()}) > (class_size < COUNT)
+    assert len({frozenset(traits) for traits in exact.values()}) > (class_size < 100)
 
 
 @pytest.mark.parametrize("class_size", [2, 10, COUNT])

@@ -75,7 +75,7 @@ def test_a_job_that_is_killed_after_any_write_goes_on(catalog, tmp_path, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", rename_and_copy)
         expected = shards(tmp_path / "out")
-    assert {".jpg", ".csv", ".png", ".tar"} <= set(copies) and len(expected) == 4
+    assert {".jpg", ".csv", ".png", ".tar"} <= set(copies) and len(expected) == (6 if is_streamed else 4)
     for folder in copies.values():
         assert shards(folder) == expected
 

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 import transformers
 
-from mmcontent.encoders.hf import quiet
-from mmcontent.encoders.hub import loading, pretrained
+from mmcontent.encoders.hub import loading, pretrained, quiet
 from mmcontent.records.images import load_image
 from mmcontent.records.record import Record
 from mmcontent.utils.cache import cache_get_or_compute
+from mmcontent.utils.devices import inference
 from mmcontent.utils.hashing import digest, file_digest, model_cache_key, stable_hash
 from mmcontent.variants.captions.prompts import INSTANCE, SETTING, caption_prompt, content_words
 from mmcontent.variants.captions.rules import with_style
@@ -48,11 +48,10 @@ class Captioner:
         key = digest(self.cache_key, file_digest(record.image), record.box)
         return replace(record, caption=cache_get_or_compute("captions", key, lambda: self._caption(record)) or None)
 
-    @torch.no_grad()
     def _caption(self, record: Record) -> str:
         model, processor = self._loaded
         inputs = processor(images=load_image(record.picture, at_least=512), return_tensors="pt").to(model.device)
-        with quiet():
+        with quiet(), inference(model.device):
             tokens = model.generate(**inputs, max_new_tokens=MAX_TOKENS, do_sample=False)
         return " ".join(processor.decode(tokens[0], skip_special_tokens=True).split())
 
@@ -106,7 +105,6 @@ class CaptionWriter:
         key = digest(self.cache_key, task, examples, caption, samples and (samples, self.seed))
         return cache_get_or_compute("captions", key, lambda: self._answers(task, examples, caption, samples))
 
-    @torch.no_grad()
     def _answers(self, task: str, examples: dict[str, str], caption: str, samples: int) -> list[str]:
         model, tokenizer = self._loaded
         if tokenizer.chat_template:
@@ -121,7 +119,8 @@ class CaptionWriter:
             shown = [f"Caption: {asked}\nAnswer: {answer}" for asked, answer in [*examples.items(), (caption, "")]]
             inputs = tokenizer("\n\n".join([task, *shown]).strip(), return_tensors="pt")
         sampling = {"do_sample": True, "num_return_sequences": samples, "temperature": 0.8} if samples else {}
-        with quiet(), torch.random.fork_rng(devices=[model.device] if model.device.type == "cuda" else []):
+        gpus = [model.device] if model.device.type == "cuda" else []
+        with quiet(), inference(model.device), torch.random.fork_rng(devices=gpus):
             torch.manual_seed(stable_hash(self.seed, caption))
             tokens = model.generate(
                 **inputs.to(model.device), max_new_tokens=MAX_TOKENS, **{"do_sample": False} | sampling

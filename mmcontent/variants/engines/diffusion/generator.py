@@ -22,8 +22,7 @@ from PIL import Image
 
 from mmcontent.config.sections.variants import Diffusion
 from mmcontent.encoders.hub import loading
-from mmcontent.encoders.loading import best_device
-from mmcontent.utils.devices import DTYPES, choose_precision
+from mmcontent.utils.devices import DTYPES, best_device, choose_precision
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.hashing import model_cache_key
 from mmcontent.variants.store import GenerationFailure

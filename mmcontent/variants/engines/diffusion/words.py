@@ -28,7 +28,7 @@ def class_names(data: str) -> list[str]:
     path = Path(given).expanduser()
     if path.suffix == ".txt" and not path.is_file():
         raise UserError(f"{given} does not exist. Give a file with a class on each line, or words:mug,teapot.")
-    names = decode_text(path.read_bytes()).splitlines() if path.suffix == ".txt" else given.split(",")
+    names = decode_text(path.read_bytes(), path).splitlines() if path.suffix == ".txt" else given.split(",")
     if not (names := list(dict.fromkeys(filter(None, (" ".join(name.split()) for name in names))))):
         raise UserError(f"{data} names no class. Write them as in words:mug,teapot.")
     return names

@@ -1,1 +1,0 @@
-from mmcontent.variants.engines.base import VariantSpec  # noqa: F401
