@@ -84,7 +84,7 @@ def check_format(found: object, where: object) -> int:
 
 
 def _recipe(settings: Values, found: int) -> Values:
-    for key in REMOVED.keys() & settings.keys():
+    for key in sorted(REMOVED.keys() & settings.keys()):
         if _shapes_weights(key, settings[key]):
             raise UserError(f"{key}={settings[key]} is no longer supported. {REMOVED[key][1]} Delete the key.")
         warn(f"{key} no longer has any effect, and can be deleted. {REMOVED[key][1]}")
