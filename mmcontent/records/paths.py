@@ -18,6 +18,7 @@ from mmcontent.records.downloads import download_path
 from mmcontent.records.lazy import unpacked_member
 from mmcontent.utils.cache import cache_home
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.hashing import digest
 from mmcontent.utils.outputs import RECEIPT
 
 IMAGE_FOLDER = re.compile(r"image|img|photo|picture|jpe?g|_dataset", re.IGNORECASE)
@@ -61,9 +62,10 @@ class Locator:
         return next(filter(os.path.exists, self._candidates(written)), None)
 
     def name_of(self, path: str) -> str:
-        """The id of an image that has none: its address, or its path from the table."""
-        if path in self.account.addresses:
-            return self.account.addresses[path]
+        """The id of an image that has none: its path from the table, or its address without a token or password."""
+        if address := self.account.addresses.get(path):
+            public = re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", address)[0], count=1)
+            return address if public == address else f"{public}#{digest(address)[:8]}"
         inside = f"{self.folder}{os.sep}"
         name = path.removeprefix(inside) if path.startswith(inside) else os.path.relpath(path, self.folder)
         return name.replace(os.sep, "/")

@@ -176,7 +176,9 @@ class _RowReader:
             fields["unknown"] = True
         elif "instance" in row:
             is_name = is_file_name(row["instance"], fields.get("source") or images[0])
-            is_address = BOX_SUFFIX.sub("", row["instance"]) == self.account.addresses.get(images[0])
+            is_address = "://" in row["instance"] and BOX_SUFFIX.sub("", row["instance"]) == self.locator.name_of(
+                images[0]
+            )
             fields["has_id"] = "review" in fields or not (is_name or is_address)
             return
         elif "review" not in fields and not fields.get("unknown"):

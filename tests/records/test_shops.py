@@ -146,3 +146,13 @@ def test_check_lists_a_dead_link(cli, tmp_path, server):
 def test_a_handle_is_one_however_its_accents_are_stored(tmp_path):
     path = write(tmp_path, {"m.csv": "Handle,Title,Image Src\ncaf\u00e9,Coffee,a.jpg\ncafe\u0301,,b.jpg\n"})
     assert [record.caption for record in read_records(path)] == ["Coffee", "Coffee"]
+
+
+def test_an_id_that_is_made_from_an_address_holds_no_secret(tmp_path, server):
+    server.pages = {"/a.jpg": png(0)}
+    address = server.url.replace("://", "://me:secret@") + "/a.jpg?token=secret"
+    records = read_records(write(tmp_path, {"m.csv": f"image\n{address}1\n{address}2\n"}))
+    assert len({one.instance for one in records}) == 2
+    assert all(one.instance.startswith(f"{server.url}/a.jpg#") and "secret" not in one.instance for one in records)
+    write_manifest(tmp_path / "again.csv", records)
+    assert not any(one.has_id for one in read_records(tmp_path / "again.csv"))
