@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from mmcontent.config.schema import MAX_UNREADABLE
@@ -13,6 +14,7 @@ from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.search.inputs import scan_images, with_gallery_ids
+from mmcontent.search.ranking import codes
 from mmcontent.search.storage import Row
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
@@ -95,14 +97,22 @@ def require_enough(count: int, false_accept: float, note: str = "") -> None:
         )
 
 
-def conformal_threshold(unknown_scores: Tensor, false_accept: float) -> float:
+def conformal_threshold(unknown_scores: Tensor, false_accept: float, objects: Sequence[Hashable] = ()) -> float:
     """The score that one more unknown object, drawn like these, exceeds with a probability of at most `false_accept`.
 
     It is the ⌈(n + 1)(1 − rate)⌉-th smallest of the n best scores of unknown objects.
+
+    Args:
+        objects: The object in each photo, if some share one. Such photos score alike, so each object counts once
+            and its photos share that weight. With too few objects for the rate, the threshold is the highest score.
     """
     require_enough(len(unknown_scores), false_accept)
-    rank = max(1, math.ceil((len(unknown_scores) + 1) * (1 - false_accept) - 1e-9))
-    return unknown_scores.kthvalue(rank).values.item()
+    scores, order = unknown_scores.sort()
+    groups = torch.from_numpy(codes(objects or range(len(scores))))
+    sizes = groups.bincount()
+    weights = 1 / sizes[groups[order]].double()
+    rank = int((weights.cumsum(0) < (len(sizes) + 1) * (1 - false_accept) - 1e-9).sum())
+    return scores[min(rank, len(scores) - 1)].item()
 
 
 def read_examples(examples: Any, gallery: Sequence[Row], lineage: Lineage, whole_photos: bool = False) -> list[Record]:
