@@ -57,7 +57,7 @@ def search(options):
     gallery = mmcontent.Gallery(None, make_rows(options.rows), unit_vectors(options.rows))
     queries = near(gallery.embeddings, 1)
     with measured(f"{options.rows:,} queries against as many pictures"):
-        results = gallery.search_batch(embeddings=queries)
+        results = gallery.search_batch(embeddings=queries, scoring="cosine")
     assert all(matches[0].instance == row["instance"] for matches, row in zip(results, gallery.rows, strict=True))
 
 

@@ -1,13 +1,11 @@
 """What a review buys: accuracy after correcting the least certain photos, beside as many chosen at random.
 
 True labels stand in for the reviewer. A first run trains on the catalogue and identifies the pool. Each further run
-starts from it, and trains on the catalogue, the first run's variants and the reviewed manifest. Running it again
+starts from it, and trains on the catalogue, the first run's variants and the reviewed photos. Running it again
 resumes.
 
     python evaluation/review.py --catalog grocery/catalog.csv --pool grocery/store_train.csv \\
-        --queries grocery/store_val.csv --out runs/review --orders margin score diverse [KEY=VALUE ...]
-
-Choose the order on validation queries, then score that order once on the test queries.
+        --queries grocery/store_val.csv --out runs/review [KEY=VALUE ...]
 """
 
 import argparse
@@ -18,7 +16,7 @@ import mmcontent
 from mmcontent.cli.console import show_messages
 from mmcontent.config.settings import parse_settings
 from mmcontent.records.manifest import write_rows
-from mmcontent.search.uncertainty import DEFAULT_ORDER, ORDERS, review_order
+from mmcontent.search.review import review_order
 from mmcontent.utils.files import write_json
 
 
@@ -29,22 +27,18 @@ def parse_arguments(words):
     parser.add_argument("--queries", required=True, help="labelled photos to score")
     parser.add_argument("--out", required=True, type=Path)
     parser.add_argument("--budgets", nargs="+", type=int, default=[40, 80, 160])
-    parser.add_argument("--orders", nargs="+", choices=ORDERS, default=[DEFAULT_ORDER])
     parser.add_argument("--seeds", type=int, default=1, help="how many random orders to try")
-    parser.add_argument("--only-reviewed", action="store_true", help="do not train on the unreviewed guesses")
     parser.add_argument("settings", nargs="*", help="recipe keys for every run")
     return parser.parse_args(words)
 
 
-def reviewed_rows(answers, chosen, keeps_guesses):
+def reviewed_rows(answers, chosen):
     """The manifest that the review page would save. The pool's own captions and classes would give labels away."""
     rows = []
     for index, answer in enumerate(answers):
-        row = {name: answer[name] for name in ("image", "instance", "guess", "score")}
+        row = {name: answer[name] for name in ("image", "instance", "guess", "score", "accepted")}
         if index in chosen:
             row |= {"instance": answer["given_instance"], "reviewed": "yes"}
-        elif not keeps_guesses:
-            row["instance"] = None
         rows.append(row)
     return rows
 
@@ -70,16 +64,16 @@ def main(words=None):
     first = options.out / "first"
     mmcontent.train(settings | {"data": options.catalog, "output": str(first)})
     answers = mmcontent.identify(options.pool, options.catalog, first, cache=True)
-    orders = {order: review_order(answers, order=order) for order in options.orders}
+    orders = {"margin": review_order(answers)}
     for seed in range(options.seeds):
         orders[f"random-{seed}"] = random.Random(seed).sample(range(len(answers)), len(answers))
     results = [{"order": "none", "reviewed": 0, "corrected": 0} | accuracies(first, options.queries, options.catalog)]
     for budget in options.budgets:
         for order, indices in orders.items():
             chosen = set(indices[:budget])
-            name = f"{order}-{budget}" + ("" if options.only_reviewed else "-with-guesses")
+            name = f"{order}-{budget}"
             manifest = options.out / f"{name}.csv"
-            write_rows(manifest, reviewed_rows(answers, chosen, keeps_guesses=not options.only_reviewed))
+            write_rows(manifest, reviewed_rows(answers, chosen))
             run = options.out / name
             data = [options.catalog, str(first / "variants/manifest.csv"), str(manifest)]
             child = {"model": str(first), "data": data, "output": str(run), "variants.per_image": 0}

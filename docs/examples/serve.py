@@ -11,7 +11,7 @@ MAX_BYTES = 20_000_000
 
 def make_server(gallery_file: str, model: str, port: str = "8000") -> HTTPServer:
     gallery = mmcontent.Gallery.open(gallery_file, mmcontent.load(model))
-    threshold = gallery.stored_threshold("full")
+    threshold = gallery.stored_threshold()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
@@ -19,7 +19,7 @@ def make_server(gallery_file: str, model: str, port: str = "8000") -> HTTPServer
             if not length.isdecimal() or int(length) > MAX_BYTES:
                 return self.reply(413, {"error": f"Send an image file of at most {MAX_BYTES} bytes."})
             try:
-                matches = gallery.search(image=self.rfile.read(int(length)), scoring="full")
+                matches = gallery.search(image=self.rfile.read(int(length)), threshold=-1)  # rejected ones too
             except mmcontent.UserError as error:
                 return self.reply(400, {"error": str(error)})
             is_known = threshold is None or matches[0].score > threshold

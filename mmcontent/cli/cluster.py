@@ -37,7 +37,6 @@ def cluster(
     if gallery is None and (threshold is not None or false_accept is not None):
         raise UserError("A threshold decides which groups are known instances. Add --gallery, or leave it out.")
     from mmcontent.cli.tables.search import print_line
-    from mmcontent.encoders.model import load
     from mmcontent.records.directory import input_paths
     from mmcontent.records.manifest import write_rows
     from mmcontent.search import clusters
@@ -46,6 +45,7 @@ def cluster(
     from mmcontent.search.grouping import group_rows, name_groups, read_clusterable
     from mmcontent.search.identification import choose_threshold
     from mmcontent.search.photos import keep_cached_files
+    from mmcontent.search.storage import load_model
 
     check_options(threshold, false_accept, calibrate)
     inputs = input_paths(data, gallery, calibrate)
@@ -53,7 +53,7 @@ def cluster(
         source = read_clusterable(data, folders, degrees)
         if isinstance(source, list):
             source = keep_cached_files(source, out, "cluster", inputs, overwrite)
-        loaded = load(model, space=space, cache=True, precision=precision)
+        loaded = load_model(model, gallery or data, space=space, cache=True, precision=precision)
         known = Gallery.of(gallery, loaded, folders, holds=scoring.value) if gallery else None
         least = choose_threshold(known, scoring.value, threshold, false_accept, calibrate) if known else None
         needs_patches = known and known.scorer(scoring.value).uses_patches

@@ -67,10 +67,9 @@ def embed(
 ) -> None:
     """Write embeddings to Parquet. An existing file is extended, and only new images are embedded."""
     from mmcontent.cli.tables.search import print_line
-    from mmcontent.encoders.model import load
     from mmcontent.records.directory import input_paths
     from mmcontent.search.gallery import Gallery
-    from mmcontent.search.storage import is_gallery, locked
+    from mmcontent.search.storage import is_gallery, load_model, locked
     from mmcontent.utils.outputs import output_file, require_no_input
 
     if out.is_dir():
@@ -80,7 +79,7 @@ def embed(
     inputs = input_paths(data, variants)
     require_no_input(out, inputs)
     with distributed.init_distributed():
-        loaded = load(model, space=space, cache=True, precision=precision)
+        loaded = load_model(model, None if overwrite else out, space=space, cache=True, precision=precision)
         with locked(out):
             is_new = overwrite or not out.exists()
             with output_file(out if is_new else None, "embed", inputs=inputs, overwrite=overwrite):
@@ -138,17 +137,17 @@ def calibrate(
 ) -> None:
     """Store the threshold below which `identify` and `search` answer "not in the gallery"."""
     from mmcontent.cli.tables.search import print_line
-    from mmcontent.encoders.model import load
     from mmcontent.search.calibration import Calibration, check_options
     from mmcontent.search.finding import Finder
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.proposals import DETECTOR
     from mmcontent.search.scenes import find_evidence, find_threshold
+    from mmcontent.search.storage import load_model
 
     check_options(threshold, false_accept, calibrate, required=True)
     if detector and not find:
         raise UserError("--detector proposes the boxes for --find. Add --find, or leave it out.")
-    with Gallery.editing(gallery, load(model, space=space, cache=True, precision=precision)) as known:
+    with Gallery.editing(gallery, load_model(model, gallery, space=space, cache=True, precision=precision)) as known:
         if not find:
             threshold = known.calibrate(false_accept, examples=calibrate, threshold=threshold, scoring=scoring.value)
         else:

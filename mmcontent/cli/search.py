@@ -50,19 +50,18 @@ def search(
     """Find the instances nearest to a photo or to words, or the pictures that fit both."""
     _check_queries(image or [], text or [], where, false_accept)
     from mmcontent.cli.tables.search import print_matches
-    from mmcontent.encoders.model import load
     from mmcontent.records.directory import input_paths
     from mmcontent.search.calibration import check_options
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.identification import choose_threshold, describe_scoring
-    from mmcontent.search.storage import is_gallery
+    from mmcontent.search.storage import is_gallery, load_model
 
     check_options(threshold, false_accept, calibrate)
     if add and not is_gallery(gallery):
         raise UserError(f"--add extends a file of embeddings, which {gallery} is not. Make one with `mmcontent embed`.")
     inputs = input_paths(gallery, add, calibrate, *(image or ()))
     with output_file(json_file, "search", inputs=inputs, overwrite=overwrite):
-        loaded = load(model, space=space, cache=True, precision=precision)
+        loaded = load_model(model, gallery, space=space, cache=True, precision=precision)
         image_scoring = scoring.value if image and not where else "cosine"
         if add:
             with Gallery.editing(gallery, loaded) as known:
@@ -113,15 +112,17 @@ def project(
     if bool(words) == bool(labels):
         raise UserError("Name the property with either --words or --labels.")
     from mmcontent.cli.tables.search import print_line
-    from mmcontent.encoders.model import load
     from mmcontent.records.directory import input_paths
     from mmcontent.search.gallery import Gallery
+    from mmcontent.search.storage import load_model
     from mmcontent.search.subspaces import Subspace
 
     if words and len(words) == 1:
         words = _phrases_of(words[0])
     with output_file(out, "project", inputs=input_paths(gallery), overwrite=overwrite):
-        known = Gallery.of(gallery, load(model, space=space, cache=True, precision=precision), folders, holds="cosine")
+        known = Gallery.of(
+            gallery, load_model(model, gallery, space=space, cache=True, precision=precision), folders, holds="cosine"
+        )
         values = [row.get(labels or "") for row in known.rows]
         if words:
             subspace = Subspace.from_words(known.model, words)

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mmcontent.records.answers import ANSWER_COLUMN
 from mmcontent.records.images import image_size
 from mmcontent.records.record import UNKNOWN, Box, Record, box_cells
 from mmcontent.search.matches import Match
@@ -17,7 +18,7 @@ from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_errors, write_json
 
 DECIMALS = 4
-ANSWER_COLUMN = re.compile(r"(guess|score)(_\d+)?|margin|accepted|reviewed|error")
+OWN_COLUMN = re.compile(f"{ANSWER_COLUMN.pattern}|error")
 
 
 class Answer(NamedTuple):
@@ -64,7 +65,7 @@ def answer_row(
     if not record.review and (record.has_id or record.unknown):
         row["given_instance"] = UNKNOWN if record.unknown else record.instance
     for name, cell in record.row().items():
-        if not ANSWER_COLUMN.fullmatch(name.lower()):
+        if not OWN_COLUMN.fullmatch(name.lower()):
             if cell is not None:
                 row.setdefault(name, cell)
         elif not record.review:  # the user's own `score`, say

@@ -152,14 +152,16 @@ def choose_unknowns(
     ids = {row["instance"] for row in gallery}
     chosen = [record for record in records if record.unknown or record.instance not in ids]
     trained = _trained_instances(gallery, lineage)
+    untrained = ids - trained
     if len(chosen) < examples_needed(false_accept) and len(ids) > 1:
-        chosen += [
-            record
-            for record in records
-            if not record.unknown and record.instance in ids and record.instance not in trained
-        ]
-    note = " Photos of objects that the model was trained on cannot stand in for them."
-    require_enough(len(chosen), false_accept, note if any(record.instance in trained for record in records) else "")
+        stand_ins = [record for record in records if not record.unknown and record.instance in untrained]
+        if len(chosen) + len({record.instance for record in stand_ins}) >= examples_needed(false_accept):
+            chosen += stand_ins
+    if any(record.instance in trained for record in records):
+        note = " Photos of objects that the model was trained on cannot stand in for them."
+    else:
+        note = " Photos of as many different objects of the gallery would also do." if untrained else ""
+    require_enough(len(chosen), false_accept, note)
     return chosen[:: 1 + len(chosen) // max(MAX_EXAMPLES, 2 * examples_needed(false_accept))]
 
 

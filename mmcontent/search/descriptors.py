@@ -51,6 +51,10 @@ class Descriptors:
         named = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: part for name, part in named.items() if part is not None}
 
+    def richest_scoring(self) -> str:
+        """The scoring that uses all the parts."""
+        return "full" if self.patches is not None else "fused" if self.captions is not None else "cosine"
+
     @classmethod
     def concatenate(cls, blocks: Sequence["Descriptors"]) -> "Descriptors":
         """Join blocks of rows. A block that lacks a part gets zeros for it."""

@@ -1,6 +1,5 @@
 """A gallery: embedded pictures with their labels, searched by picture, by words or by both."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,14 +19,14 @@ from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.search import storage
 from mmcontent.search.calibration import Calibration, check_options, choose_unknowns, conformal_threshold, read_examples
-from mmcontent.search.descriptors import Descriptors, describe_images
-from mmcontent.search.inputs import fill, read_usable
+from mmcontent.search.descriptors import Descriptors
+from mmcontent.search.inputs import fill
 from mmcontent.search.matches import Match, list_matches
 from mmcontent.search.ranking import equal
 from mmcontent.search.scoring import DEFAULT_SCORING, SCORINGS, TEMPLATE, Scorer, compose_query, require_scoring
 from mmcontent.search.storage import Row
 from mmcontent.search.subspaces import Subspace
-from mmcontent.search.updates import merge_rows, reuse_pictures, rows_without, update_captions, update_variants
+from mmcontent.search.updates import merge_rows, rows_without, update_captions, update_pictures, update_variants
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
@@ -61,7 +60,7 @@ class Gallery:
         self.find_calibration: Calibration | None = None
         self._is_threshold_stale = False
         self._scorers: dict[str, tuple[list[str], Scorer]] = {}
-        self._revisions: dict[Path, storage.Revision] = {}  # of the files that it was read from or written to
+        self._file_states: dict[Path, storage.FileState] = {}  # of the files that it was read from or written to
 
     @property
     def embeddings(self) -> Tensor:
@@ -81,18 +80,14 @@ class Gallery:
     def open(cls, path: str | Path, model: Model) -> Self:
         """Read what `save` wrote. A model other than the one that made it is refused."""
         path = Path(path)
-        revision = storage.revision(path)
+        state = storage.file_state(path)
         rows, descriptors, metadata = contents = storage.read_gallery(path)
-        parts = descriptors.parts()
-        holds = metadata.get("holds") or (
-            "full" if "patches" in parts else "fused" if "captions" in parts else "cosine"
-        )
-        gallery = cls(model, rows, holds=holds)
+        gallery = cls(model, rows, holds=metadata.get("holds") or descriptors.richest_scoring())
         gallery.descriptors = descriptors
         gallery.projections = [(Subspace(torch.tensor(basis)), onto) for basis, onto in metadata.get("projections", [])]
         for name in ("calibration", "find_calibration"):
             setattr(gallery, name, Calibration(**metadata[name]) if metadata.get(name) else None)
-        gallery._revisions[path.resolve()] = revision
+        gallery._file_states[path.resolve()] = state
         storage.require_same_model(path, contents, model, lambda picture: gallery.embed(images=[picture])[0])
         return gallery
 
@@ -117,15 +112,16 @@ class Gallery:
         self._refresh_threshold()
         metadata = {
             "identity": self.model.identity,
+            "revisions": {self.model.encoder.origin: self.model.revision} if self.model.revision else {},
             "projections": [(subspace.basis.tolist(), onto) for subspace, onto in self.projections],
             "holds": self.holds,
             "calibration": self.calibration and self.calibration._asdict(),
             "find_calibration": self.find_calibration and self.find_calibration._asdict(),
         }
 
-        def write() -> storage.Revision:
-            now = storage.revision(path)
-            if now and now != self._revisions.get(path.resolve(), now) and not overwrite:
+        def write() -> storage.FileState:
+            now = storage.file_state(path)
+            if now and now != self._file_states.get(path.resolve(), now) and not overwrite:
                 raise UserError(
                     f"{path} has changed since it was opened, and saving would undo that. "
                     "Make your change within `Gallery.editing`, or pass overwrite=True."
@@ -133,10 +129,10 @@ class Gallery:
             other_file = path if now and not storage.is_gallery(path) else None
             with distributed.alone(), output_file(other_file, "embed", overwrite=overwrite):
                 storage.write_gallery(path, self.rows, self.descriptors, metadata)
-            return storage.revision(path)
+            return storage.file_state(path)
 
         with storage.locked(path):
-            self._revisions[path.resolve()] = distributed.on_main(write)
+            self._file_states[path.resolve()] = distributed.on_main(write)
 
     def add(self, data: Any, folders: str | None = None, *, sync: bool = False, variants: Any = None) -> int:
         """Add or update the pictures of some data. Each box is a picture.
@@ -151,41 +147,26 @@ class Gallery:
             How many pictures had to be embedded: those with new contents.
         """
         is_read = isinstance(data, list) and all(isinstance(record, Record) for record in data)
-        rows, texts = merge_rows(
-            self.rows, data if is_read else read_records(data, folders, BY_INSTANCE), sync, folders
-        )
+        records = data if is_read else read_records(data, folders, BY_INSTANCE)
+        rows, texts = merge_rows(self.rows, records, sync, folders)
         if not rows:
             raise UserError("There is no picture with an instance to add. Review the manifest first.")
         holds = self.holds if self._is_content_space() else "cosine"
         if variants is not None and holds == "cosine":
             raise UserError("This gallery holds embeddings alone, so variants would not count. Add --scoring full.")
-        with_patches = holds == "full" and self.model.has_patches
-        old = Descriptors(
-            self.embeddings,
-            self.descriptors.patches if with_patches else None,
-            variants=None if holds == "cosine" else self.descriptors.variants,
-        )
-        places, new = reuse_pictures(self.rows, old, rows, with_patches)
-        blocks = [old] if self.rows else []
-        if new:
-            blocks.append(self._project(describe_images(self.model, list(map(self.picture, new)), with_patches)))
-        descriptors = Descriptors.concatenate(blocks)
-        if places != list(range(len(descriptors))):
-            descriptors = descriptors[places]
+        descriptors, embedded = update_pictures(self.model, self.rows, self.descriptors, rows, holds, self._project)
         if holds != "cosine":
-            descriptors = replace(
-                descriptors, captions=update_captions(self.model, self.rows, self.descriptors, rows, texts)
-            )
+            captions = update_captions(self.model, self.rows, self.descriptors, rows, texts)
+            descriptors = replace(descriptors, captions=captions)
         if variants is not None:
-            means = update_variants(self.model, rows, descriptors.variants, read_usable(variants, None, BY_INSTANCE))
-            descriptors = replace(descriptors, variants=means)
+            descriptors = replace(descriptors, variants=update_variants(self.model, rows, descriptors, variants))
         is_alike = descriptors.parts().keys() == self.descriptors.parts().keys() and variants is None
         if not (is_alike and set(map(_contents, rows)) <= set(map(_contents, self.rows))):
             self._is_threshold_stale = True
             self.find_calibration = self.find_calibration and self.find_calibration.without_rate()
         self.rows = rows
         self.descriptors = descriptors
-        return len(new)
+        return embedded
 
     def remove(self, instances: str | Iterable[str] = (), *, images: Iterable[str | Path] = ()) -> int:
         """Remove instances, or single pictures, and return how many rows were removed. An unknown one is refused."""
@@ -261,9 +242,7 @@ class Gallery:
             pictures = self.model.embed_images(images)
             queries = self._project(Descriptors(compose_query(self.model, pictures, words, self.embeddings)))
         found = scorer.best(queries, top, distinct=images is None or texts is None)
-        return list_matches(
-            found, queries.embeddings, self.embeddings, self.rows, -math.inf if threshold is None else threshold
-        )
+        return list_matches(found, queries.embeddings, self.embeddings, self.rows, threshold)
 
     def threshold(
         self, false_accept: float, *, text: bool = False, examples: Any = None, scoring: str = DEFAULT_SCORING
@@ -366,7 +345,9 @@ class Gallery:
         else:
             queries = self.describe([one.picture for one in chosen], self.scorer(scorings[-1]))
         own = equal([None if one.unknown else one.instance for one in chosen], [row["instance"] for row in self.rows])
-        return {one: conformal_threshold(self.scorer(one).best(queries, 1, own).scores[:, 0], rate) for one in scorings}
+        objects = [one.instance if one.has_id else one.key for one in chosen]
+        scores = {scoring: self.scorer(scoring).best(queries, 1, own).scores[:, 0] for scoring in scorings}
+        return {scoring: conformal_threshold(scores[scoring], rate, objects) for scoring in scorings}
 
     def _refresh_threshold(self) -> None:
         """New pictures give an unknown object more chances to pass, so a rate must be calibrated again or dropped."""

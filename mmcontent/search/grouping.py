@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import box_cells
-from mmcontent.search.answers import ANSWER_COLUMN
+from mmcontent.search.answers import OWN_COLUMN
 from mmcontent.search.clusters import require_clusterable
 from mmcontent.search.gallery import Gallery
 from mmcontent.search.storage import DIGEST_COLUMNS, PATH_COLUMNS, Row, is_gallery
@@ -82,10 +82,6 @@ def _manifest_cells(row: Row) -> dict[str, Any]:
     cells = {"image": row["image"]} | (box_cells(row["box"]) if row.get("box") else {})
     is_answer = "guess" in row  # such columns would make the groups read as corrections of those guesses
     for name, cell in row.items():
-        if (
-            cell is not None
-            and name not in (*DIGEST_COLUMNS, "box")
-            and not (is_answer and ANSWER_COLUMN.fullmatch(name))
-        ):
+        if cell is not None and name not in (*DIGEST_COLUMNS, "box") and not (is_answer and OWN_COLUMN.fullmatch(name)):
             cells[name] = cell
     return cells | {name: Path(cells[name]) for name in PATH_COLUMNS if cells.get(name) and "://" not in cells[name]}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmcontent.encoders.model import Model, load
+from mmcontent.encoders.model import Model
 from mmcontent.records.directory import input_paths
 from mmcontent.records.manifest import write_rows
 from mmcontent.records.record import Box, Record
@@ -22,6 +22,7 @@ from mmcontent.search.proposals import DETECTOR
 from mmcontent.search.review import write_review_page
 from mmcontent.search.scenes import as_scenes, find_threshold, scene_objects
 from mmcontent.search.scoring import DEFAULT_SCORING, require_scoring
+from mmcontent.search.storage import load_model
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.logging import info, warn
@@ -100,7 +101,7 @@ def identify(
         if not isinstance(gallery, Gallery):
             if model is None:
                 raise UserError("There is no model to embed with. Pass one, or a Gallery.")
-            loaded = model if isinstance(model, Model) else load(model, cache=cache, precision=precision)
+            loaded = model if isinstance(model, Model) else load_model(model, gallery, cache=cache, precision=precision)
             gallery = Gallery.of(gallery, loaded, folders, holds=scoring)
         elif model is not None and model is not gallery.model:
             raise UserError("A Gallery searches with its own model. Leave `model` out.")

@@ -4,30 +4,14 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any, TypeAlias
 
 from mmcontent.config.schema import MAX_UNREADABLE
-from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
-from mmcontent.records.spec import DataSpec
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 
-FORMAT = 1  # of results
 NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
-
-Data: TypeAlias = Any  # whatever `read_records` accepts: a name, a path, a `DataSpec` or a table in memory
-
-
-def name_of(data: Data) -> str:
-    """What messages call some data."""
-    return str(DataSpec.of(data))
-
-
-def read_usable(data: Data, folders: str | None, usual: Sequence[str]) -> list[Record]:
-    """The records of `data` whose image can be read. The arguments are those of `read_records`."""
-    return usable(read_records(data, folders, usual))
 
 
 def usable(records: Sequence[Record]) -> list[Record]:
@@ -60,21 +44,6 @@ def with_gallery_ids(records: Sequence[Record], ids: Collection[str]) -> list[Re
     return [replace(one, instance=originals[one.instance][0]) if one.instance in originals else one for one in records]
 
 
-def warn_of_splits(records: Iterable[Record], name: str) -> None:
-    """Say so if data that is scored as a whole holds several splits."""
-    splits = sorted({record.split for record in records if record.split})
-    if len(splits) > 1:
-        warn(
-            f"{name} holds the splits {', '.join(splits)}, and all are used. To use one, add @{splits[-1]} to its name."
-        )
-
-
-def require_slot(template: str) -> None:
-    """Refuse a prompt template that has no place for the words."""
-    if "{}" not in template and "{c}" not in template:
-        raise UserError(f"The template '{template}' has no place for the words. Add {{}}, as in 'a photo of {{}}.'")
-
-
 def fill(template: str, words: str) -> str:
-    """Put the words in a template. `str.format` would trip over any other brace."""
+    """Put the words in a template. `str.format` would fail on any other brace."""
     return words.join(template.replace("{c}", "{}").split("{}"))

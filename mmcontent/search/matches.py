@@ -1,5 +1,6 @@
 """What a search returns."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,11 +41,12 @@ def match_of(row: Row, score: float, cosine: float) -> Match:
 
 
 def list_matches(
-    found: Candidates, queries: Tensor, embeddings: Tensor, rows: Sequence[Row], threshold: float
+    found: Candidates, queries: Tensor, embeddings: Tensor, rows: Sequence[Row], threshold: float | None
 ) -> list[list[Match]]:
     """For each query, its candidates that score above the threshold."""
+    least = -math.inf if threshold is None else threshold
     results = []
     for query, pictures, scores in zip(queries, found.pictures.numpy(), found.scores.numpy(), strict=True):
         candidates = zip(pictures.tolist(), scores.tolist(), (embeddings[pictures] @ query).tolist(), strict=True)
-        results.append([match_of(rows[at], score, cosine) for at, score, cosine in candidates if score > threshold])
+        results.append([match_of(rows[at], score, cosine) for at, score, cosine in candidates if score > least])
     return results

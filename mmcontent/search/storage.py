@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from mmcontent.config.migrate import FORMAT, migrate
-from mmcontent.encoders.model import Model
+from mmcontent.encoders.model import Model, load
 from mmcontent.records.downloads import local_files
 from mmcontent.records.lazy import Crop, picture_of
 from mmcontent.search.descriptors import REGIONS, Descriptors
@@ -38,7 +38,7 @@ MIN_COSINE = 0.995  # of one picture embedded twice, on any device and in any pr
 MAX_ROWS_TRIED = 100
 
 Row = dict[str, Any]
-Revision = tuple[int, int, int] | None
+FileState = tuple[int, int, int] | None
 
 
 class Contents(NamedTuple):
@@ -57,7 +57,13 @@ def is_gallery(name: object) -> bool:
         return False
 
 
-def revision(path: Path) -> Revision:
+def load_model(name: str | Path, gallery: Any, **options: Any) -> Model:
+    """`load`, at the hub commit that made the gallery if that is a file. A later one may give other embeddings."""
+    revisions = _read_metadata(pq.read_schema(gallery)).get("revisions", {}) if is_gallery(gallery) else {}
+    return load(name, revision=revisions.get(str(name)), **options)
+
+
+def file_state(path: Path) -> FileState:
     """A value that changes whenever the file is written. None if there is no file."""
     if not path.exists():
         return None

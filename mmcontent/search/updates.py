@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,21 @@ from torch import Tensor
 from mmcontent.config.schema import MAX_UNREADABLE
 from mmcontent.encoders.model import Model
 from mmcontent.records.downloads import local_files
+from mmcontent.records.folders import BY_INSTANCE
+from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record, RowKey, row_key, without_namesakes
-from mmcontent.search.descriptors import Descriptors, describe_captions, describe_variants, texts_of
-from mmcontent.search.inputs import scan_images, with_gallery_ids
+from mmcontent.search.descriptors import Descriptors, describe_captions, describe_images, describe_variants, texts_of
+from mmcontent.search.inputs import scan_images, usable, with_gallery_ids
 from mmcontent.search.scoring import TEMPLATE
-from mmcontent.search.storage import DIGEST_COLUMNS, TENSOR_COLUMNS, Row, locked, read_gallery, write_gallery
+from mmcontent.search.storage import (
+    DIGEST_COLUMNS,
+    TENSOR_COLUMNS,
+    Row,
+    locked,
+    read_gallery,
+    row_picture,
+    write_gallery,
+)
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
 from mmcontent.utils.logging import info, warn
@@ -38,12 +48,7 @@ def merge_rows(
     A picture replaces the row that has its `row_key`. Failing that, it has moved, and replaces a row with the same
     contents and id. It keeps the cells of that row which the data says nothing about.
     """
-    labelled = [record for record in records if not (record.unknown or record.is_pending)]
-    if left_out := len(records) - len(labelled):
-        info(f"{left_out:,} rows are unknown objects or unreviewed guesses, and are not added to the gallery.")
-    if taken := sorted({name for record in labelled for name in record.extra if name in RESERVED_COLUMNS}):
-        warn(f"The column '{taken[0]}' is left out, because a gallery has its own. Rename it to keep it.")
-    labelled = _numbered_after(old, with_gallery_ids(labelled, {row["instance"] for row in old}))
+    labelled = _labelled(records, old)
     pictures: dict[RowKey, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in labelled:
         pictures[record.key][record.instance].append(record)
@@ -54,7 +59,8 @@ def merge_rows(
     for index in sorted(set(range(len(old))).difference(*stored.values())):
         unlisted[old[index].get("digest")].append(index)
     filled = {name for record in labelled for name, cell in record.row().items() if cell is not None}
-    image_folders = set() if folders else {one for one in {record.origin for record in labelled} if os.path.isdir(one)}  # noqa: PTH112
+    origins = set() if folders else {record.origin for record in labelled}
+    image_folders = set(filter(os.path.isdir, origins))
 
     fresh: list[Row] = []
     texts: Texts = {}
@@ -82,20 +88,29 @@ def merge_rows(
     return kept + fresh, texts
 
 
-def reuse_pictures(
-    old_rows: Sequence[Row], old: Descriptors, rows: Sequence[Row], with_patches: bool
-) -> tuple[list[int], list[Row]]:
-    """Where each row's descriptors are, in `old` followed by those to compute; and the rows to compute them for."""
-    is_complete = [True] * len(old)
-    if with_patches:
-        is_complete = [False] * len(old) if old.patches is None else old.patches[:, 0].any(dim=1).tolist()
-    places = {row.get("digest") or row["image"]: at for at, row in enumerate(old_rows) if is_complete[at]}
-    new: list[Row] = []
-    for row in rows:
-        if (key := row.get("digest") or row["image"]) not in places:
-            places[key] = len(old) + len(new)
-            new.append(row)
-    return [places[row.get("digest") or row["image"]] for row in rows], new
+def update_pictures(
+    model: Model,
+    old_rows: Sequence[Row],
+    old: Descriptors,
+    rows: Sequence[Row],
+    holds: str,
+    project: Callable[[Descriptors], Descriptors],
+) -> tuple[Descriptors, int]:
+    """The embeddings, patch codes and variants of the rows, and how many pictures `old` lacked and were embedded."""
+    with_patches = holds == "full" and model.has_patches
+    old = Descriptors(
+        old.embeddings, old.patches if with_patches else None, None, None if holds == "cosine" else old.variants
+    )
+    is_complete = [not with_patches] * len(old) if old.patches is None else old.patches[:, 0].any(dim=1).tolist()
+    places = {_content(row): at for at, row in enumerate(old_rows) if is_complete[at]}
+    new = {_content(row): row for row in rows if _content(row) not in places}
+    places |= {content: len(old) + at for at, content in enumerate(new)}
+    blocks = [old] if old_rows else []
+    if new:
+        blocks.append(project(describe_images(model, list(map(row_picture, new.values())), with_patches)))
+    joined = Descriptors.concatenate(blocks)
+    order = [places[_content(row)] for row in rows]
+    return joined if order == list(range(len(joined))) else joined[order], len(new)
 
 
 def update_captions(
@@ -118,14 +133,14 @@ def update_captions(
     return torch.stack([vectors.get(row["caption_digest"], zero) for row in rows])
 
 
-def update_variants(model: Model, rows: Sequence[Row], old: Tensor | None, variants: Sequence[Record]) -> Tensor:
+def update_variants(model: Model, rows: Sequence[Row], old: Descriptors, variants: Any) -> Tensor:
     """`Descriptors.variants` of the rows. A picture with none among `variants` keeps the mean that it has."""
     files = local_files([row["image"] for row in rows])
     pictures = [(file, row["instance"] if row.get("box") else None) for file, row in zip(files, rows, strict=True)]
-    means = describe_variants(model, pictures, variants)
+    means = describe_variants(model, pictures, usable(read_records(variants, None, BY_INSTANCE)))
     if means is None:
-        raise UserError("The data holds no variant of these pictures. Make some with `mmcontent variants`.")
-    return means if old is None else torch.where(means.any(dim=1, keepdim=True), means, old)
+        raise UserError(f"{variants} has no variant of these pictures. Make some with `mmcontent variants`.")
+    return means if old.variants is None else torch.where(means.any(dim=1, keepdim=True), means, old.variants)
 
 
 def rows_without(rows: Sequence[Row], instances: Iterable[str], images: Iterable[str | Path]) -> list[int]:
@@ -152,6 +167,16 @@ def as_text(cell: Any) -> str | None:
     if isinstance(cell, tuple):
         return json.dumps(cell, ensure_ascii=False, default=str)
     return None if cell is None else str(cell)
+
+
+def _labelled(records: Sequence[Record], old: Sequence[Row]) -> list[Record]:
+    """The records that can join a gallery, with the ids that they will have there."""
+    labelled = [record for record in records if not (record.unknown or record.is_pending)]
+    if left_out := len(records) - len(labelled):
+        info(f"{left_out:,} rows are unknown objects or unreviewed guesses, and are not added to the gallery.")
+    if taken := sorted({name for record in labelled for name in record.extra if name in RESERVED_COLUMNS}):
+        warn(f"The column '{taken[0]}' is left out, because a gallery has its own. Rename it to keep it.")
+    return _numbered_after(old, with_gallery_ids(labelled, {row["instance"] for row in old}))
 
 
 def _merged_row(base: Row, record: Record, filled: set[str], is_named: bool) -> Row:
@@ -191,6 +216,10 @@ def _with_file_names(rows: Sequence[Row], places: Iterable[str]) -> list[int]:
     names = {Path(place).name for place in places}
     files = (Path(row["image"]) for row in rows)
     return [at for at, file in enumerate(files) if file.name in names or os.path.islink(file)]  # noqa: PTH114 - never raises
+
+
+def _content(row: Row) -> str:
+    return row.get("digest") or row["image"]
 
 
 def _own_texts(row: Row) -> list[str]:

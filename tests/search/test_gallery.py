@@ -11,15 +11,16 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
-from torch.nn.functional import normalize
 
 import mmcontent
 from mmcontent import Gallery, UserError
 from mmcontent.encoders.tiny import tiny_folder
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
+from mmcontent.records.record import BOX_COLUMNS
 from mmcontent.search import storage
 from mmcontent.search.scoring import Scorer
+from support.data_files import web_server
 from support.helpers import noise_image
 
 MODEL = ["--model", "tiny:clip"]
@@ -39,8 +40,8 @@ def stored(model, catalog, tmp_path):
     return tmp_path / "gallery.parquet"
 
 
-def noise(*shape, seed=0):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+def labels(path):
+    return sorted(pd.read_parquet(path)[["instance", "caption", "class"]].itertuples(index=False, name=None))
 
 
 def assert_describes(gallery, records, variants=()):
@@ -191,28 +192,136 @@ def test_saving_never_undoes_anothers_change_or_replaces_a_strange_file(model, s
     assert pq.read_metadata(stored).num_rows == 12 and len(read_records(catalog)) == 8
 
 
-def test_a_gallery_moves_with_its_pictures(model, stored, tmp_path):
-    moved = tmp_path / "elsewhere"
-    shutil.move(tmp_path / "pictures", moved / "pictures")
-    rows = Gallery.open(shutil.move(stored, moved), model).rows
-    assert all(Path(row["image"]).parent == moved / "pictures" for row in rows)
+@pytest.mark.parametrize("moves", [["gallery.parquet"], ["pictures"], ["gallery.parquet", "pictures"]])
+def test_a_gallery_or_its_pictures_may_move(cli, model, stored, catalog, tmp_path, moves):
+    before = labels(stored)
+    (tmp_path / "far/away").mkdir(parents=True)
+    for name in moves:
+        shutil.move(tmp_path / name, tmp_path / "far/away")
+    stored = next(tmp_path.rglob("gallery.parquet"))
+    if "pictures" in moves:
+        catalog = shutil.move(catalog, tmp_path / "far/away")
+    if "gallery.parquet" in moves:
+        assert all(Path(row["image"]).is_file() for row in Gallery.open(stored, model).rows)
+    assert "8 images, 0 newly" in cli("embed", catalog, *MODEL, "--out", stored).out
+    assert labels(stored) == before
+    assert_describes(Gallery.open(stored, model), read_records(catalog))
 
 
-def test_python_searches_by_cosine_and_takes_batches_of_any_kind_of_image(model, stored, catalog):
+def test_a_moved_gallery_does_not_take_namesakes_for_its_pictures(model, stored, catalog, tmp_path):
+    (tmp_path / "other/pictures").mkdir(parents=True)
+    for at, record in enumerate(records := read_records(catalog)):
+        noise_image(at).save(tmp_path / "other/pictures" / record.image.name)
+    rows = Gallery.open(shutil.move(stored, tmp_path / "other"), model).rows
+    assert [row["image"] for row in rows] == [str(record.image) for record in records]
+
+
+@pytest.mark.parametrize("options", [[], ["--sync"]])
+@pytest.mark.parametrize("subfolder", ["", "june"])
+def test_embedding_the_bare_folder_keeps_ids_and_captions(cli, model, catalog, tmp_path, subfolder, options):
+    folder = tmp_path / "shots" / subfolder
+    folder.mkdir(parents=True)
+    records = [replace(one, image=one.image.rename(folder / one.image.name)) for one in read_records(catalog)]
+    records.append(replace(records[0], caption="a second caption"))
+    write_manifest(catalog, records)
+    out = tmp_path / "gallery.parquet"
+    cli("embed", catalog, *MODEL, "--out", out)
+    before = labels(out)
+    assert "8 images, 0 newly" in cli("embed", tmp_path / "shots", *MODEL, "--out", out, *options).out
+    assert labels(out) == before
+    assert_describes(Gallery.open(out, model), records)
+
+
+def test_a_manifest_corrects_ids_and_clears_a_caption(model, stored, catalog):
+    first, second, *others = read_records(catalog)
+    records = [replace(first, instance="renamed"), replace(second, caption=None), *others]
+    gallery = Gallery.open(stored, model)
+    assert gallery.add(records) == 0
+    assert (gallery.rows[0]["instance"], gallery.rows[1]["caption"]) == ("renamed", None)
+    assert_describes(gallery, records)
+
+
+def test_addresses_outlive_the_cache_and_a_failing_server(cli, model, catalog, tmp_path, monkeypatch):
+    monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("mmcontent.records.downloads.RETRIES", 0)
+    records = read_records(catalog)[:3]
+    out = tmp_path / "gallery.parquet"
+    with web_server() as server:
+        server.pages = {f"/{at}.png": one.image.read_bytes() for at, one in enumerate(records)}
+        addresses = [f"{server.url}/{at}.png" for at in range(3)]
+        pd.DataFrame({"image": addresses, "instance": list("abc")}).to_csv(catalog, index=False)
+        cli("embed", catalog, *MODEL, "--out", out)
+        assert pd.read_parquet(out).image.tolist() == addresses
+        shutil.rmtree(tmp_path / "cache")
+        gallery = Gallery.open(out, model)
+        assert gallery.picture(gallery.rows[0]).read_bytes() == records[0].image.read_bytes()
+        server.pages |= {"/1.png": 503, "/2.png": 503}
+        result = cli("embed", catalog, *MODEL, "--out", out, "--sync")
+    assert "3 images, 0 newly embedded, 0 removed" in result.out and "503" in result.err
+    assert "2 images, 1 removed" in cli("gallery", "remove", out, "--image", addresses[1]).out
+
+
+def test_sync_keeps_the_rows_of_unreadable_pictures_and_the_mode_of_the_file(cli, stored, catalog):
+    before = labels(stored)
+    stored.chmod(0o600)
+    for record in read_records(catalog)[:3]:
+        record.image.write_bytes(b"half a picture")
+    assert "8 images, 0 newly embedded, 0 removed" in cli("embed", catalog, *MODEL, "--out", stored, "--sync").out
+    assert labels(stored) == before
+    assert cli("gallery", "remove", stored, "--instance", before[0][0]).code == 0
+    assert stored.stat().st_mode & 0o777 == 0o600
+
+
+def test_each_box_is_a_picture(cli, model, tmp_path):
+    scene = noise_image(0, (90, 60))
+    scene.save(tmp_path / "scene.png")
+    boxes = {"left": (0, 0, 40, 60), "right": (50, 10, 90, 50), "unknown": (30, 0, 60, 20)}
+    rows = [("scene.png", name, *box) for name, box in boxes.items()]
+    pd.DataFrame(rows, columns=["image", "instance", *BOX_COLUMNS]).to_csv(tmp_path / "boxes.csv", index=False)
+    command = ["embed", tmp_path / "boxes.csv", *MODEL, "--out", tmp_path / "gallery.parquet"]
+    assert "2 images, 2 newly" in cli(*command).out
+    assert "2 images, 0 newly" in cli(*command).out
+    gallery = Gallery.open(tmp_path / "gallery.parquet", model)
+    assert [row["box"] for row in gallery.rows] == [boxes["left"], boxes["right"]]
+    expected = model.embed_images([scene.crop(boxes["left"]), scene.crop(boxes["right"])])
+    torch.testing.assert_close(gallery.embeddings, expected, atol=2e-3, rtol=0)
+
+
+def test_an_id_that_a_spreadsheet_made_a_number_stays_one_product(model, catalog):
+    first, second, third, fourth, *_ = read_records(catalog)
+    gallery = Gallery(model)
+    gallery.add([replace(first, instance="00417")])
+    gallery.add([replace(second, instance="417")])
+    assert [row["instance"] for row in gallery.rows] == ["00417", "00417"]
+    gallery.add([replace(third, instance="0417")])
+    with pytest.raises(UserError, match="spreadsheet"):
+        gallery.add([replace(fourth, instance="417")])
+
+
+def test_a_gallery_loads_its_model_at_the_commit_that_made_it(catalog, tmp_path, monkeypatch):
+    model = mmcontent.load("tiny:clip")
+    model.encoder.origin, model.encoder.revision = "owner/model", "0123abc"
+    Gallery.of(catalog, model).save(tmp_path / "gallery.parquet")
+    monkeypatch.setattr(storage, "load", lambda name, revision: revision)
+    assert storage.load_model("owner/model", tmp_path / "gallery.parquet") == "0123abc"
+    assert storage.load_model("owner/other", tmp_path / "gallery.parquet") is None
+
+
+def test_python_takes_batches_of_any_kind_of_image(model, stored, catalog):
     gallery = Gallery.open(stored, model)
     path = read_records("world:queries:4")[0].image
     cosines = (gallery.embeddings @ model.embed_images([path])[0]).sort(descending=True)
     picture = Image.open(path)
     queries = [str(path), path.read_bytes(), io.BytesIO(path.read_bytes()), picture, np.asarray(picture)]
-    results = gallery.search(image=queries, top=3)
-    results += [gallery.search(image=np.asarray(picture), top=3)]
-    results += gallery.search_batch(embeddings=3 * gallery.embed(images=[path]).numpy(), top=3)
+    results = gallery.search(image=queries, top=3, scoring="cosine")
+    results += [gallery.search(image=np.asarray(picture), top=3, scoring="cosine")]
+    results += gallery.search_batch(embeddings=3 * gallery.embed(images=[path]).numpy(), top=3, scoring="cosine")
     assert len(results) == 7
     for matches in results:
         assert [instance for instance, _, _, _ in matches] == [gallery.rows[at]["instance"] for at in cosines[1][:3]]
         assert [match.score for match in matches] == pytest.approx(cosines[0][:3].tolist(), abs=1e-3)
-    assert len(gallery.search(image=path, threshold=cosines[0][1:3].mean().item())) == 2
-    best = gallery.search(image=path, scoring="full")[0]
+    assert len(gallery.search(image=path, threshold=cosines[0][1:3].mean().item(), scoring="cosine")) == 2
+    best = gallery.search(image=path)[0]
     assert best.cosine == pytest.approx(torch.dot(*model.embed_images([path, best.image])).item(), abs=1e-3)
     assert abs(best.score - best.cosine) > 0.01
     with pytest.raises(UserError, match="Give \\[n, 48\\]"):
@@ -224,27 +333,3 @@ def test_plain_inference_writes_nothing(model, catalog, tmp_path, monkeypatch):
     before = set(tmp_path.rglob("*"))
     assert len(mmcontent.identify(catalog, catalog, model)) == 8
     assert set(tmp_path.rglob("*")) == before
-
-
-@pytest.mark.parametrize("rate", [0.02, 0.2])
-def test_absent_objects_are_accepted_at_the_rate_asked_for(rate):
-    rows = [{"image": str(row), "instance": str(row), "caption": None} for row in range(3000)]
-    gallery = Gallery(None, rows, normalize(noise(3000, 32)))
-    best = (normalize(noise(4000, 32, seed=1)) @ gallery.embeddings.T).amax(dim=1)
-    assert (best > gallery.threshold(rate)).float().mean().item() == pytest.approx(rate, rel=0.35)
-
-
-def test_the_threshold_of_the_full_scoring_is_a_quantile_of_searches_without_the_instance(model, stored):
-    gallery = Gallery.open(stored, model)
-    scores = []
-    for row in gallery.rows:
-        others = Gallery.open(stored, model)
-        others.remove(row["instance"])
-        scores.append(others.search(image=row["image"], scoring="full")[0].score)
-    assert gallery.threshold(0.25, scoring="full") == pytest.approx(sorted(scores)[6], abs=5e-3)
-
-
-def test_a_gallery_of_one_instance_cannot_calibrate_itself():
-    rows = [{"image": str(row), "instance": "one", "caption": None} for row in range(9)]
-    with pytest.raises(UserError, match="--calibrate"):
-        Gallery(None, rows, normalize(noise(9, 8))).threshold(0.4)

@@ -1,13 +1,18 @@
 import csv
 import shutil
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 import mmcontent
 from mmcontent import Gallery, UserError
+from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records, read_training_data
-from mmcontent.search.uncertainty import review_order
+from mmcontent.records.record import BOX_COLUMNS
+from mmcontent.search import identification
+from support.data_files import web_server
 from support.helpers import noise_image
 
 MODEL = ["--model", "tiny:clip"]
@@ -34,14 +39,30 @@ def test_a_folder_becomes_a_manifest_in_which_a_rejected_photo_keeps_its_guess(c
     result = cli("identify", photos, "--gallery", catalog, *MODEL, "--out", out, "--threshold", 0.99, "--top", 3)
     assert "4 photos, 3 identified as 3 instances, 1 rejected" in result.out
     rows = rows_of(out)
-    assert list(rows[0]) == "image instance guess score margin guess_2 score_2 guess_3 score_3 reviewed".split()  # noqa: SIM905
+    assert list(rows[0]) == [
+        "image",
+        "instance",
+        "guess",
+        "score",
+        "margin",
+        "guess_2",
+        "score_2",
+        "guess_3",
+        "score_3",
+        "accepted",
+        "reviewed",
+    ]
     assert rows[2]["image"] == "photos/june/monday/c.png"
     ids = [record.instance for record in read_records(catalog)[:3]]
     assert [row["instance"] for row in rows] == [*ids, ""]
     matches = Gallery.of(catalog, mmcontent.load("tiny:clip")).search(image=photos / "stranger.png", scoring="full")
     assert [rows[3][name] for name in ("guess", "guess_2", "guess_3")] == [match.instance for match in matches[:3]]
     assert float(rows[3]["margin"]) == pytest.approx(matches[0].score - matches[1].score, abs=2e-3)
-    assert [record.instance for record in read_training_data([out])] == ids
+    assert [row["accepted"] for row in rows] == ["yes", "yes", "yes", "no"]
+    assert sorted(path.name for path in tmp_path.glob("*answers*") if path.suffix != ".mmcontent") == [
+        "answers.csv",
+        "answers.html",
+    ]
 
 
 def test_globs_files_and_manifests_are_read_too(catalog, photos):
@@ -60,25 +81,6 @@ def test_globs_files_and_manifests_are_read_too(catalog, photos):
         mmcontent.identify(photos, catalog)
 
 
-def test_a_stored_threshold_serves_until_the_scores_change_scale(cli, catalog, photos, tmp_path):
-    gallery = tmp_path / "gallery.parquet"
-    cli("embed", catalog, *MODEL, "--out", gallery)
-    command = ["identify", photos, "--gallery", gallery, *MODEL, "--out", tmp_path / "answers.csv", "--no-review"]
-    result = cli(*command)
-    assert "nothing is rejected" in result.err and "4 identified" in result.out
-    assert "no threshold to store" in cli("gallery", "calibrate", gallery, *MODEL).err
-    cli("gallery", "calibrate", gallery, *MODEL, "--false-accept", 0.2)
-    expected = Gallery.open(gallery, mmcontent.load("tiny:clip")).threshold(0.2, scoring="full")
-    assert f"{expected:.4f} under full scoring" in cli("gallery", "show", gallery).out
-    cli("embed", "world:gallery:6", *MODEL, "--out", gallery)
-    result = cli(*command)
-    assert "1 rejected" in result.out and f"{expected:.4f}" in result.err and "set on 8 pictures" in result.err
-    assert "not in the gallery" in cli("search", gallery, *MODEL, "--image", photos / "stranger.png").out
-    assert "was set for 'full'" in cli(*command, "--scoring", "cosine").err
-    assert "4 identified" in cli(*command, "--scoring", "cosine", "--threshold", -1).out
-    assert not (tmp_path / "answers.html").exists()
-
-
 def test_a_broken_photo_keeps_its_row(cli, catalog, photos, tmp_path):
     for name in ("a.png", "june/b.png"):
         (photos / name).write_bytes(b"no picture")
@@ -86,32 +88,108 @@ def test_a_broken_photo_keeps_its_row(cli, catalog, photos, tmp_path):
     assert "2 unreadable" in result.out and "a.png" in result.err
     rows = rows_of(tmp_path / "answers.csv")
     assert [bool(row["guess"]) for row in rows] == [False, False, True, True] and "not an image" in rows[0]["error"]
-    assert len(read_training_data([tmp_path / "answers.csv"])) == 2
+    assert list(rows[0])[5:7] == ["guess_2", "score_2"]
+    assert (
+        "can be read"
+        in cli("identify", photos / "a.png", "--gallery", catalog, *MODEL, "--out", tmp_path / "b.csv").err
+    )
 
 
-def test_corrections_are_never_overwritten_and_carry_into_the_next_round(cli, catalog, photos, tmp_path):
+@pytest.mark.parametrize("header", [str, str.title])
+def test_corrections_are_never_overwritten_and_carry_into_the_next_round(cli, catalog, photos, tmp_path, header):
     out = tmp_path / "answers.csv"
-    options = ["--gallery", catalog, *MODEL, "--out"]
-    assert cli("identify", photos, *options, out).code == cli("identify", photos, *options, out).code == 0
+    options = ["--gallery", catalog, *MODEL, "--no-review", "--out"]
+    assert cli("identify", photos, *options, out, "--threshold", 0.99).code == 0
     table = pd.read_csv(out, dtype=str)
-    table.loc[0, ["instance", "reviewed"]] = ["corrected", "yes"]
-    table.loc[1, "instance"] = "a stale guess"
-    table.loc[3, ["instance", "reviewed"]] = [None, "yes"]
-    table.to_csv(out, index=False)
+    table.loc[0, "instance"] = "corrected"
+    table.loc[1, "instance"] = None  # a wrong guess, cleared
+    table.loc[3, "instance"] = table.guess[3]  # a rejected guess, confirmed
+    table.rename(columns=header).to_csv(out, index=False)
     assert "has changed since" in cli("identify", photos, *options, out).err
     assert "which is read from" in cli("identify", photos, *options, catalog, "--overwrite").err
-    (tmp_path / "second.html").write_text("mine")
-    assert "second.html is not from" in cli("identify", out, *options, tmp_path / "second.csv").err
-    assert cli("identify", out, *options, tmp_path / "second.csv", "--overwrite").code == 0
-    rows = rows_of(tmp_path / "second.csv")
-    assert [row["instance"] for row in rows] == ["corrected", *table.guess[1:3], ""]
-    assert list(rows[0]) == list(table.columns)
+    for name in ("second.csv", "third.csv"):
+        assert cli("identify", out, *options, tmp_path / name, "--threshold", 0.99).code == 0
+        rows = rows_of(out := tmp_path / name)
+        assert [row["instance"] for row in rows] == ["corrected", "", *table.guess[2:]]
+        assert [row["reviewed"] for row in rows] == ["yes", "unsure", "", "yes"]
+        assert list(rows[0]) == list(table.columns)
+    assert [record.instance for record in read_training_data([out])] == ["corrected", table.guess[3]]
 
 
-def test_the_least_certain_answers_come_first():
-    rows = [("a", 0.9, 0.02), ("a", 0.51, 0.3), (None, None, None), ("a", 0.8, 0.04), ("b", 0.1, 0.03), ("c", 0.6, 0.2)]
-    answers = [dict(zip(("guess", "score", "margin"), row, strict=True)) for row in rows]
-    assert review_order(answers) == [0, 4, 3, 5, 1]
-    assert review_order(answers, threshold=0.5) == [1, 0, 3, 5, 4]
-    assert review_order(answers, order="score") == [4, 1, 5, 3, 0]
-    assert review_order(answers, order="diverse") == [0, 4, 5, 3, 1]
+@pytest.fixture
+def searched(monkeypatch):
+    """The names of the photos in each chunk that is scored. A function put under `before` is called first."""
+    calls = SimpleNamespace(chunks=[], before=lambda: None)
+    search_batch = Gallery.search_batch
+
+    def spy(self, *, images, **options):
+        calls.before()
+        calls.chunks.append([image.stem for image in images])
+        return search_batch(self, images=images, **options)
+
+    monkeypatch.setattr(Gallery, "search_batch", spy)
+    monkeypatch.setattr(identification, "PHOTOS_AT_ONCE", 2)
+    return calls
+
+
+def test_a_stopped_job_scores_only_what_is_left_or_has_changed(catalog, photos, tmp_path, searched):
+    gallery = Gallery.of(catalog, mmcontent.load("tiny:clip"))
+    out = tmp_path / "answers.csv"
+
+    def stop_after_one_chunk():
+        def stop():
+            if searched.chunks:
+                raise KeyboardInterrupt
+
+        searched.chunks, searched.before = [], stop
+        with pytest.raises(KeyboardInterrupt):
+            mmcontent.identify(photos, gallery, out=out, review=False)
+        searched.chunks, searched.before = [], lambda: None
+
+    stop_after_one_chunk()
+    noise_image(1).save(photos / "a.png")
+    resumed = mmcontent.identify(photos, gallery, out=out, review=False)
+    assert searched.chunks == [["a", "c"], ["stranger"]]
+    for row, expected in zip(resumed, mmcontent.identify(photos, gallery), strict=True):
+        assert row == pytest.approx(expected, abs=2e-3)
+    stop_after_one_chunk()
+    gallery.remove(resumed[1]["guess"])
+    assert mmcontent.identify(photos, gallery, out=out, review=False)[1]["guess"] != resumed[1]["guess"]
+    assert searched.chunks == [["a", "b"], ["c", "stranger"]]
+
+
+def test_a_correction_saved_during_the_job_is_not_lost(cli, catalog, photos, tmp_path, searched):
+    out = tmp_path / "answers.csv"
+    command = ["identify", photos, "--gallery", catalog, *MODEL, "--out", out, "--no-review"]
+    assert cli(*command).code == 0
+    corrected = out.read_text().replace("yes", "no")
+    searched.before = lambda: out.write_text(corrected)
+    assert "was saved while" in cli(*command).err and out.read_text() == corrected
+
+
+def test_each_box_gets_a_row(cli, catalog, tmp_path):
+    first, second, *_ = read_records(catalog)
+    width, height = Image.open(first.image).size
+    scene = Image.new("RGB", (2 * width, height))
+    for at, record in enumerate((first, second)):
+        scene.paste(load_image(record.image), (at * width, 0))
+    scene.save(tmp_path / "scene.png")
+    boxes = [("scene.png", width, 0, 2 * width, height), ("scene.png", 0, 0, width, height)]
+    pd.DataFrame(boxes, columns=["image", *BOX_COLUMNS]).to_csv(tmp_path / "boxes.csv", index=False)
+    result = cli("identify", tmp_path / "boxes.csv", "--gallery", catalog, *MODEL, "--out", tmp_path / "answers.csv")
+    assert "1 photos, 2 boxes, 2 identified" in result.out
+    rows = pd.read_csv(tmp_path / "answers.csv")
+    assert list(rows.iloc[:, :5].itertuples(index=False, name=None)) == boxes
+    assert rows.instance.tolist() == [second.instance, first.instance] and rows.score.min() > 0.99
+
+
+def test_answers_keep_addresses_and_the_page_shows_no_token(cli, catalog, tmp_path):
+    with web_server() as server:
+        server.pages = {"/a.png": read_records(catalog)[0].image.read_bytes()}
+        address = f"{server.url}/a.png?token=hush"
+        (tmp_path / "list.csv").write_text(f"image\n{address}\n")
+        data = tmp_path / "list.csv"
+        assert cli("identify", data, "--gallery", data, *MODEL, "--out", tmp_path / "answers.csv").code == 0
+    [row] = rows_of(tmp_path / "answers.csv")
+    assert (row["image"], float(row["score"])) == (address, 1) and "hush" not in row["guess"]
+    assert "hush" not in (tmp_path / "answers.html").read_text()

@@ -48,7 +48,7 @@ def test_search_by_image_and_text(cli, searches, catalog, tmp_path):
     gallery = Gallery.open(out, mmcontent.load("tiny:clip"))
     scores = gallery.embeddings @ gallery.model.embed_texts("a photo of a red mug.")[0]
     assert len(scores) == 32 and worded[0]["instance"] == gallery.rows[scores.argmax()]["instance"]
-    printed = cli("search", catalog, *MODEL, *queries[:4], "--false-accept", 0.2).out
+    printed = cli("search", catalog, *MODEL, *queries[:4], "--threshold", 0.99).out
     assert f"{stranger}: not in the gallery" in printed and record.instance in printed
     assert "--calibrate" in cli("search", out, *MODEL, *queries, "--false-accept", 0.001).err
 
