@@ -48,12 +48,18 @@ class Gallery:
     """
 
     def __init__(
-        self, model: Model, rows: Iterable[Row] = (), embeddings: Tensor | None = None, *, holds: str | None = None
+        self,
+        model: Model,
+        rows: Iterable[Row] = (),
+        embeddings: Tensor | None = None,
+        projections: Iterable[tuple[Subspace, bool]] = (),
+        *,
+        holds: str | None = None,
     ) -> None:
         self.model = model
         self.rows = list(rows)
         self.descriptors = Descriptors(torch.zeros(0) if embeddings is None else embeddings)
-        self.projections: list[tuple[Subspace, bool]] = []
+        self.projections = list(projections)
         self.holds = holds or ("cosine" if self.rows else "full")
         require_scoring(self.holds)
         self.calibration: Calibration | None = None
@@ -291,9 +297,7 @@ class Gallery:
         if onto and len(subspace.basis) == 1:
             warn("The property spans one direction, so only which side of it each image lies on is left.")
         embeddings = subspace.onto(self.embeddings) if onto else subspace.away(self.embeddings)
-        copy = type(self)(self.model, self.rows, embeddings, holds="cosine")
-        copy.projections = [*self.projections, (subspace, onto)]
-        return copy
+        return type(self)(self.model, self.rows, embeddings, [*self.projections, (subspace, onto)], holds="cosine")
 
     def scorer(self, scoring: str) -> Scorer:
         """What scores queries against this gallery. It is kept until the gallery changes."""

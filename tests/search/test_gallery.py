@@ -243,7 +243,6 @@ def test_a_manifest_corrects_ids_and_clears_a_caption(model, stored, catalog):
 
 def test_addresses_outlive_the_cache_and_a_failing_server(cli, model, catalog, tmp_path, monkeypatch):
     monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("mmcontent.records.downloads.RETRIES", 0)
     records = read_records(catalog)[:3]
     out = tmp_path / "gallery.parquet"
     with web_server() as server:
@@ -273,7 +272,7 @@ def test_sync_keeps_the_rows_of_unreadable_pictures_and_the_mode_of_the_file(cli
 
 
 def test_each_box_is_a_picture(cli, model, tmp_path):
-    scene = noise_image(0, (90, 60))
+    scene = noise_image(0, (60, 90))
     scene.save(tmp_path / "scene.png")
     boxes = {"left": (0, 0, 40, 60), "right": (50, 10, 90, 50), "unknown": (30, 0, 60, 20)}
     rows = [("scene.png", name, *box) for name, box in boxes.items()]

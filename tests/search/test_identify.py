@@ -59,10 +59,7 @@ def test_a_folder_becomes_a_manifest_in_which_a_rejected_photo_keeps_its_guess(c
     assert [rows[3][name] for name in ("guess", "guess_2", "guess_3")] == [match.instance for match in matches[:3]]
     assert float(rows[3]["margin"]) == pytest.approx(matches[0].score - matches[1].score, abs=2e-3)
     assert [row["accepted"] for row in rows] == ["yes", "yes", "yes", "no"]
-    assert sorted(path.name for path in tmp_path.glob("*answers*") if path.suffix != ".mmcontent") == [
-        "answers.csv",
-        "answers.html",
-    ]
+    assert out.with_suffix(".html").exists() and not list(tmp_path.glob("*.progress"))
 
 
 def test_globs_files_and_manifests_are_read_too(catalog, photos):

@@ -33,7 +33,7 @@ class GivenFinder:
 def scenes(tmp_path):
     (tmp_path / "scenes").mkdir()
     for seed, name in enumerate(FINDS):
-        noise_image(seed, (60, 40)).save(tmp_path / f"scenes/{name}.png")
+        noise_image(seed, (40, 60)).save(tmp_path / f"scenes/{name}.png")
     return tmp_path / "scenes"
 
 
@@ -96,7 +96,7 @@ def test_reviewed_boxes_stay_when_a_scene_is_searched_again(gallery, scenes, tmp
 
 def test_the_threshold_comes_from_each_scenes_best_false_find(cli, gallery, scenes, tmp_path):
     first = gallery.rows[0]["instance"]
-    truth = [("scenes/a.png", first, *LEFT), ("scenes/b.png", "unknown"), ("scenes/c.png", "unknown")]
+    truth = [("scenes/a.png", first, *LEFT), *((f"scenes/{name}.png", "unknown", *[None] * 4) for name in "bc")]
     pd.DataFrame(truth, columns=["image", "instance", *BOX_COLUMNS]).to_csv(tmp_path / "truth.csv", index=False)
     gallery.calibrate(threshold=0.95)
     gallery.save(path := tmp_path / "gallery.parquet")

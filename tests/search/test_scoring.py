@@ -37,7 +37,7 @@ def queries():
 
 
 def naive_scores(query, gallery, instances):
-    """The formula of docs/scoring.md, one picture at a time."""
+    """The formula of docs/search.md, one picture at a time."""
     weights = scorer.WEIGHTS
     point = query.embeddings[0]
 
