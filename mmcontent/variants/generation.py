@@ -212,7 +212,7 @@ def _write_manifest(painter: Painter) -> None:
     else:
         varied = sorted({attempt.spec.source for attempt in painter.kept})
         boxed = [row for source in varied for row in painter.sources.rows[source] if row.box]
-        write_manifest(manifest, painter.variants + boxed)
+        write_manifest(manifest, painter.variants + [replace(row, extra={}, review=None) for row in boxed])
 
 
 def generate_objects(

@@ -81,8 +81,8 @@ def test_a_mask_of_the_whole_photo_counts_only_inside_the_box(tmp_path):
 
 def test_unknown_rows_get_no_variants_and_a_downloaded_source_gives_its_own_files(tmp_path):
     image = scene(tmp_path / "a.png", {"red": RED, "blue": BLUE})
-    known = Record(image, "red", box=RED, address="https://host.example/a.png")
+    known = Record(image, "red", box=RED, address="https://host.example/a.png", extra={"customer": "Ada"})
     made = vary([known, replace(known, instance="other", box=BLUE, unknown=True)], tmp_path / "out", per_image=2)
     assert [(one.instance, one.image.parent.name) for one in made.variants] == [("red", "images")] * 2
     assert (tmp_path / "out/manifest.csv").read_text().count("host.example") == 1  # in the row of the source
-    assert len(made.records) == 2
+    assert "Ada" not in (tmp_path / "out/manifest.csv").read_text() and len(made.records) == 2
