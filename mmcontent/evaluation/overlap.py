@@ -8,7 +8,6 @@ import base64
 import zlib
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -64,10 +63,12 @@ def trained_instances(records: Sequence[Record], lineages: Sequence[Lineage]) ->
 
 
 def copy_groups(records: Sequence[Record]) -> list[int]:
-    """For each record, a number that it shares with those that show the same picture. All must be readable."""
-    seen = scan_images(records).seen
-    thumbnails: list[Any] = [seen[record.picture].thumbnail for record in records]
-    return duplicate_groups(thumbnails).tolist()
+    """For each record, a number that it shares with those that show the same picture. All must be readable.
+
+    Signatures are compared, not the larger thumbnails, so that more of a JPEG's noise is averaged away.
+    """
+    signatures = scan_images(records).signatures([record.picture for record in records])
+    return duplicate_groups(list(signatures)).tolist()
 
 
 def linked_groups(*labelings: Sequence[Hashable]) -> list[int]:
