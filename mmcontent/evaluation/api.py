@@ -262,6 +262,11 @@ def _unseen(test: TestSet, named: Sequence[tuple[str, AnyModel]]) -> TestSet:
     unseen = test.unseen_by(_lineages(named))
     for note in unseen.notes:
         warn(note)
+    if (task := unseen.identity) and task.trained and not task.unknowns:
+        info(
+            f"A model was trained on {len(task.trained)} of the instances of {test.name}, so their photos do not stand "
+            "in for unknown objects. To measure rejection, add photos with the instance `unknown`."
+        )
     return unseen
 
 

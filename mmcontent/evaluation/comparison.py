@@ -109,6 +109,7 @@ class Comparison:
             and {
                 "queries": len(test.identity.queries),
                 "unknown": len(test.identity.unknowns),
+                "copies": test.identity.copies,
                 "gallery": len(test.identity.gallery),
                 "leave_one_out": test.identity.leave_one_out,
                 "instances": instance_accuracies(test.identity, self.rankings(test)),

@@ -49,6 +49,7 @@ class IdentityTask:
         captions: The search among the gallery's captions.
         sentences: The searches for photos by their own sentences, where they have any.
         trained: The instances that a model under test was trained on.
+        copies: How many queries were left out as copies.
     """
 
     queries: list[Record]
@@ -59,6 +60,7 @@ class IdentityTask:
     captions: CaptionTask
     sentences: SentenceTask | None
     trained: Collection[str] = frozenset()
+    copies: int = 0
 
     @classmethod
     def read(
@@ -77,7 +79,18 @@ class IdentityTask:
     ) -> "IdentityTask":
         """`of`, without the queries that are copies of a gallery picture of their instance, or of an earlier query."""
         queries = with_gallery_ids(queries, {record.instance for record in gallery or ()})
-        return cls.of(_original_queries(queries, gallery or [], name), gallery, template, name)
+        originals, copies = _sort_out_copies(queries, gallery or [])
+        if not originals:
+            raise UserError(
+                f"Every query of {name} is a copy of a gallery picture, so there is nothing to test. Give other photos "
+                "of these objects, or leave out the gallery to match each photo against the others."
+            )
+        if copies:
+            warn(
+                f"{len(copies)} queries of {name} are copies of {'gallery pictures' if gallery else 'other queries'}, "
+                f"and are not scored. The first is {copies[0].image.name}."
+            )
+        return replace(cls.of(originals, gallery, template, name), copies=len(copies))
 
     @classmethod
     def of(
@@ -131,6 +144,7 @@ class IdentityTask:
         return as_result("identity", scores.metrics, len(self.queries)) | {
             "gallery": len(self.gallery),
             "unknown": len(self.unknowns),
+            "copies": self.copies,
             "scoring": scores.scoring,
             "prompts": self.captions.prompts.texts if "text_acc1" in scores.metrics else [],
         }
@@ -234,29 +248,18 @@ class IdentityTask:
         return len(values) > 1 and None not in values
 
 
-def _original_queries(queries: Sequence[Record], gallery: Sequence[Record], name: str) -> list[Record]:
-    """With an empty gallery the queries search each other, and the first of each picture's copies is kept."""
+def _sort_out_copies(queries: Sequence[Record], gallery: Sequence[Record]) -> tuple[list[Record], list[Record]]:
+    """The original queries, and the copies. With an empty gallery, the first of a picture's copies is its original."""
     records = [*gallery, *queries]
-    copies = [(group, record.instance) for group, record in zip(copy_groups(records), records, strict=True)]
-    originals: dict[Hashable, Hashable] = dict.fromkeys(copies[: len(gallery)])
-    kept = []
-    left_out = {}
-    for copy, query in zip(copies[len(gallery) :], queries, strict=True):
-        if copy not in originals if gallery else originals.setdefault(copy, query.picture) == query.picture:
-            kept.append(query)
-        else:
-            left_out[query.picture] = query
-    if not kept:
-        raise UserError(
-            f"Every query of {name} is a copy of a gallery picture, so there is nothing to test. Give other photos of "
-            "these objects, or leave out the gallery to match each photo against the others."
-        )
-    if left_out:
-        warn(
-            f"{len(left_out)} queries of {name} are copies of {'gallery pictures' if gallery else 'other queries'}, "
-            f"and are not scored. The first is {next(iter(left_out.values())).image.name}."
-        )
-    return kept
+    keys = [(group, record.instance) for group, record in zip(copy_groups(records), records, strict=True)]
+    in_gallery = set(keys[: len(gallery)])
+    first: dict[Hashable, Hashable] = {}
+    originals: list[Record] = []
+    copies: list[Record] = []
+    for key, query in zip(keys[len(gallery) :], queries, strict=True):
+        is_copy = key in in_gallery if gallery else first.setdefault(key, query.picture) != query.picture
+        (copies if is_copy else originals).append(query)
+    return originals, _pictures(copies)
 
 
 def choose_gallery(

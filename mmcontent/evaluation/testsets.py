@@ -84,6 +84,8 @@ class TestSet:
                 f"This copy has {count:,} images and the whole set {entry.images:,}, "
                 "so its scores cannot be compared with published ones."
             )
+        if identity and set(tasks) == {"identity"}:
+            records = identity.all_queries
         return cls(name, records, tasks, zeroshot, identity, entry.published, notes)
 
     @property

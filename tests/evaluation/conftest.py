@@ -28,6 +28,13 @@ class Planted:
         return torch.nn.functional.normalize(torch.stack([torch.as_tensor(one).float() for one in vectors]))
 
 
+@pytest.fixture(autouse=True)
+def page_only_in_its_own_tests(request, monkeypatch):
+    """Its plots take longer than the scoring."""
+    if request.path.name != "test_report.py":
+        monkeypatch.setattr("mmcontent.evaluation.report.page.write_report_page", lambda *_: None)
+
+
 @pytest.fixture
 def planted():
     return Planted

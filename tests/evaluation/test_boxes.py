@@ -115,3 +115,36 @@ def test_finding_nothing_scores_zero_and_other_photos_are_refused(scenes, tmp_pa
         mmcontent.evaluate_boxes(file, others)
     with pytest.raises(UserError, match="either --found"):
         mmcontent.evaluate_boxes(file, model="tiny:clip")
+
+
+def test_coco_files_score_as_the_same_boxes_in_csv_do(scenes, tmp_path):
+    files, truth, guesses = scenes
+
+    def write_coco(name, rows, label):
+        annotations = [
+            {
+                "id": number,
+                "image_id": files.index(row["image"]),
+                "category_id": NAMES.index(row[label]),
+                "bbox": [row["xmin"], row["ymin"], row["xmax"] - row["xmin"], row["ymax"] - row["ymin"]],
+                **({"score": row["score"]} if "score" in row else {}),
+            }
+            for number, row in enumerate(rows)
+        ]
+        images = [{"id": at, "file_name": file.name, "width": 200, "height": 200} for at, file in enumerate(files)]
+        categories = [{"id": at, "name": one} for at, one in enumerate(NAMES)]
+        coco = {"images": images, "annotations": annotations, "categories": categories}
+        (tmp_path / name).write_text(json.dumps(coco))
+        return tmp_path / name
+
+    found = mmcontent.evaluate_boxes(write_coco("a.json", truth, "instance"), write_coco("b.json", guesses, "guess"))
+    assert found["scenes"] == 30
+    assert [found["metrics"][key] for key in ("ap50", "recall")] == pytest.approx(by_pycocotools(truth, guesses))
+
+
+def test_answers_need_no_accepted_column(scenes, tmp_path):
+    files, truth, guesses = scenes
+    bare = [row | {"instance": row["guess"] if row["score"] > THRESHOLD else None} for row in guesses]
+    found = [write_answers(tmp_path / "a.csv", files, guesses), write_scenes(tmp_path / "b.csv", files, bare)]
+    first, second = mmcontent.evaluate_boxes(write_scenes(tmp_path / "truth.csv", files, truth), found)["results"]
+    assert first["metrics"] == second["metrics"]

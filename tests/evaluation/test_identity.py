@@ -215,7 +215,7 @@ def test_copies_of_gallery_pictures_are_no_queries(tiny, tmp_path):
         mmcontent.evaluate_identity(data, tiny, gallery="world:gallery:6")
         for data in (tmp_path / "mixed.csv", "world:queries:6")
     )
-    assert found == expected
+    assert found == expected | {"copies": 6}
     write_manifest(tmp_path / "copies.csv", copies)
     with pytest.raises(UserError, match=r"Every query .* is a copy"):
         mmcontent.evaluate_identity(tmp_path / "copies.csv", tiny, gallery="world:gallery:6")
@@ -224,7 +224,8 @@ def test_copies_of_gallery_pictures_are_no_queries(tiny, tmp_path):
 def test_a_query_is_not_matched_with_its_own_copy(tiny, tmp_path):
     queries = read_records("world:queries:6")
     write_manifest(tmp_path / "m.csv", queries + copies_of(queries[::2], tmp_path))
-    assert mmcontent.evaluate_identity(tmp_path / "m.csv", tiny) == mmcontent.evaluate_identity("world:queries:6", tiny)
+    found, expected = (mmcontent.evaluate_identity(data, tiny) for data in (tmp_path / "m.csv", "world:queries:6"))
+    assert found == expected | {"copies": 12}
 
 
 def test_boxes_score_as_the_same_regions_cropped_by_hand_do(tiny, tmp_path):

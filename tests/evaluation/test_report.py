@@ -78,7 +78,7 @@ def test_the_closing_scores_are_those_of_identify_for_both_models(trained):
         assert found["recall@1"] == right[when] / 40 and "open_set/accepted@10%" in found
         assert found["map"] != found["cosine/map"] == pytest.approx(by_cosine["map"], abs=0.01)
     summary = " ".join(trained.results["summary"])
-    assert f"names {right['after']} of 40 photos correctly; the base model names {right['before']} " in summary
+    assert f"names {right['after']} of 40 photos correctly with this model, and {right['before']} with" in summary
     assert "Another 8 show unknown objects" in summary
 
 

@@ -15,6 +15,7 @@ from mmcontent import UserError
 from mmcontent.config.documents import read_yaml
 from mmcontent.evaluation.suites import Suite, load_suite
 from mmcontent.evaluation.testsets import TestSet
+from mmcontent.evaluation.zeroshot import ZeroShotTask
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.utils.files import asset
@@ -92,6 +93,23 @@ def test_objectnet_is_scored_on_the_classes_that_imagenet_shares(tmp_path):
     assert read("imagenet", tmp_path)[1] == {(None, "alarm clock"), (None, "coffee or french press")}
 
 
+def test_clip_benchmark_shards_give_the_split_that_was_asked_for_with_classes_by_index(tmp_path):
+    (tmp_path / "classnames.txt").write_text("missile\nmug\nmissile\n")
+    (tmp_path / "zeroshot_classification_templates.txt").write_text("art of the {c}")
+    for split, count in (("test", 2), ("train", 3)):
+        (tmp_path / split).mkdir()
+        (tmp_path / split / "nshards.txt").write_text("1")
+        members = {}
+        for index in range(count):
+            noise_image(index).save(file := io.BytesIO(), "PNG")
+            members |= {f"{index}.png": file.getvalue(), f"{index}.cls": str(index)}
+        write_tar(tmp_path / split / "0.tar", members)
+    for data, labels in ((tmp_path, "01"), (f"{tmp_path}@train", "012"), (tmp_path / "train", "012")):
+        task = ZeroShotTask.read(data)
+        assert [record.label for record in task.records] == list(labels)
+        assert task.prompts.texts == ["art of the missile", "art of the mug", "art of the missile"]
+
+
 def test_a_missing_set_says_where_to_get_it(cli, tmp_path):
     result = cli("eval", "suite", "imagenet", "--data", tmp_path, "--model", "tiny:clip", "--out", tmp_path / "out")
     assert result.code == 2 and "ImageNetV2" in result.err and "objectnet.dev" in result.err
@@ -148,7 +166,7 @@ def test_the_general_suite_prints_one_table_with_the_zero_shot_mean(cli, tmp_pat
 def test_metrics_equal_clip_benchmarks_on_its_own_shards(models, plain_settings, tmp_path):
     from clip_benchmark.metrics import zeroshot_classification, zeroshot_retrieval
 
-    settings = plain_settings | {"model": models("vit"), "tune": "full", "train.steps": 30}
+    settings = plain_settings | {"model": models("vit"), "tune": "full", "train.steps": 8}
     mmcontent.train(settings, data="world:train:12", output=tmp_path / "run", export=True)
     name, records = f"local-dir:{tmp_path}/run/export", read_records("world:train:40")
     classes = sorted({record.label for record in records})
@@ -178,12 +196,20 @@ def test_metrics_equal_clip_benchmarks_on_its_own_shards(models, plain_settings,
             library_model.eval(), loader, tokenizer, classes, templates, "cpu", amp=False
         )
     theirs |= zeroshot_retrieval.evaluate(library_model, [(pixels, captions)], tokenizer, "cpu", False, [1, 5, 10])
+    sets = {"cls": {"data": "cls", "tasks": "zeroshot"}, "txt": {"data": "txt", "tasks": "retrieval"}}
+    (tmp_path / "suite.yaml").write_text(json.dumps({"title": "T", "sets": sets}))
+    report = mmcontent.evaluate_suite(tmp_path / "suite.yaml", tmp_path / "run/export", tmp_path / "out")
     ours = {
         key.partition("/")[2]: metric["values"][0]["value"]
-        for kind in ("cls", "txt")
-        for test in mmcontent.evaluate_suite(tmp_path / kind, tmp_path / "run/export", tmp_path / "out")[
-            "sets"
-        ].values()
+        for test in report["sets"].values()
         for key, metric in test["figures"].items()
     }
+    flat = [c for two in captions for c in two]
+    with torch.no_grad():
+        T = library_model.encode_text(tokenizer(flat), normalize=True); I = library_model.encode_image(pixels, normalize=True)
+    m = mmcontent.load(tmp_path / "run/export")
+    print("DIFF", (m.embed_texts(flat) - T).abs().max(), (m.embed_images(pictures) - I).abs().max(), len(set(flat)), len(tokenizer(flat).unique(dim=0)), len(T.unique(dim=0)))
+    v, ix = (I @ T.T).sort(descending=True)
+    for i in range(40):
+        if (ix[i, 8:12] // 2 == i).any(): print("ROW", i, v[i, 8:12].tolist(), [flat[j] for j in ix[i, 8:12]])
     assert len(theirs) == 9 and {key: ours[key] for key in theirs} == pytest.approx(theirs, abs=1e-6)

@@ -110,16 +110,16 @@ def summarize(results: Mapping[str, Any], is_test: bool = True) -> Iterator[str]
         before, after = (round(one["value"] * top1["n"]) for one in top1["values"])
         queries = "synthetic pictures" if results["synthetic"] else "photos"
         yield (
-            f"Scored as `identify` scores, it names {after:,} of {top1['n']:,} {queries} correctly; "
-            f"the base model names {before:,} ({_change(top1)})."
+            f"`identify` names {after:,} of {top1['n']:,} {queries} correctly with this model, "
+            f"and {before:,} with the base model ({_change(top1)})."
         )
     if accepted := figures.get("identity/open_set/accepted@10%"):
         before, after = (round(one["value"] * accepted["n"]) for one in accepted["values"])
         if unknown := results["after"]["identity"]["unknown"]:
             yield f"Another {unknown:,} show unknown objects, and each gets a wrong name unless a threshold rejects it."
         yield (
-            f"With a threshold that rejects 90% of unknown objects, it accepts and correctly names {after:,} of the "
-            f"{accepted['n']:,}; the base model {before:,}."
+            f"At a threshold that rejects 90% of unknown objects, {after:,} of the {accepted['n']:,} are accepted and "
+            f"named correctly with this model, and {before:,} with the base model."
         )
     elif top1:
         yield (
