@@ -84,6 +84,7 @@ class Bench:
     def _round(self, job: Figures, *sides: str) -> list[Figures]:
         """Each side in turn. They start with an empty cache, and share it."""
         shared = {key: getattr(self.given, key) for key in ("model", "device", "compile", *USUAL["cpu"])}
+        shared["name"] = f"open_clip:{self.given.model}:{self._weights()}"
         results = []
         with tempfile.TemporaryDirectory(dir=self.out) as work, (self.out / "sides.log").open("a") as log:
             variables = {"MMCONTENT_CACHE": work, "ACCELERATE_USE_CPU": str(self.given.device == "cpu").lower()}
@@ -104,6 +105,18 @@ class Bench:
             for side in zip(*rounds, strict=True)
         )
         return {"ours": ours, "peer": peer, "ratio": ours["per_second"] / peer["per_second"], "rounds": rounds}
+
+    def _weights(self) -> Path:
+        """A file of seeded random weights, since mmcontent loads no architecture without weights."""
+        import open_clip
+        import torch
+        from safetensors.torch import save_file
+
+        path = self.out / f"{self.given.model}.safetensors"
+        if not path.exists():
+            torch.manual_seed(0)
+            save_file(open_clip.create_model(self.given.model).state_dict(), path)
+        return path
 
     def _pairs(self, count: int) -> Path:
         """A manifest of JPEG files with short captions, beside their class folders."""

@@ -59,13 +59,13 @@ def train_mmcontent(job: Job, clock: Clock) -> Job:
     clock.watch(pipeline, "start", -1)
     clock.watch(pipeline.Validate, "on_step_end", -1)
     settings = {
-        "model": f"open_clip:{job['model']}", "data": job["data"], "output": job["output"], "tune": job["tune"],
+        "model": job["name"], "data": job["data"], "output": job["output"], "tune": job["tune"],
         "variants.per_image": 0, "variants.prompts": 0, "masks.auto": False, "captions.split": False,
         "objective.image_image": 0, "objective.text_text": 0, "objective.keep": 0,
         "objective.image_text_temperature": "model", "train.views": 1, "train.augment": job["tune"] == "full",
         "train.epochs": job["epochs"], "train.batch_size": job["batch"], "train.lr": 1e-5, "train.save_every": 10**9,
         "train.save_minutes": 10**9, "train.precision": job["precision"], "train.compile": job["compile"],
-        "train.patch_dropout": 0, "objective.setting": 0, "objective.bank": 0, "validation.drift": False,
+        "train.patch_dropout": 0, "objective.setting": 0, "tune_text": job["tune"],
     }  # fmt: skip
     with suppress(Finished):
         _command("train", *(f"{key}={value}" for key, value in settings.items()))
@@ -111,7 +111,7 @@ def classify_mmcontent(job: Job, clock: Clock) -> Job:
     from mmcontent.evaluation import api
 
     _reuse_freed_memory()  # as the command line does
-    model = mmcontent.load(f"open_clip:{job['model']}", device=job["device"], precision=job["precision"])
+    model = mmcontent.load(job["name"], device=job["device"], precision=job["precision"])
     clock.watch(api, "evaluate_zeroshot")
     accuracy = api.evaluate_zeroshot(job["data"], model, template="a photo of a {}.")["metrics"]["acc1"]
     return _stop(clock) | {"acc1": accuracy}
@@ -121,7 +121,7 @@ def classify_clip_benchmark(job: Job, clock: Clock) -> Job:
     from clip_benchmark.metrics import zeroshot_classification as peer
     from torchvision.datasets import ImageFolder
 
-    torch.manual_seed(0)  # the weights that mmcontent gives a bare architecture
+    torch.manual_seed(0)  # the weights that speed.py saved for our side
     model, _, transform = open_clip.create_model_and_transforms(job["model"])
     images, tokenizer = ImageFolder(job["data"], transform), open_clip.get_tokenizer(job["model"])
     loader = torch.utils.data.DataLoader(images, batch_size=max(64, job["batch"]), num_workers=job["workers"])
