@@ -24,7 +24,7 @@ MARKUP = '=1+1, "x" </script><script>document.title="run"</script><img src=x> é
 CAPTIONS = {
     "mug-10": "a red mug",
     "mug-1": "a blue mug",
-    "mug-12": "a mug for stop signs",
+    "mug-12": "a stop mug",
     "stop": "café",
     MARKUP: "odd",
 }
