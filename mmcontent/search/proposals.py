@@ -1,7 +1,8 @@
-"""Box proposals: the places in a photo where an open-vocabulary detector sees something like the catalogue's objects.
+"""Box proposals: the places in a photo that look like the catalogue's objects.
 
-The detector is OWL-ViT (Minderer et al., ECCV 2022). Each of its image tokens predicts a box and a class embedding,
-which is compared with query embeddings. It only has to say where to look: the encoder decides what each box shows.
+The detector is OWL-ViT (Minderer et al., ECCV 2022). Each of its image tokens predicts a box and a class embedding.
+A box is proposed if that embedding is close to the embedding of a catalogue picture. The detector only has to say where
+to look; `finding` asks the encoder what each box shows.
 """
 
 import math
@@ -14,28 +15,53 @@ import transformers
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
-from torchvision.ops import box_convert, nms
+from torchvision.ops import box_convert, box_iou, nms
 
 from mmcontent.encoders.hub import loading, pretrained
 from mmcontent.utils.devices import inference
 
 DETECTOR = "google/owlvit-base-patch32"
-PROPOSALS = 16
+ANY_OBJECT = ("an object", "a product", "a thing", "an item", "a logo", "an animal", "a toy")
+TEXT_WEIGHT = 0.03  # of the logit for the best caption, beside the cosine to the best picture
+
+SHEET_GRID = 4  # catalogue pictures pass through the detector 4 × 4 to a sheet
+SHEET_FILL = 0.8  # of a cell's side, so that white separates the pictures
+
 MAX_TILES = 4
+TILE_OVERLAP = 0.2  # the least share of a tile that its neighbour also covers
+MAX_STRETCH = 1.25  # an edge that is this much longer than a tile is squeezed, not split
+TILE_EDGE = 0.005  # a box that comes this near a cut is taken for a piece of an object
+SAME_BOX = 0.5  # the intersection over union above which only the better of two proposals stays
+MIN_SIDE = 4  # pixels
+
 Window = tuple[int, int, int, int]
 
 
 class Tokens(NamedTuple):
-    """What the detector predicts for each of its image tokens."""
+    """What the detector predicts for each of its image tokens.
+
+    Attributes:
+        boxes: Left, top, right and bottom, in pixels of the picture, [tokens, 4].
+        embeddings: Unit class embeddings, [tokens, d].
+        shifts: With `scales`, what turns a token's cosine to a text into a logit, [tokens].
+    """
 
     boxes: Tensor
     embeddings: Tensor
     shifts: Tensor
     scales: Tensor
 
+    def logits(self, texts: Tensor) -> Tensor:
+        """Each token's logit for the best of some text embeddings."""
+        return ((self.embeddings @ texts.T).amax(dim=1) + self.shifts) * self.scales
+
 
 class Detector:
-    """An OWL-ViT or OWLv2 model, given by its hub id or its folder."""
+    """An OWL-ViT or OWLv2 model, given by its hub id or its folder.
+
+    Attributes:
+        side: The side of its square input, in pixels.
+    """
 
     def __init__(self, name: str = DETECTOR) -> None:
         with loading("--detector", name, "or name another OWL-ViT model"):
@@ -46,21 +72,10 @@ class Detector:
             self.processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
         self.side: int = config.vision_config.image_size
 
-    def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        """Query embeddings, [texts, d]."""
-        length = self.model.config.text_config.max_position_embeddings
-        tokens = self.processor.tokenizer(
-            list(texts), padding="max_length", truncation=True, max_length=length, return_tensors="pt"
-        )
-        towers = getattr(self.model, self.model.config.model_type)
-        with inference(self.model.device):
-            pooled = towers.text_model(**tokens.to(self.model.device)).pooler_output
-            return normalize(towers.text_projection(pooled).float(), dim=1).cpu()
-
     @torch.no_grad()
-    def look(self, image: Image.Image) -> Tokens:
-        """One pass over a picture. The boxes are in its pixels."""
-        square = image.resize((self.side, self.side), Image.Resampling.BICUBIC)
+    def predict(self, image: Image.Image) -> Tokens:
+        """One pass over a picture. The heads run in fp32, since bf16 would round the boxes to several pixels."""
+        square = image.resize((self.side, self.side), Image.Resampling.BICUBIC)  # so that OWLv2 does not pad it
         pixels = self.processor.image_processor(square, return_tensors="pt")["pixel_values"]
         with inference(self.model.device):
             grid = self.model.image_embedder(pixels.to(self.model.device))[0].float()
@@ -74,20 +89,109 @@ class Detector:
             head.elu(head.logit_scale(features[0]))[:, 0].cpu() + 1,
         )
 
+    def embed_texts(self, names: Sequence[str]) -> Tensor:
+        """Unit query embeddings of objects' names, [names, d]."""
+        tokens = self.processor.tokenizer(
+            [f"a photo of {name}" for name in names],
+            padding="max_length",
+            truncation=True,
+            max_length=self.model.config.text_config.max_position_embeddings,
+            return_tensors="pt",
+        )
+        towers = getattr(self.model, self.model.config.model_type)
+        with inference(self.model.device):
+            pooled = towers.text_model(**tokens.to(self.model.device)).pooler_output
+            return normalize(towers.text_projection(pooled).float(), dim=1).cpu()
 
-def windows(width: int, height: int, side: int) -> list[Window]:
-    """The parts of a photo that the detector looks at."""
-    tile = max(side, min(width, height))
-    starts = [torch.linspace(0, max(0, size - tile), math.ceil(size / tile)).int().tolist() for size in (width, height)]
-    return [(x, y, min(x + tile, width), min(y + tile, height)) for x, y in product(*starts)]
+    def embed_pictures(self, pictures: Sequence[Image.Image]) -> Tensor:
+        """Unit query embeddings of pictures of single objects, [pictures, d].
+
+        The pictures are laid out on white sheets. That saves passes, and shows the objects at a size that they have
+        in scenes. Of the tokens whose box best fits a picture, the one that is most like an object stands for it.
+        """
+        any_object = self.embed_texts(ANY_OBJECT)
+        embeddings = []
+        for start in range(0, len(pictures), SHEET_GRID**2):
+            sheet, places = _sheet(pictures[start : start + SHEET_GRID**2], self.side)
+            tokens = self.predict(sheet)
+            fits = box_iou(places, tokens.boxes)
+            is_fitting = fits >= 0.8 * fits.amax(dim=1, keepdim=True)
+            chosen = torch.where(is_fitting, tokens.logits(any_object), -math.inf).argmax(dim=1)
+            embeddings.append(tokens.embeddings[chosen])
+        return torch.cat(embeddings)
 
 
-def propose(detector: Detector, queries: Tensor, photo: Image.Image) -> tuple[Tensor, Tensor]:
-    """The best boxes, [n, 4], and their logits."""
-    boxes, logits = [], []
-    for window in windows(*photo.size, detector.side):
-        tokens = detector.look(photo.crop(window))
-        boxes.append(tokens.boxes + torch.tensor(window[:2] * 2))
-        logits.append(((tokens.embeddings @ queries.T).amax(dim=1) + tokens.shifts) * tokens.scales)
-    kept = nms(torch.cat(boxes), torch.cat(logits), 0.5)[:PROPOSALS]
-    return torch.cat(boxes)[kept].round(), torch.cat(logits)[kept]
+def _sheet(pictures: Sequence[Image.Image], side: int) -> tuple[Image.Image, Tensor]:
+    """A white square with the pictures in a grid, and the box of each."""
+    sheet = Image.new("RGB", (side, side), "white")
+    cell = side // SHEET_GRID
+    places = []
+    for index, picture in enumerate(pictures):
+        scale = SHEET_FILL * cell / max(picture.size)
+        width, height = (max(1, round(scale * length)) for length in picture.size)
+        row, column = divmod(index, SHEET_GRID)
+        left, top = column * cell + (cell - width) // 2, row * cell + (cell - height) // 2
+        sheet.paste(picture.resize((width, height), Image.Resampling.LANCZOS), (left, top))
+        places.append((left, top, left + width, top + height))
+    return sheet, torch.tensor(places, dtype=torch.float32)
+
+
+class Proposer:
+    """Proposes boxes for objects like those of a catalogue.
+
+    Args:
+        pictures: Catalogue pictures, each of one object.
+        captions: Their captions, if they have any.
+    """
+
+    def __init__(self, detector: Detector, pictures: Sequence[Image.Image], captions: Sequence[str]) -> None:
+        self.detector = detector
+        self.pictures = detector.embed_pictures(pictures)
+        self.texts = detector.embed_texts(list(dict.fromkeys([*captions, *ANY_OBJECT])))
+
+    def propose(self, photo: Image.Image) -> tuple[Tensor, Tensor]:
+        """Boxes in whole pixels, [n, 4], and their scores, best first.
+
+        Small objects come from the tiles. Those that may be too large to lie in one tile also come from a pass over
+        the whole photo.
+        """
+        windows = tiles(*photo.size, self.detector.side)
+        tile_side = min((right - left for left, _, right, _ in windows), default=0)
+        boxes, scores = self._scored_boxes(photo, (0, 0, *photo.size))
+        is_large = (boxes[:, 2:] - boxes[:, :2]).amax(dim=1) >= 0.75 * TILE_OVERLAP * tile_side
+        parts = [(boxes[is_large], scores[is_large]), *(self._scored_boxes(photo, window) for window in windows)]
+        boxes, scores = map(torch.cat, zip(*parts, strict=True))
+        kept = nms(boxes, scores, SAME_BOX)
+        return boxes[kept], scores[kept]
+
+    def _scored_boxes(self, photo: Image.Image, window: Window) -> tuple[Tensor, Tensor]:
+        """The boxes of a part of the photo, in the photo's pixels, without those that the part's edges cut."""
+        tokens = self.detector.predict(photo.crop(window))
+        scores = (tokens.embeddings @ self.pictures.T).amax(dim=1) + TEXT_WEIGHT * tokens.logits(self.texts)
+        edges = torch.tensor(window)
+        boxes = (tokens.boxes + edges[:2].repeat(2)).round()
+        is_inner_edge = edges != torch.tensor((0, 0, *photo.size))
+        is_cut = (((boxes - edges).abs() <= TILE_EDGE * (window[2] - window[0])) & is_inner_edge).any(dim=1)
+        is_kept = ~is_cut & ((boxes[:, 2:] - boxes[:, :2]).amin(dim=1) >= MIN_SIDE)
+        return boxes[is_kept], scores[is_kept]
+
+
+def tiles(width: int, height: int, side: int) -> list[Window]:
+    """Overlapping, nearly square parts that cover a photo. There are none if the detector sees it well as a whole.
+
+    They are as near to the detector's `side` as `MAX_TILES` allows.
+    """
+
+    def spans(length: int, tile: int) -> list[tuple[int, int]]:
+        if length <= MAX_STRETCH * tile:
+            return [(0, length)]
+        steps = math.ceil((length - tile) / (tile * (1 - TILE_OVERLAP)))
+        return [(start, start + tile) for start in (step * (length - tile) // steps for step in range(steps + 1))]
+
+    tile = side
+    while len(spans(width, tile)) * len(spans(height, tile)) > MAX_TILES:
+        tile = math.ceil(tile * 1.02)
+    if tile < min(width, height) <= MAX_STRETCH * tile:
+        tile = min(width, height)
+    windows = [(x[0], y[0], x[1], y[1]) for y, x in product(spans(height, tile), spans(width, tile))]
+    return windows if len(windows) > 1 else []
