@@ -18,6 +18,7 @@ from mmcontent.utils.hashing import digest, stable_hash
 Trait = Literal["colour", "texture", "orientation"]
 
 SCENE = "scene"  # the property whose choices are the named styles of `general`
+BORROWED = "borrowed"  # the background that is a photo of a real place
 PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
 
 
@@ -86,6 +87,15 @@ class Vocabulary(Section):
     def fingerprint(self) -> str:
         """A hash of the contents, which a run stores. Keys that a file does not use leave it unchanged."""
         return digest(self.model_dump(exclude_defaults=True))
+
+    def with_backgrounds(self, folder: str) -> "Vocabulary":
+        """The vocabulary in which `borrowed` backgrounds are the photos in `folder`."""
+        choices = self.properties.get("background", [])
+        if not any(choice.effect == BORROWED for choice in choices):
+            raise UserError(f"The vocabulary has no '{BORROWED}' background. Add one, or unset variants.backgrounds.")
+        photos = {"effect": None, "images": folder}
+        choices = [choice.model_copy(update=photos) if choice.effect == BORROWED else choice for choice in choices]
+        return self.model_copy(update={"properties": self.properties | {"background": choices}})
 
     def only(self, scene: str) -> "Vocabulary":
         """The vocabulary of one named scene."""

@@ -39,7 +39,8 @@ class VariantSettings:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return load_vocabulary(self.variants.vocabulary)
+        vocabulary = load_vocabulary(self.variants.vocabulary)
+        return vocabulary.with_backgrounds(self.variants.backgrounds) if self.variants.backgrounds else vocabulary
 
     @property
     def engines(self) -> list[str]:

@@ -40,6 +40,9 @@ class Variants(Section):
     vocabulary: Annotated[Text, PATH, MAY_CHANGE] = "general"
     """The [edits](variants.md#edits) to draw from: `general`, `camera`, `store`, `shape`, or your own file."""
 
+    backgrounds: Annotated[Text | None, PATH, MAY_CHANGE] = None
+    """A folder of photos of places, for the `borrowed` background. By default it comes from the data's own photos."""
+
     prompts: Annotated[int, Field(ge=0)] = 0
     """Augmented [prompts](variants.md#prompts) for each caption of an instance."""
 

@@ -11,11 +11,10 @@ from PIL import ImageColor, ImageOps
 from mmcontent.records.folders import read_folder
 from mmcontent.records.images import load_image
 from mmcontent.utils.errors import UserError
-from mmcontent.variants.edits import Choice
+from mmcontent.variants.edits import BORROWED, Choice
 from mmcontent.variants.engines.compose.canvas import Rng, blur, log_uniform, noise, to_bytes
 from mmcontent.variants.masks.cutouts import Source
 
-BORROWED = "borrowed"
 MIN_DETAIL = 0.08  # the spread of a borrowed background; a studio backdrop has less
 MAX_HOLE = 0.5  # the share of it that its own object may cover
 
@@ -54,7 +53,7 @@ def borrow_background(other: Source, size: int, rng: Rng) -> np.ndarray | None:
 def background_photos(folder: str) -> list[Path]:
     if photos := [record.image for record in read_folder(Path(folder), "", ())]:
         return photos
-    raise UserError(f"The background folder {folder} holds no images. Correct 'images' in the vocabulary.")
+    raise UserError(f"The background folder {folder} holds no images. Name a folder of photos.")
 
 
 def wall(canvas: np.ndarray, rng: Rng) -> None:

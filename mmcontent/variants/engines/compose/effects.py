@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from mmcontent.utils.errors import UserError
-from mmcontent.variants.edits import Choice, Edit, Vocabulary
+from mmcontent.variants.edits import BORROWED, Choice, Edit, Vocabulary
 from mmcontent.variants.engines.compose.backgrounds import (
     BACKGROUNDS,
-    BORROWED,
     background_photos,
     borrow_background,
     paint_background,

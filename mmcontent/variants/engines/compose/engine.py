@@ -7,9 +7,9 @@ import numpy as np
 
 from mmcontent.utils.hashing import digest, file_digest
 from mmcontent.variants.captions.prompts import SETTING
-from mmcontent.variants.edits import Choice
+from mmcontent.variants.edits import BORROWED, Choice
 from mmcontent.variants.engines.base import Engine, VariantSpec
-from mmcontent.variants.engines.compose.backgrounds import BORROWED, background_photos
+from mmcontent.variants.engines.compose.backgrounds import background_photos
 from mmcontent.variants.engines.compose.effects import NEED_OTHERS, compose, is_camera_shot, paintable
 from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.store import GeneratedImage
