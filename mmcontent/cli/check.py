@@ -29,11 +29,10 @@ def check(
     from mmcontent.cli.tables.check import print_account, print_check
     from mmcontent.estimate import estimate_default_run
     from mmcontent.records.check import check as report_on
-    from mmcontent.records.directory import input_paths
     from mmcontent.records.reading import read_for_training
     from mmcontent.records.record import split_role
     from mmcontent.records.scan import DatasetScan
-    from mmcontent.records.spec import DataSpec
+    from mmcontent.records.spec import DataSpec, input_paths
 
     spec = DataSpec.of(data, folders)
     inputs = input_paths(data, validation)

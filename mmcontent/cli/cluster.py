@@ -37,8 +37,8 @@ def cluster(
     if gallery is None and (threshold is not None or false_accept is not None):
         raise UserError("A threshold decides which groups are known instances. Add --gallery, or leave it out.")
     from mmcontent.cli.tables.search import print_line
-    from mmcontent.records.directory import input_paths
     from mmcontent.records.manifest import write_rows
+    from mmcontent.records.spec import input_paths
     from mmcontent.search import clusters
     from mmcontent.search.calibration import check_options
     from mmcontent.search.gallery import Gallery

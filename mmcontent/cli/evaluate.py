@@ -138,7 +138,7 @@ def _run(
     """Print what `evaluate` returns for a list of models, and write it to `json_file`. `inputs[0]` is the data."""
     from mmcontent.cli.tables.evaluate import print_results
     from mmcontent.evaluation.inputs import short_name
-    from mmcontent.records.directory import input_paths
+    from mmcontent.records.spec import input_paths
 
     with (
         distributed.init_distributed(),

@@ -67,7 +67,7 @@ def embed(
 ) -> None:
     """Write embeddings to Parquet. An existing file is extended, and only new images are embedded."""
     from mmcontent.cli.tables.search import print_line
-    from mmcontent.records.directory import input_paths
+    from mmcontent.records.spec import input_paths
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.storage import is_gallery, load_model, locked
     from mmcontent.utils.outputs import output_file, require_no_input

@@ -50,7 +50,7 @@ def search(
     """Find the instances nearest to a photo or to words, or the pictures that fit both."""
     _check_queries(image or [], text or [], where, false_accept)
     from mmcontent.cli.tables.search import print_matches
-    from mmcontent.records.directory import input_paths
+    from mmcontent.records.spec import input_paths
     from mmcontent.search.calibration import check_options
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.identification import choose_threshold, describe_scoring
@@ -112,7 +112,7 @@ def project(
     if bool(words) == bool(labels):
         raise UserError("Name the property with either --words or --labels.")
     from mmcontent.cli.tables.search import print_line
-    from mmcontent.records.directory import input_paths
+    from mmcontent.records.spec import input_paths
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.storage import load_model
     from mmcontent.search.subspaces import Subspace

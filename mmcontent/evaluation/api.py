@@ -21,7 +21,7 @@ from mmcontent.evaluation.suites import load_suite
 from mmcontent.evaluation.sweep import COARSE, Point, sweep_alphas
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.evaluation.zeroshot import ZeroShotTask
-from mmcontent.records.directory import input_paths
+from mmcontent.records.spec import input_paths
 from mmcontent.search.scoring import TEMPLATE, require_scoring
 from mmcontent.utils import distributed
 from mmcontent.utils.devices import best_device

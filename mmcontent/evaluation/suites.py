@@ -10,8 +10,7 @@ from mmcontent.config.documents import read_yaml, validate
 from mmcontent.config.fields import AsList, Section, Texts
 from mmcontent.evaluation.inputs import Data, short_name
 from mmcontent.evaluation.labels import Scheme
-from mmcontent.records.directory import input_paths
-from mmcontent.records.spec import DataSpec
+from mmcontent.records.spec import DataSpec, input_paths
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import asset, own_or_shipped
 

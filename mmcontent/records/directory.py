@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mmcontent.records.account import Account, listing
 from mmcontent.records.folders import UnclearLayout, folder_records
@@ -15,24 +14,13 @@ from mmcontent.records.manifest import TABLE_SUFFIXES, read_manifest
 from mmcontent.records.paths import visible_files
 from mmcontent.records.record import Record, without_namesakes
 from mmcontent.records.rows import read_table
-from mmcontent.records.spec import DataSpec
+from mmcontent.records.spec import MANIFEST_NAMES, DataSpec, own_manifest
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.outputs import RECEIPT
 
-MANIFEST_NAMES = ("manifest.csv", "manifest.jsonl", "metadata.csv", "metadata.jsonl", "metadata.parquet")
 SIDE_TABLES = ("captions", "caption", "labels", "annotations", "prompts", "metadata", "manifest")
 NOT_OBJECTS = re.compile("keypoints|panoptic|stuff")  # COCO's other files that have boxes
 HARMLESS = ("readme", "license", "licence", "thumbs", "desktop")
-
-
-def own_manifest(folder: Path) -> Path | None:
-    return next((folder / name for name in MANIFEST_NAMES if (folder / name).is_file()), None)
-
-
-def input_paths(*data: Any) -> list[Path]:
-    """Where some data lie, without the options in their names, and a folder's manifest. No output may replace them."""
-    specs = [DataSpec.of(one) for one in data if one is not None]
-    return [path for spec in specs for path in (spec.path, own_manifest(spec.path)) if path]
 
 
 def read_directory(root: Path, spec: DataSpec, usual: Sequence[str], account: Account) -> list[Record]:

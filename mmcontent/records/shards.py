@@ -14,7 +14,6 @@ from typing import Any
 from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.records.account import Account
 from mmcontent.records.columns import map_columns
-from mmcontent.records.directory import own_manifest
 from mmcontent.records.folders import image_files
 from mmcontent.records.formats.archives import (
     ENDINGS,
@@ -28,7 +27,7 @@ from mmcontent.records.formats.archives import (
 from mmcontent.records.formats.arrow_sets import ArrowSet
 from mmcontent.records.manifest import TABLE_SUFFIXES
 from mmcontent.records.samples import PREFERRED, MalformedSample, with_downloads
-from mmcontent.records.spec import DataSpec
+from mmcontent.records.spec import DataSpec, own_manifest
 from mmcontent.utils.errors import UserError, first_line
 
 HUB_ID = re.compile(r"(?:hf:(?P<marked>[^:@]+)|(?P<bare>\w[\w.-]*/[\w.-]+))(?::(?P<config>[^@]+))?")

@@ -15,6 +15,7 @@ SUFFIX = re.compile(r"(?P<rest>.+)#(?P<key>[a-z_]+(?:\.[^=#]+)?)=(?P<value>[^#]+
 VARIANT_COLUMNS = ("source", "engine", "seed", "mode")
 COLUMNS = (*(name for name in Columns.model_fields if name not in ("content", "style")), *VARIANT_COLUMNS)
 PROPERTIES = ("content.", "style.")
+MANIFEST_NAMES = ("manifest.csv", "manifest.jsonl", "metadata.csv", "metadata.jsonl", "metadata.parquet")
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,16 @@ class DataSpec:
                 names = ", ".join([*found, *map(repr, unused)][:40])
                 has = f"Its columns are: {names}" if names else "It has no columns"
                 raise UserError(f"{self} has nothing under '{theirs}'. {has}.")
+
+
+def own_manifest(folder: Path) -> Path | None:
+    return next((folder / name for name in MANIFEST_NAMES if (folder / name).is_file()), None)
+
+
+def input_paths(*data: Any) -> list[Path]:
+    """Where some data lie, without the options in their names, and a folder's manifest. No output may replace them."""
+    specs = [DataSpec.of(one) for one in data if one is not None]
+    return [path for spec in specs for path in (spec.path, own_manifest(spec.path)) if path]
 
 
 def anchored(name: str) -> str:

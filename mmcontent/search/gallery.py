@@ -12,11 +12,11 @@ from torch.nn.functional import normalize
 
 from mmcontent.encoders.inputs import as_images
 from mmcontent.encoders.model import Model
-from mmcontent.records.directory import input_paths
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.lazy import Crop
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
+from mmcontent.records.spec import input_paths
 from mmcontent.search import storage
 from mmcontent.search.calibration import Calibration, check_options, choose_unknowns, conformal_threshold, read_examples
 from mmcontent.search.descriptors import Descriptors

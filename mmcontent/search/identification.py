@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmcontent.encoders.model import Model
-from mmcontent.records.directory import input_paths
 from mmcontent.records.manifest import write_rows
 from mmcontent.records.record import Box, Record
+from mmcontent.records.spec import input_paths
 from mmcontent.search.answers import Answer, Progress, answer_row, columns_of, open_progress, write_coco
 from mmcontent.search.calibration import check_options
 from mmcontent.search.finding import Finder
