@@ -8,7 +8,7 @@ from mmcontent.records.images import load_image
 from mmcontent.records.record import Box
 from mmcontent.search.gallery import Gallery
 from mmcontent.search.matches import Match
-from mmcontent.search.proposals import DETECTOR, Detector, propose
+from mmcontent.search.proposals import DETECTOR, Detector, Proposer
 
 
 class Found(NamedTuple):
@@ -27,14 +27,14 @@ class Finder:
         self.gallery = gallery
         self.scoring = scoring
         self.top = top
-        self.detector = Detector(detector or DETECTOR)
-        captions = dict.fromkeys(row.get("caption") or "an object" for row in gallery.rows)
-        self.queries = self.detector.embed_texts([f"a photo of {caption}" for caption in captions])
+        pictures = [load_image(Path(row["image"])) for row in gallery.rows]
+        captions = [row["caption"] for row in gallery.rows if row.get("caption")]
+        self.proposer = Proposer(Detector(detector or DETECTOR), pictures, captions)
 
     def find(self, photo: Path) -> list[Found]:
         """The boxes of a photo, best first."""
         image = load_image(photo)
-        proposed, _ = propose(self.detector, self.queries, image)
+        proposed, _ = self.proposer.propose(image)
         boxes = [tuple(box) for box in proposed.tolist() if box[2] > box[0] and box[3] > box[1]]
         crops = [image.crop(box) for box in boxes]
         matches = self.gallery.search_batch(images=crops, top=self.top, scoring=self.scoring, threshold=-math.inf)
