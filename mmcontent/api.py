@@ -9,7 +9,7 @@ from torch import nn
 from mmcontent.config.resolve import resolve_recipe
 from mmcontent.config.run import Run
 from mmcontent.config.schema import Recipe
-from mmcontent.config.settings import check_keys, merge, named_settings
+from mmcontent.config.settings import merge, named_settings
 from mmcontent.encoders.loading import LOADED_MODEL
 from mmcontent.encoders.model import Model, wrap
 from mmcontent.pipeline import Parts, run_recipe
@@ -63,7 +63,6 @@ def train(
     """
     keywords = {"data": data, "output": output, "model": model, "tune": tune, "seed": seed}
     named = merge(named_settings(recipe), settings) | {key: one for key, one in keywords.items() if one is not None}
-    check_keys(named)
     named = with_python_parts(named, loss, augment)
     encoder = None
     if isinstance(named.get("model"), Model | nn.Module):
@@ -86,14 +85,13 @@ def _with_tables_stored(named: Mapping[str, Any], overwrite: bool) -> dict[str, 
         return dict(named)
     recipe = resolve_recipe({**named, **dict.fromkeys(given, "-")}, anchored)
     run = Run.of(recipe)
-    distributed.on_main(lambda: run.require_available((), overwrite))
 
     def stored(key: str) -> list[str] | str:
         columns = recipe.columns if key == "data" else None
         names = [store_table(item, run.folder / "data", columns) if is_table(item) else item for item in given[key]]
         return names if key == "data" else names[0]
 
-    with run.held():
+    with run.held(overwrite=overwrite):
         return {**named, **distributed.on_main(lambda: {key: stored(key) for key in given})}
 
 

@@ -1,7 +1,6 @@
 """The whole job in five stages: read the data, make variants, build the data set, train, and evaluate."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,7 +23,6 @@ from mmcontent.records.lazy import Crop
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
 from mmcontent.records.shards import Shards, streamed
-from mmcontent.records.spec import DataSpec
 from mmcontent.sampling.building import (
     build_indexed,
     build_streamed,
@@ -80,28 +78,26 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
     """Run or resume a resolved recipe, on all processes. Returns what the run's `results.json` holds."""
     parts = parts or Parts()
     run = Run.of(recipe)
-    with distributed.init_distributed():
+    with distributed.init_distributed(), run.held(recipe.data, overwrite):
         require_trackers(recipe.log)
         require_modes(recipe.tune, recipe.tune_text)
-        distributed.on_main(partial(run.require_available, recipe.data, overwrite))
         data, validation = read_data(recipe, overwrite)
-        with run.held(recipe.data):
-            recipe, base = start(recipe, data, validation, parts)
-            variants = make_variants(data, recipe, validation, base, run, overwrite)
-            if validation.needs_variants and isinstance(variants, VariantSet):
-                sources = [record for record in variants.records if record.source is None and not record.unknown]
-                validation = validation.with_variants(variants.held_out, sources)
-            if run.weights_file.exists():
-                info(f"{run.folder} is already trained.")
-                weights = trained_weights(run)
-            else:
-                dataset = build_dataset(data, variants, recipe, base.encoder, parts, run)
-                weights = train_model(base, dataset, validation, recipe, parts, run)
-            results = evaluate_model(base, weights, validation, recipe, run, overwrite)
-            if recipe.export:
-                from mmcontent.export.api import export_run  # loads transformers, which a mistake should not wait for
+        recipe, base = start(recipe, data, parts)
+        variants = make_variants(data, recipe, validation, base, run, overwrite)
+        if validation.needs_variants and isinstance(variants, VariantSet):
+            sources = [record for record in variants.records if record.source is None and not record.unknown]
+            validation = validation.with_variants(variants.held_out, sources)
+        if run.weights_file.exists():
+            info(f"{run.folder} is already trained.")
+            weights = trained_weights(run)
+        else:
+            dataset = build_dataset(data, variants, recipe, base.encoder, parts, run)
+            weights = train_model(base, dataset, validation, recipe, parts, run)
+        results = evaluate_model(base, weights, validation, recipe, run, overwrite)
+        if recipe.export:
+            from mmcontent.export.api import export_run  # loads transformers, which a mistake should not wait for
 
-                distributed.on_main(lambda: export_run(run, base.tuned(weights, results["interpolate"]).encoder.cpu()))
+            distributed.on_main(lambda: export_run(run, base.tuned(weights, results["interpolate"]).encoder.cpu()))
     return results
 
 
@@ -116,10 +112,7 @@ def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
         data = Data(name, digest("streamed", [source.fingerprint for source in shards]), None, shards)
         validation = Validation.read(recipe.validation)
     else:
-        run = Run.of(recipe)
-        generates = any(DataSpec.of(one).words is not None for one in recipe.data)  # the only kind that reading writes
-        with run.held(recipe.data) if generates else nullcontext():
-            names = generate_objects(recipe.data, settings, run.folder, overwrite)
+        names = generate_objects(recipe.data, settings, Run.of(recipe).folder, overwrite)
         records = read_training_data(names, recipe.folders, recipe.columns, recipe.reading)
         records = with_unlisted_sources(records)
         split = split_records(records, recipe.validation)
@@ -134,7 +127,7 @@ def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
     return data, validation
 
 
-def start(named: Recipe, data: Data, validation: Validation, parts: Parts) -> tuple[Recipe, Model]:
+def start(named: Recipe, data: Data, parts: Parts) -> tuple[Recipe, Model]:
     """Load the base model, fill in the defaults, and store the recipe. No later stage changes a setting."""
     run = Run.of(named)
     vocabulary = VariantSettings.of(named).vocabulary.fingerprint()

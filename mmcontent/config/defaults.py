@@ -99,17 +99,15 @@ def _with_tuning_modes(settings: S, model: ModelSize) -> S:
     has_text_settings = settings.objective.text_text > 0 or train.text_lr is not None
     if tune_text is None and tune == "head" and not has_text_settings:
         tune_text = "frozen"
-    for key, lr, mode in (("image_lr", train.image_lr, tune), ("text_lr", train.text_lr, tune_text or tune)):
-        if lr and mode == "frozen":
-            raise UserError(f"train.{key} is set, but that tower is frozen. Unset it, or choose another tuning mode.")
+    if train.text_lr and (tune_text or tune) == "frozen":
+        raise UserError("train.text_lr is set, but the text tower is frozen. Unset it, or set tune_text=head.")
     return settings.model_copy(update={"tune": tune, "tune_text": tune_text})
 
 
 def _schedule(settings: TrainingSettings, data: DataSize | None) -> Schedule:
     train = settings.train
     has_fixed_views = data is not None and not train.augment
-    has_own_lr = train.lr is not None or train.image_lr is not None
-    if settings.tune == "head" and has_fixed_views and not has_own_lr:
+    if settings.tune == "head" and has_fixed_views and train.lr is None:
         return CACHED_HEAD
     mode = (settings.tune_text or "") if settings.tune == "frozen" else settings.tune
     return Schedule(DEFAULT_LR.get(mode.partition(":")[0], OTHER_LR))

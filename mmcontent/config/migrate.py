@@ -28,13 +28,17 @@ REMOVED: dict[str, tuple[object, str]] = {
     "captions.find_instance": (True, "The instance is now always found in the sentence."),
     "objective.bank": (0, "The instance bank showed no gain."),
     "objective.bank_momentum": (ANY, "The instance bank showed no gain."),
+    "objective.setting_temperature": (0.015, "It is always 0.015."),
+    "style.temperature": (0.1, "It is always 0.1."),
+    "style.lr": (0.002, "It is always 0.002."),
+    "train.real_share": (0.7, "It is always 0.7."),
+    "train.image_lr": (None, "Give the image tower's rate as train.lr, and the text tower's as train.text_lr."),
+    "train.save_minutes": (ANY, "A checkpoint is saved every 15 minutes, and every train.save_every steps."),
+    "log.every": (ANY, "Every step is logged."),
     "validation.drift": (ANY, "Measure zero-shot accuracy with validation.zeroshot."),
 }
 
 REMOVED_DATA_OPTION = re.compile(r"#(rules|downloads|retries|timeout|max_download_mb)=[\d.]+")
-
-# Keys that others replace. `_with_todays_keys` has the rules.
-REPLACED = ("lora.towers", "variants.shards")
 
 # What a recipe of an earlier format means by leaving a key out, where that is not today's default.
 DEFAULTS: dict[int, Values] = {
@@ -70,7 +74,7 @@ def migrate(kind: Kind, values: Mapping[str, Any], where: object) -> Values:
         where: The file, for messages.
     """
     found = check_format(values.get("format", FORMAT if kind == "recipe" else None), where)
-    if found == FORMAT and kind not in ("recipe", "run"):
+    if kind not in _STEPS or (found == FORMAT and kind not in ("recipe", "run")):
         return dict(values)
     migrated = _STEPS[kind](dict(values), found)
     return migrated | {"format": FORMAT} if "format" in values else migrated
@@ -84,18 +88,18 @@ def check_format(found: object, where: object) -> int:
 
 
 def _recipe(settings: Values, found: int) -> Values:
-    for key in sorted(REMOVED.keys() & settings.keys()):
-        if _shapes_weights(key, settings[key]):
-            raise UserError(f"{key}={settings[key]} is no longer supported. {REMOVED[key][1]} Delete the key.")
-        warn(f"{key} no longer has any effect, and can be deleted. {REMOVED[key][1]}")
-    settings = DEFAULTS.get(found, {}) | {key: value for key, value in settings.items() if key not in REMOVED}
+    settings = DEFAULTS.get(found, {}) | settings
     if found == 1 and settings["tune"] == "head":
         settings |= {key: value for key, value in FORMAT_1_HEAD.items() if settings.get(key) is None}
-    migrated = _with_frozen_towers(_with_todays_keys(settings))
+    migrated = _with_image_rate(_with_frozen_towers(_with_todays_keys(settings)))
     if old := [f"{key}={value}" for key, value in settings.items() if migrated.get(key, ANY) != value]:
         new = [f"{key}={value}" for key, value in migrated.items() if settings.get(key) != value]
         fix = f"Write {' '.join(new)} in its place." if new else "Delete it."
         warn(f"The recipe's {' '.join(old)} is out of date. {fix}")
+    for key in sorted(REMOVED.keys() & migrated.keys()):
+        if _shapes_weights(key, value := migrated.pop(key)):
+            raise UserError(f"{key}={value} is no longer supported. {REMOVED[key][1]} Delete the key.")
+        warn(f"{key} no longer has any effect, and can be deleted. {REMOVED[key][1]}")
     return migrated
 
 
@@ -104,11 +108,8 @@ def _run(facts: Values, _: int) -> Values:
     stored = facts.get("recipe")
     if stored is None or (found := check_format(stored.get("format", 1), "The run's recipe")) == FORMAT:
         return facts
-    reasons = [f"{key}={stored[key]} is gone" for key in REMOVED if key in stored and _shapes_weights(key, stored[key])]
-    if found == 1:
-        reasons = ["data is now read, and variants are made, by other rules"]
-    settings = DEFAULTS[found] | {key: value for key, value in stored.items() if key not in REMOVED}
-    settings = _with_todays_keys(settings)
+    reasons = ["data is now read, and variants are made, by other rules"] if found == 1 else []
+    settings = _with_todays_keys(DEFAULTS[found] | stored)
     if settings["tune"] == "head":
         settings["tune_text"] = settings.get("tune_text") or "head"
     if zero_rates := [key for key in ("train.image_lr", "train.text_lr") if _equals(settings.get(key), 0)]:
@@ -117,6 +118,8 @@ def _run(facts: Values, _: int) -> Values:
             settings = _with_frozen_towers(settings)
         else:  # the stored weights may hold that tower's adapters, which load only into the same modes
             settings |= dict.fromkeys(zero_rates)
+    reasons += [f"{key}={settings[key]} is gone" for key in REMOVED if _shapes_weights(key, settings.get(key))]
+    settings = {key: value for key, value in _with_image_rate(settings).items() if key not in REMOVED}
     if isinstance(settings.get("data"), list):
         settings["data"] = [REMOVED_DATA_OPTION.sub("", name) for name in settings["data"]]
     if "augment" in facts.get("parts", {}):
@@ -163,6 +166,20 @@ def _with_frozen_towers(settings: Values) -> Values:
     return settings
 
 
+def _with_image_rate(settings: Values) -> Values:
+    """`train.lr` is now the image tower's rate. The old key stays, to be refused, if the text tower's is not known."""
+    if settings.get("train.image_lr") is None:
+        return settings
+    settings = dict(settings)
+    is_head = settings.get("tune", "auto") in ("auto", "head") and _equals(settings.get("objective.text_text", 0), 0)
+    if settings.get("tune_text") != "frozen" and (settings.get("tune_text") or not is_head):
+        if not (rate := settings.get("train.text_lr") or settings.get("train.lr")):
+            return settings
+        settings["train.text_lr"] = rate
+    settings["train.lr"] = settings.pop("train.image_lr")
+    return settings
+
+
 def _gallery(gallery: Values, found: int) -> Values:
     if found == 1:  # it named the weights alone, and held embeddings alone
         gallery |= {"identity": None, "weights": gallery.pop("model"), "holds": "cosine"}
@@ -190,10 +207,6 @@ def _report(report: Values, _: int) -> Values:
     return {"scoring": "cosine", "headline": {}, "summary": [], "fingerprints": []} | report
 
 
-def _unchanged(values: Values, _: int) -> Values:
-    return values
-
-
 def _shapes_weights(key: str, value: object) -> bool:
     """Whether a removed key asks for something that today's code does not do."""
     today = REMOVED[key][0]
@@ -211,7 +224,6 @@ def _equals(value: object, wanted: object) -> bool:
 _STEPS: dict[Kind, Callable[[Values, int], Values]] = {
     "recipe": _recipe,
     "run": _run,
-    "checkpoint": _unchanged,
     "gallery": _gallery,
     "results": _results,
     "report": _report,

@@ -9,7 +9,7 @@ from mmcontent.config.migrate import migrate
 from mmcontent.config.run import Run
 from mmcontent.config.schema import Recipe, keys_marked, recipe_fields
 from mmcontent.config.sections.variants import VOCABULARIES
-from mmcontent.config.settings import build_recipe, check_keys, merge
+from mmcontent.config.settings import build_recipe, merge
 from mmcontent.utils.errors import UserError
 
 LOCAL_OPEN_CLIP = "open_clip:local-dir:"
@@ -22,9 +22,7 @@ def resolve_recipe(named: Mapping[str, Any], anchor: Callable[[str], str]) -> Re
         named: Keys, dotted or nested.
         anchor: Makes the paths in a name absolute, so that the stored recipe means the same from any folder.
     """
-    named = merge(named)
-    check_keys(named)
-    named = migrate("recipe", named, "The recipe")
+    named = migrate("recipe", merge(named), "The recipe")
     run = Run(Path(str(named.get("output") or "")).expanduser())
     if not named.get("output") or not (run.exists() and run.recipe_file.exists()):
         return _anchored(build_recipe(named), anchor)

@@ -137,19 +137,6 @@ class Run:
                     "Pass the same to mmcontent.train, or choose a new output."
                 )
 
-    def require_available(self, inputs: Inputs, overwrite: bool) -> None:
-        """Refuse a folder that is neither new, empty nor a run."""
-        if self.exists() or not self.folder.exists():
-            return
-        if not self.folder.is_dir():
-            raise UserError(f"output={self.folder} is a file. Choose a new or empty folder.")
-        require_no_input(self.folder, inputs)
-        if not overwrite and (other := min(self.folder.glob("[!.]*"), default=None)):
-            raise UserError(
-                f"output={self.folder} holds {other.name} and is not a run. "
-                "Choose a new or empty folder, or add --overwrite."
-            )
-
     def record(self, named: Recipe, completed: Recipe, facts: Mapping[str, Any]) -> None:
         """Store the completed recipe, which of its keys the user had left open, and what the run is made from."""
         given = named.flat()
@@ -170,16 +157,19 @@ class Run:
         return output_folder(self.folder, "train", overwrite=overwrite, writes=REPORT_FILES)
 
     @contextmanager
-    def held(self, inputs: Inputs = ()) -> Iterator[None]:
-        """Keep other jobs out. The system releases the lock however this one ends.
+    def held(self, inputs: Inputs = (), overwrite: bool = False) -> Iterator[None]:
+        """Make the folder a run, and keep other jobs out. The system releases the lock however this one ends.
 
-        A new run's folder is no more readable than `inputs`, the data that it is made from.
+        A new folder is no more readable than `inputs`, the data that it is made from. It is removed again if the block
+        writes nothing, as when the data has a mistake.
         """
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.folder / ".lock", timeout=0)
 
-        def acquire() -> None:
+        def acquire() -> bool:
+            self._require_available(inputs, overwrite)
+            is_new = not self.folder.exists()
             make_folder(self.folder, inputs)
             try:
                 lock.acquire()
@@ -189,12 +179,28 @@ class Run:
                 remove(leftover)
             if not self.exists():
                 write_json(self.facts_file, STAMP)
+            return is_new
 
-        distributed.on_main(acquire)
+        is_new = distributed.on_main(acquire)
         try:
             yield
         finally:
             lock.release()
+            if is_new and distributed.is_main() and list(self.folder.glob("[!.]*")) == [self.facts_file]:
+                remove(self.folder)
+
+    def _require_available(self, inputs: Inputs, overwrite: bool) -> None:
+        """Refuse a folder that is neither new, empty nor a run."""
+        if self.exists() or not self.folder.exists():
+            return
+        if not self.folder.is_dir():
+            raise UserError(f"output={self.folder} is a file. Choose a new or empty folder.")
+        require_no_input(self.folder, inputs)
+        if not overwrite and (other := min(self.folder.glob("[!.]*"), default=None)):
+            raise UserError(
+                f"output={self.folder} holds {other.name} and is not a run. "
+                "Choose a new or empty folder, or add --overwrite."
+            )
 
     def _cannot_resume(self, reason: str) -> UserError:
         return UserError(

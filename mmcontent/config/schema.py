@@ -12,11 +12,10 @@ from mmcontent.config.fields import MAY_CHANGE, PATH, Fraction, Marker, Section,
 from mmcontent.config.migrate import FORMAT
 from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.config.sections.objective import Objective, Style
-from mmcontent.config.sections.training import Log, Train
+from mmcontent.config.sections.training import Log, Train, Whitening
 from mmcontent.config.sections.tuning import Lora, TuneMode
 from mmcontent.config.sections.validation import Validation
 from mmcontent.config.sections.variants import Captions, Diffusion, Gate, Masks, Variants
-from mmcontent.config.sections.whitening import Whitening
 from mmcontent.utils.errors import UserError
 
 MAX_UNREADABLE = 0.05

@@ -8,7 +8,7 @@ from typing import Any
 from flatten_dict import unflatten
 
 from mmcontent.config.documents import read_yaml, validate
-from mmcontent.config.migrate import REMOVED, REPLACED, migrate
+from mmcontent.config.migrate import migrate
 from mmcontent.config.schema import Recipe, flatten, recipe_fields
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import own_or_shipped
@@ -66,19 +66,19 @@ def build_recipe(settings: Mapping[str, Any]) -> Recipe:
 
 def build_settings(settings: Mapping[str, Any]) -> Recipe:
     """The same, whether or not they name data and an output."""
-    check_keys(settings)
-    recipe = validate(Recipe, unflatten(migrate("recipe", settings, "The recipe"), "dot"))
+    settings = migrate("recipe", settings, "The recipe")
+    _check_keys(settings)
+    recipe = validate(Recipe, unflatten(settings, "dot"))
     _check_together(recipe)
     return recipe
 
 
-def check_keys(settings: Iterable[str]) -> None:
+def _check_keys(settings: Iterable[str]) -> None:
     known = [key for key, _ in recipe_fields()]
     for key in settings:
-        if key not in (*known, *REMOVED, *REPLACED):
+        if key not in known:
             last = key.rpartition(".")[2].lstrip("-")
             meant = [name for name in known if name.rpartition(".")[2] == last or name.startswith(f"{key}.")]
-            meant.sort(key=lambda name: name.startswith("style."))  # these share their names with commoner keys
             meant = meant or difflib.get_close_matches(key, known, n=1)
             fix = f"Did you mean {' or '.join(meant[:3])}?" if meant else "docs/reference.md lists the keys."
             raise UserError(f"Unknown recipe key '{key}'. {fix}")

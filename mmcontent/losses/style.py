@@ -11,6 +11,8 @@ from mmcontent.losses.contrastive import AlignmentLoss, ContrastiveLoss, Uniform
 from mmcontent.losses.gather import Embeddings
 from mmcontent.losses.relations import relate_by_style
 
+TEMPERATURE = 0.1
+
 
 class StyleLoss(nn.Module):
     """In a property's space, views are positives if their edits share its value, whatever object they show.
@@ -26,7 +28,7 @@ class StyleLoss(nn.Module):
         super().__init__()
         self.settings = settings
         self.width = len(settings.properties) * settings.size
-        log_scale = -math.log(settings.temperature)
+        log_scale = -math.log(TEMPERATURE)
         form = ContrastiveLoss if settings.form == "looc" else AlignmentLoss
         relations = [partial(relate_by_style, index) for index in range(len(settings.properties))]
         self.terms = nn.ModuleList(form(log_scale, relation=relation) for relation in relations)

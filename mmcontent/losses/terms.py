@@ -17,6 +17,8 @@ from mmcontent.utils.registry import Registry
 if TYPE_CHECKING:
     from mmcontent.encoders.model import Model
 
+SETTING_TEMPERATURE = 0.015
+
 
 class LossInputs(NamedTuple):
     """One step's unit embeddings, with their identities.
@@ -82,7 +84,7 @@ class SettingTerm(LossTerm):
 
     def __init__(self, settings: Objective) -> None:
         super().__init__(settings)
-        self.loss = DecoupledLoss(-math.log(settings.setting_temperature), relation=relate_by_setting)
+        self.loss = DecoupledLoss(-math.log(SETTING_TEMPERATURE), relation=relate_by_setting)
 
     def forward(self, inputs: LossInputs) -> Tensor:
         of_texts = self.loss(inputs.texts, inputs.all_images)

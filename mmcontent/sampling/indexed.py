@@ -45,7 +45,6 @@ class IndexedData:
             settings.views,
             classes=[example.label for example in examples],
             is_variant=[example.is_variant for example in examples],
-            real_share=settings.real_share,
             repeat=settings.augment,
             seed=seed,
         )

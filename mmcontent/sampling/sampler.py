@@ -13,6 +13,7 @@ from mmcontent.losses.gather import rank, world_size
 from mmcontent.utils.errors import UserError
 
 MAX_LOOKALIKES = 16  # instances that come into a batch together
+REAL_SHARE = 0.7  # the chance that a view after the first is a real image
 
 Draw = tuple[int, int]  # an image's index, and the seed for its crop, its text and its patches
 
@@ -45,7 +46,7 @@ class InstanceSampler(Sampler[list[int]]):
         classes: Sequence[Hashable] | None = None,
         embeddings: ArrayLike | None = None,
         is_variant: Sequence[bool] | None = None,
-        real_share: float = 0.7,
+        real_share: float = REAL_SHARE,
         repeat: bool = False,
         seed: int = 0,
     ) -> None:

@@ -20,7 +20,7 @@ from mmcontent.records.record import Record, required_role
 from mmcontent.records.samples import MalformedSample, Picture, Sample, with_downloads
 from mmcontent.records.shards import Shards
 from mmcontent.sampling.dataset import Batch, Example
-from mmcontent.sampling.sampler import draw_views
+from mmcontent.sampling.sampler import REAL_SHARE, draw_views
 from mmcontent.sampling.views import ViewBuilder
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
@@ -193,9 +193,7 @@ class StreamedData:
             source = first if example.is_variant else example.image.item
             example.image = example.image._replace(near_duplicates=stable_hash(first.cache_key), source=source)
         is_variant = [example.is_variant for example in examples]
-        chosen = draw_views(
-            is_variant, self.settings.views, self.settings.real_share, self.settings.augment, sample.rng
-        )
+        chosen = draw_views(is_variant, self.settings.views, REAL_SHARE, self.settings.augment, sample.rng)
         return [(examples[index], seed) for index, seed in chosen] + draws
 
     def _distinct_samples(self) -> Iterator[Sample]:

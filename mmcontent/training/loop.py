@@ -25,6 +25,8 @@ from mmcontent.utils.errors import Stopped
 from mmcontent.utils.logging import info
 from mmcontent.utils.progress import bar
 
+SAVE_SECONDS = 15 * 60  # the longest time between checkpoints
+
 
 class Callback:
     """Hooks into the training loop. Override any of these methods. Each runs on every process.
@@ -146,10 +148,9 @@ class TrainingLoop:
 
     def is_due(self, every: int | None) -> bool:
         """Whether the step just taken is a multiple of `every`, or the last."""
-        return _is_due(self.step, self.steps, every)
+        return self.step == self.steps or (every is not None and self.step % every == 0)
 
     def _take_steps(self, loader: BatchLoader) -> None:
-        train = self.settings.train
         saved_at = time.monotonic()
         with _stop_requests() as signals, bar("Training", self.steps, self.step) as advance:
             self.monitor.restart_clock()
@@ -159,9 +160,9 @@ class TrainingLoop:
                 advance(note="" if math.isnan(self._last_loss) else f"loss {self._last_loss:.3f}")
                 for callback in self.callbacks:
                     callback.on_step_end(self)
-                flags = time.monotonic() > saved_at + 60 * train.save_minutes, bool(signals), self.should_stop
-                is_overdue, is_signalled, self.should_stop = _on_any_process(flags)
-                if is_overdue or is_signalled or self.should_stop or self.is_due(train.save_every):
+                flags = [time.monotonic() > saved_at + SAVE_SECONDS, bool(signals), self.should_stop]
+                is_overdue, is_signalled, self.should_stop = map(any, zip(*distributed.on_all(flags.copy), strict=True))
+                if is_overdue or is_signalled or self.should_stop or self.is_due(self.settings.train.save_every):
                     self._save(loader)
                     saved_at = time.monotonic()
                 if is_signalled and self.step < self.steps:
@@ -175,9 +176,8 @@ class TrainingLoop:
 
     def _report(self, step: int, metrics: dict[str, float]) -> None:
         self._last_loss = metrics["loss"]
-        if _is_due(step, self.steps, self.settings.log.every):
-            for callback in self.callbacks:
-                callback.on_log(self, step, metrics)
+        for callback in self.callbacks:
+            callback.on_log(self, step, metrics)
 
     def _save(self, loader: BatchLoader) -> None:
         self.monitor.catch_up()
@@ -219,11 +219,3 @@ def _stop_requests() -> Iterator[list[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-def _is_due(step: int, steps: int, every: int | None) -> bool:
-    return step == steps or (every is not None and step % every == 0)
-
-
-def _on_any_process(flags: tuple[bool, ...]) -> list[bool]:
-    return [any(answers) for answers in zip(*distributed.on_all(lambda: flags), strict=True)]

@@ -12,14 +12,15 @@ from mmcontent.encoders.encoder import STYLE_HEADS, Encoder
 
 BETAS = (0.9, 0.98)
 EPSILON = 1e-6
+STYLE_LR = 2e-3  # style heads start from random weights
 
 
-def parameter_groups(encoder: Encoder, train: Train, style_lr: float) -> list[dict[str, Any]]:
+def parameter_groups(encoder: Encoder, train: Train) -> list[dict[str, Any]]:
     """A peak learning rate for each tower and for style heads. Only matrices decay: no bias, norm or learned token.
 
     Groups hold names, because sharding replaces the parameters themselves.
     """
-    peaks = {"image": train.image_lr, "text": train.text_lr, "style": style_lr}
+    peaks = {"image": train.lr, "text": train.text_lr or train.lr, "style": STYLE_LR}
     of_images = set(map(id, encoder.image.parameters()))
     names = defaultdict(list)
     for name, parameter in encoder.trained_parameters().items():
@@ -27,7 +28,7 @@ def parameter_groups(encoder: Encoder, train: Train, style_lr: float) -> list[di
         is_matrix = parameter.squeeze().ndim >= 2
         names["style" if name.startswith(STYLE_HEADS) else part, is_matrix].append(name)
     return [
-        {"names": names[part, decays], "peak": train.lr if peak is None else peak, "weight_decay": decay}
+        {"names": names[part, decays], "peak": peak, "weight_decay": decay}
         for part, peak in peaks.items()
         for decays, decay in ((True, train.weight_decay), (False, 0.0))
         if names[part, decays]

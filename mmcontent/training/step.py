@@ -51,7 +51,7 @@ class TrainingStep:
         self.precision = choose_precision(self.device, settings.train.precision)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
         self.encoder = base.encoder.trainable_copy(settings.train.checkpoint_activations)
-        groups = parameter_groups(self.encoder, settings.train, settings.style.lr)
+        groups = parameter_groups(self.encoder, settings.train)
         with self._autocast():
             self.micro_batch = micro_batch(settings, self.encoder, base)
         if settings.train.compile:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmcontent.config.sections.whitening import Whitening
+from mmcontent.config.sections.training import Whitening
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.model import Model
 from mmcontent.encoders.whitening import Whitener, heads_of, spare_directions, spare_units

@@ -130,7 +130,8 @@ def test_an_unfinished_run_of_format_1_opens_at_its_checkpoint(format_1, run):
 @pytest.mark.slow
 def test_a_finished_run_takes_another_interpolation_and_then_its_own_again(format_2):
     mmcontent.train(output="lora_still", train={"interpolate": 0})
-    torch.testing.assert_close(load("lora_still").embed_images(PICTURES), load("tiny:clip").embed_images(PICTURES))
+    found, base = (load(name).embed_images(PICTURES) for name in ("lora_still", "tiny:clip"))
+    torch.testing.assert_close(found, base, atol=5e-4, rtol=0)  # the frozen layers' output is rounded to fp16
     mmcontent.train(output="lora_still", train={"interpolate": 0.4})
     assert_embeds_as(load("lora_still"), "lora_still")
 
@@ -151,6 +152,9 @@ def test_a_recipe_and_a_variants_manifest_of_format_1_keep_their_meaning(format_
         ({"train.text_lr": "0"}, {"tune_text": "frozen"}),
         ({"train.image_lr": 0.0}, {"tune": "frozen", "tune_text": "head"}),
         ({"tune": "full", "train.image_lr": "0"}, {"tune": "frozen", "tune_text": "full"}),
+        ({"train.image_lr": "1e-3"}, {"train.lr": 1e-3}),
+        ({"tune": "full", "train.lr": 1, "train.image_lr": 2}, {"tune": "full", "train.lr": 2, "train.text_lr": 1}),
+        ({"train.real_share": "0.7", "log.every": 10, "train.save_minutes": 5}, {}),
         ({"tune": "lora", "lora.towers": "image"}, {"tune": "lora", "tune_text": "head"}),
         ({"tune": "lora", "lora.towers": ["text"]}, {"tune": "head", "tune_text": "lora"}),
         ({"variants.shards": "true"}, {"variants.storage": "webdataset"}),
@@ -163,9 +167,10 @@ def test_an_old_key_means_what_it_meant_and_the_user_is_told(old, new, caplog):
     assert list(old)[-1] in caplog.text
 
 
-def test_an_old_key_that_nothing_replaces_is_refused():
-    with pytest.raises(UserError, match=r"objective\.bank=0\.5 is no longer supported"):
-        recipe({"objective.bank": 0.5})
+@pytest.mark.parametrize("key", ["objective.bank", "train.real_share", "train.image_lr"])
+def test_an_old_key_that_nothing_replaces_is_refused(key):
+    with pytest.raises(UserError, match=f"{key}=0.5 is no longer supported"):
+        recipe({"tune": "full", key: 0.5})
 
 
 @pytest.mark.parametrize("kind", ["recipe", "run", "checkpoint", "gallery", "results", "report"])

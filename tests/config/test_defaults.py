@@ -27,12 +27,9 @@ def test_with_tune_head_the_text_tower_trains_only_when_a_setting_asks_for_it(na
     assert chosen(named)["tune_text"] == tune_text
 
 
-@pytest.mark.parametrize(
-    "named", [{"tune_text": "frozen", "train.text_lr": 1}, {"tune": "frozen", "tune_text": "head", "train.image_lr": 1}]
-)
-def test_a_rate_for_a_frozen_tower_is_refused(named):
-    with pytest.raises(UserError, match="that tower is frozen"):
-        chosen(named)
+def test_a_rate_for_a_frozen_tower_is_refused():
+    with pytest.raises(UserError, match="text tower is frozen"):
+        chosen({"tune_text": "frozen", "train.text_lr": 1})
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_a_text_is_true_of_the_views_that_show_all_of_its_setting():
 
 def test_the_setting_and_image_text_terms_equal_their_formulas():
     images, texts = views(IMAGES, False, 0), views(TEXTS, True, 1)
-    loss = InstanceLoss(image_image=0, setting=1, image_text_temperature=0.5, setting_temperature=0.25)
+    loss = InstanceLoss(image_image=0, setting=1, image_text_temperature=0.5)
     terms = loss.score(images, texts, None, None).terms
     cosines = texts.embeddings @ images.embeddings.T
 
@@ -49,14 +49,14 @@ def test_the_setting_and_image_text_terms_equal_their_formulas():
 
     expected = (instance_term(cosines, TEXTS, IMAGES) + instance_term(cosines.T, IMAGES, TEXTS)) / 2
     torch.testing.assert_close(terms["image_text"], expected)
-    of_texts = (against(cosines[0], 0, [1, 2], 0.25) + against(cosines[3], 4, [3], 0.25)) / 2
-    of_images = (against(cosines[:, 0], 0, [2], 0.25) + 0) / 2  # the last image has no wrong text to beat
+    of_texts = (against(cosines[0], 0, [1, 2], 0.015) + against(cosines[3], 4, [3], 0.015)) / 2
+    of_images = (against(cosines[:, 0], 0, [2], 0.015) + 0) / 2  # the last image has no wrong text to beat
     torch.testing.assert_close(terms["setting"], (of_texts + of_images) / 2)
 
 
 def test_training_orders_the_named_view_over_other_views_over_other_instances():
     images, texts = views(IMAGES, False, 0), views(TEXTS, True, 1)
-    loss = InstanceLoss(setting=1, temperature=0.2, image_text_temperature=0.1, setting_temperature=0.1)
+    loss = InstanceLoss(setting=1, temperature=0.2, image_text_temperature=0.1)
     optimizer = torch.optim.Adam([images.embeddings, texts.embeddings], 0.05)
     for _ in range(100):
         unit = [Embeddings(normalize(points, dim=1), identities) for points, identities in (images, texts)]

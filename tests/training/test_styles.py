@@ -56,8 +56,8 @@ def test_the_style_loss_and_its_gradient_equal_the_naive_formula(form, pairs_at_
     ids = [View(one, one, one, row, (), tuple(style)) for row, (one, *style) in enumerate(VIEWS)]
     images = Embeddings(torch.cat(spaces, dim=1)[:6], Identities.of(ids[:6], False, 2))
     texts = Embeddings(torch.cat(spaces, dim=1)[6:], Identities.of(ids[6:], True, 2))
-    ours = StyleLoss(Style(properties=["a", "b"], form=form, size=3, temperature=0.3))(images, texts, images, texts)
-    expected = naive(form, spaces, 0.3)
+    ours = StyleLoss(Style(properties=["a", "b"], form=form, size=3))(images, texts, images, texts)
+    expected = naive(form, spaces, 0.1)
     torch.testing.assert_close(ours, expected)
     torch.testing.assert_close(*(torch.autograd.grad(one, raw, retain_graph=True) for one in (ours, expected)))
 

@@ -125,7 +125,7 @@ def test_tune_and_tune_text_say_which_towers_train(catalog, settings, towers):
 def test_each_tower_has_its_rate_and_only_matrices_decay():
     encoder = load_encoder("tiny:siglip")
     encoder.tune("full")
-    for group in parameter_groups(encoder, Train(lr=1, text_lr=2), style_lr=3):
+    for group in parameter_groups(encoder, Train(lr=1, text_lr=2)):
         for name in group["names"]:
             assert group["peak"] == (2 if name.startswith("text") else 1)
             assert (group["weight_decay"] == 0) == any(word in name for word in ("bias", "norm", "probe"))
@@ -186,8 +186,9 @@ def test_resuming_past_a_damaged_checkpoint_gives_the_weights_and_log_of_an_unbr
     assert logs[0] == logs[1]
 
 
-def test_checkpoints_also_come_by_time(quick):
-    interrupt(quick | {"train.save_minutes": 1e-9}, at=3)
+def test_checkpoints_also_come_by_time(quick, monkeypatch):
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    interrupt(quick, at=3)
     assert [path.name for path in Run(Path(quick["output"])).checkpoints()] == [
         "step-00000003.safetensors",
         "step-00000002.safetensors",

@@ -1,1 +1,1 @@
-"""The sections of a recipe. The docstring of each field is its entry in docs/recipes.md."""
+"""The sections of a recipe. The docstring of each field is its entry in docs/reference.md."""

@@ -47,9 +47,6 @@ class Objective(Section):
     temperature: Positive = 0.05
     """Temperature of the image-image and text-text terms."""
 
-    setting_temperature: Positive = 0.015
-    """Temperature of the setting term."""
-
     image_text_temperature: Positive | Literal["model"] = 0.015
     """Temperature of the image-text term: a number, or `model`, which trains the model's own scale and bias."""
 
@@ -83,12 +80,6 @@ class Style(Section):
 
     weight: Positive = 1.0
     """Weight of their term in the loss."""
-
-    temperature: Positive = 0.1
-    """Temperature of that term."""
-
-    lr: NonNegative = 0.002
-    """Their peak learning rate, since they start from random weights."""
 
     @field_validator("properties")
     @classmethod

@@ -1,4 +1,4 @@
-"""The settings of the optimisation and its log."""
+"""The settings of the optimisation, the whitening after it, and its log."""
 
 from typing import Annotated, Literal
 
@@ -19,9 +19,6 @@ class Train(Section):
     lr: NonNegative | None = None
     """The peak learning rate of AdamW. See [defaults](training.md#defaults)."""
 
-    image_lr: Positive | None = None
-    """The image tower's learning rate, if it is not `train.lr`."""
-
     text_lr: Positive | None = None
     """The text tower's learning rate, if it is not `train.lr`."""
 
@@ -29,7 +26,7 @@ class Train(Section):
     """The share of steps over which the rate rises. Half a cosine follows."""
 
     weight_decay: NonNegative = 0.01
-    """Weight decay, of matrices only: never biases, norms, scale or bias."""
+    """Weight decay, of matrices only: never of biases, norms or the logit scale."""
 
     max_grad_norm: Positive | None = 1.0
     """Gradients are clipped to this norm. `null` turns clipping off."""
@@ -39,9 +36,6 @@ class Train(Section):
 
     views: Count = 2
     """Images of each instance in a step."""
-
-    real_share: Fraction = 0.7
-    """The chance that a view after the first is a real image, if the instance has one left."""
 
     micro_batch: Annotated[Count | None, MAY_CHANGE] = None
     """Images that one process passes through the model at once. It changes memory, not the result. By default,
@@ -72,21 +66,26 @@ class Train(Section):
     """Run the trained layers through `torch.compile`."""
 
     save_every: Annotated[Count, MAY_CHANGE] = 500
-    """Steps between checkpoints."""
-
-    save_minutes: Annotated[Positive, MAY_CHANGE] = 15
-    """The longest time between checkpoints."""
+    """Steps between checkpoints. One is also saved every 15 minutes."""
 
     interpolate: Annotated[Fraction | Literal["auto"] | None, MAY_CHANGE] = None
     """α: the model is (1 − α) base + α tuned. See [defaults](training.md#defaults).
     `auto` [chooses it](evaluation.md#choosing-α) on validation data. Changing it needs no retraining."""
 
 
+class Whitening(Section):
+    """A closed-form step after training. See [whitening](training.md#whitening)."""
+
+    strength: NonNegative = 1.0
+    """The length of the whitened code, relative to the embedding that it joins; 0 for none. More suits search by
+    picture, and less suits search by words."""
+
+    dimensions: Count | None = None
+    """The size of that code. By default it is an eighth of the embedding's, if the text tower leaves that unused."""
+
+
 class Log(Section):
     """Where the metrics of each step go."""
-
-    every: Annotated[Count, MAY_CHANGE] = 1
-    """Steps between lines of `log.jsonl`."""
 
     trackers: Annotated[list[Literal["tensorboard", "wandb", "trackio"]], AsList, MAY_CHANGE] = Field(
         default_factory=list
