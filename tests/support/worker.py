@@ -72,6 +72,11 @@ def export(model, out, tower, rank):
         distributed.on_all(lambda: distributed.rank() == rank and mmcontent.export_model(model, out, tower=tower))
 
 
+def doctor():
+    sys.argv[1:] = ["doctor"]
+    main()
+
+
 def accelerate(words):
     launch.launch_command(launch.launch_command_parser().parse_args(words))
 

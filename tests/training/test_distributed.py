@@ -90,8 +90,9 @@ def test_gradients_do_not_depend_on_the_processes(cases, tmp_path, processes):
         gradient_job(cases[name][0], tmp_path, micro_batch=size) | {"do": "gradients", "fsdp": fsdp}
         for name, size, fsdp in plan
     ]
-    code, output = launch(processes, jobs, tmp_path)
+    code, output = launch(processes, [*jobs, *[{"do": "doctor", "fsdp": True}] * (processes == 2)], tmp_path)
     assert code == 0 and f"{processes} processes, sharded" in output, output
+    assert ("ok       gradients with loader workers" in output) == (processes == 2)
     for job, (name, _, _) in zip(jobs, plan, strict=True):
         found = torch.load(job["out"])
         assert found["processes"] == processes
