@@ -100,7 +100,3 @@ def pooled_token(hidden: Tensor, lengths: Tensor, pooling: Pooling) -> tuple[Ten
         return hidden[:, -1:], None
     token = hidden.gather(1, (lengths - 1).view(-1, 1, 1).expand(-1, 1, hidden.shape[2]))
     return token, torch.arange(hidden.shape[1], device=hidden.device) < lengths.view(-1, 1, 1, 1)
-
-
-def inference(tower: Any) -> Any:
-    return tower._for_inference()

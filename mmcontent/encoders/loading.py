@@ -18,7 +18,6 @@ from mmcontent.encoders.stored_base import LOADED_MODEL, StoredBase, apply_store
 from mmcontent.encoders.styles import add_heads
 from mmcontent.encoders.whitening import heads_of
 from mmcontent.utils import distributed
-from mmcontent.utils.devices import best_device as best_device
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
 

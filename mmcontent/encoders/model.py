@@ -45,8 +45,8 @@ class Model:
     @classmethod
     def of(cls, encoder: Encoder, cache: bool = True, precision: str = "auto") -> "Model":
         """The model of an encoder, on the device where that is. `cache` and `precision` are as for `load`."""
-        for tower in (encoder.image, encoder.text):
-            tower.precision = choose_precision(encoder.image.device, precision)
+        encoder.image.precision = precision = choose_precision(encoder.image.device, precision)
+        encoder.text.precision = "fp32" if precision == "int8" else precision
         return cls(encoder, Activations(encoder.image, cache), Activations(encoder.text, cache))
 
     @property
@@ -121,26 +121,6 @@ class Model:
         self.texts.keep_in_memory()
         return Model(encoder, self.images, self.texts)
 
-    def sharing(self, other: "Model") -> "Model":
-        """This model on the activations of `other`, for each tower whose frozen stages the two have in common.
-
-        A base model and its run then compute those stages once between them, wherever the run's cut lies.
-        """
-        if self.encoder.input_identity() != other.encoder.input_identity():
-            return self
-        encoder = self.encoder.snapshot()
-        chosen = []
-        for tower, own, theirs in ((encoder.image, self.images, other.images), (encoder.text, self.texts, other.texts)):
-            cut = theirs.tower.cut
-            is_shared = bool(theirs.tower.frozen) and not tower.styles and len(tower.stages) == len(theirs.tower.stages)
-            if is_shared and replace(tower, cut=cut).frozen_fingerprint() == theirs.tower.frozen_fingerprint():
-                tower.cut = cut
-                theirs.keep_in_memory()
-                chosen.append(theirs)
-            else:
-                chosen.append(own)
-        return Model(encoder, *chosen)
-
     @cached_property
     def _patch_source(self) -> tuple[Tower, Activations]:
         tower = self.encoder.image
@@ -192,7 +172,8 @@ def load(
         model: A hub id, a model folder, a run folder, or `open_clip:` and a name of that library.
         device: By default the accelerator, if there is one.
         cache: Whether to keep the frozen layers' activations on disk, so that a file is encoded only once.
-        precision: `auto` for the fastest on the device, `fp32` for exact work, `bf16` or `fp16`.
+        precision: `auto` for the fastest floating-point type on the device, `fp32` for exact work, `bf16` or `fp16`.
+            `int8` is faster and less exact, on a CPU with AVX-512 VNNI. It applies to the image tower's blocks.
         space: A style property to embed in place of the content, for a model with style heads.
         revision: A branch, tag or commit of a model on the hub. A run loads the one that it was trained from.
     """

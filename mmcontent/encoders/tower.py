@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mmcontent.encoders import kernels
 from mmcontent.encoders.inputs import ImagePreprocessor, input_size
+from mmcontent.encoders.int8 import Int8Linears
 from mmcontent.utils import devices
 from mmcontent.utils.devices import to_device
 from mmcontent.utils.errors import UserError
@@ -263,15 +264,18 @@ class Tower:
     def _for_inference(self) -> Iterator["Tower"]:
         """Yield this tower with the fastest form of each stage for its device and precision."""
         is_wide_on_cpu = self.device.type == "cpu" and self._widest_layer >= MIN_WIDTH
+        is_float32 = devices.DTYPES[self.precision] == torch.float32
         has_onednn = {"fp32": kernels.prefers_onednn(), "bf16": devices.has_onednn_bf16()}.get(self.precision)
         runs = [stage.fused if stage.fused and is_wide_on_cpu and has_onednn else stage.run for stage in self.stages]
+        if self.splits and self.precision == "int8":
+            runs[1:-2] = [partial(_run_in_int8, run) for run in runs[1:-2]]
         if self.splits and self.precision == "bf16":
             runs[1:-1] = [partial(_run_in_bf16, run) for run in runs[1:-1]]
-        if self.splits and self.precision != "fp32":
+        if self.splits and not is_float32:
             runs[-1] = partial(_run_in_fp32, runs[-1])
         with (
             devices.inference(self.device, self.precision),
-            kernels.CpuKernels() if is_wide_on_cpu and self.precision == "fp32" else nullcontext(),
+            kernels.CpuKernels() if is_wide_on_cpu and is_float32 else nullcontext(),
         ):
             yield replace(self, stages=[Stage(stage.parts, run) for stage, run in zip(self.stages, runs, strict=True)])
 
@@ -298,6 +302,11 @@ def fingerprint(tensors: Sequence[Tensor]) -> str:
     for tensor in tensors:
         hasher.update(tensor.detach().cpu().contiguous().numpy().data)
     return hasher.hexdigest()[:32]
+
+
+def _run_in_int8(run: StageFunction, values: Tensor, lengths: Tensor) -> Tensor:
+    with Int8Linears():
+        return run(values, lengths)
 
 
 def _run_in_bf16(run: StageFunction, values: Tensor, lengths: Tensor) -> Tensor:

@@ -31,6 +31,11 @@ def onednn_supports_bf16() -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
+def int8_matmul(left: Tensor, right: Tensor) -> Tensor:
+    """The exact product of two int8 matrices, in int32. torch has no public operator for it."""
+    return torch._int_mm(left, right)
+
+
 def save_on_any_rank(model: Any, folder: str | Path) -> None:
     """A transformers model's `save_pretrained`, in whichever process calls it.
 

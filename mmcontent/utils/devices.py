@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,10 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from mmcontent.utils import compat, distributed
 from mmcontent.utils.errors import UserError
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+T = TypeVar("T")
+
+# Of the activations. In int8, only the products inside linear layers are of integers.
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
 CPU_BF16_FEATURES = ("avx512_bf16", "amx_bf16", "bf16")  # x86's two, and Arm's
 LAUNCHER_PRECISION = "ACCELERATE_MIXED_PRECISION"  # set by `accelerate launch --mixed_precision`
 MIN_PACKED = 2**16  # values in a weight; smaller layers gain nothing from oneDNN
@@ -31,7 +35,7 @@ def best_device() -> torch.device:
 
 
 def choose_precision(device: torch.device, precision: str = "auto") -> str:
-    """Resolve a precision to `fp32`, `bf16` or `fp16`.
+    """Resolve a precision to `fp32`, `bf16`, `fp16` or `int8`.
 
     `auto` is what `accelerate launch` was given. With no launcher it is bf16 where the device computes in that
     natively, fp16 on older GPUs with tensor cores, and fp32 elsewhere.
@@ -42,6 +46,8 @@ def choose_precision(device: torch.device, precision: str = "auto") -> str:
         return _fastest_precision(device)
     if precision not in DTYPES:
         raise UserError(f"There is no precision '{precision}'. Use auto, {', '.join(DTYPES)}.")
+    if precision == "int8" and not (device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_vnni")):
+        raise UserError("int8 runs only on a CPU with AVX-512 VNNI. Use the precision auto.")
     return precision
 
 
@@ -90,7 +96,8 @@ class _HalfWeights(TorchFunctionMode):
             if function is functional.linear and self.onednn and not kwargs and is_worth_packing(*args):
                 return packed_linear(*args)
             dtype = torch.get_autocast_dtype(args[0].device.type)
-            args = tuple(_lasting_copy(one, dtype) if isinstance(one, nn.Parameter) else one for one in args)
+            convert = partial(Tensor.to, dtype=dtype)
+            args = tuple(lasting_copy(one, dtype, convert) if isinstance(one, nn.Parameter) else one for one in args)
         return function(*args, **(kwargs or {}))
 
 
@@ -110,34 +117,18 @@ def packed_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, ge
     torch would reorder the weight on every call. `gelu` is GELU's `approximate` argument, to fuse that in as well.
     """
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
-    packed = _lasting_copy(weight, dtype, packed=True)
+    packed = lasting_copy(weight, ("packed", dtype), lambda values: compat.onednn_pack(values.to(dtype)))
     return compat.onednn_linear(inputs.to(dtype), packed, None if bias is None else bias.to(dtype), gelu)
 
 
-def _lasting_copy(weight: Tensor, dtype: torch.dtype, packed: bool = False) -> Tensor:
-    """The weight in another precision or layout. The copy is made again only if the weight has changed."""
-    state = dtype, packed, weight.data_ptr(), compat.tensor_version(weight)
+def lasting_copy(weight: Tensor, form: object, convert: Callable[[Tensor], T]) -> T:
+    """`convert(weight)`, computed again only if the weight has changed or another `form` of it is asked for."""
+    state = form, weight.data_ptr(), compat.tensor_version(weight)
     known_state, copy = _copies.get(weight, (None, None))
     if known_state != state:
-        copy = weight.detach().to(dtype)
-        copy = compat.onednn_pack(copy) if packed else copy
+        copy = convert(weight.detach())
         _copies[weight] = state, copy
     return copy
-
-
-@contextmanager
-def tf32(device: torch.device) -> Iterator[None]:
-    """Within this block, an NVIDIA GPU multiplies fp32 matrices on its tensor cores, unless NVIDIA_TF32_OVERRIDE=0."""
-    matmul = torch.backends.cuda.matmul
-    before = matmul.fp32_precision
-    if device.type != "cuda" or before == "tf32":
-        yield
-        return
-    matmul.fp32_precision = "tf32"
-    try:
-        yield
-    finally:
-        matmul.fp32_precision = before
 
 
 def to_device(values: Tensor, device: torch.device) -> Tensor:

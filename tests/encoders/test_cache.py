@@ -158,17 +158,9 @@ def test_models_with_a_deep_cut_compute_their_frozen_stages_once_between_them(en
     base = Model.of(encoder_of("tiny:siglip").tune("last:1"), cache=False)
     weights = {name: 1.1 * weight.detach() for name, weight in base.encoder.trained_parameters().items()}
     tuned = [base.tuned(weights, alpha) for alpha in (0.5, 1)]
-    stock = Model.of(encoder_of("tiny:siglip"), cache=False).sharing(tuned[0])
-    embeddings = [model.embed_images(pictures) for model in (*tuned, base, stock)]
+    embeddings = [model.embed_images(pictures) for model in (*tuned, base)]
     assert len(computed) == len(pictures)
-    assert torch.equal(embeddings[2], embeddings[3])
     assert not torch.allclose(embeddings[1], embeddings[2], atol=1e-2)
-
-    other = mmcontent.load("tiny:siglip")
-    other.encoder.library_model.vision_model.embeddings.patch_embedding.bias.add_(1)
-    shared = other.sharing(base)
-    assert shared.images is other.images
-    assert shared.texts is base.texts
 
 
 @pytest.mark.slow

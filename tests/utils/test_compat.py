@@ -1,10 +1,9 @@
-"""What rests on other libraries' internals, and what changes their settings for a while."""
+"""What rests on other libraries' internals."""
 
 import pytest
 import torch
 
-from mmcontent.utils.compat import onednn_linear, onednn_pack, onednn_supports_bf16, tensor_version
-from mmcontent.utils.devices import tf32
+from mmcontent.utils.compat import int8_matmul, onednn_linear, onednn_pack, onednn_supports_bf16, tensor_version
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
@@ -35,14 +34,6 @@ def test_a_tensors_version_follows_changes_in_place():
     assert tensor_version(weight) != before
 
 
-def test_tf32_is_on_only_within_its_block_and_for_a_gpu():
-    matmul = torch.backends.cuda.matmul
-    before = matmul.fp32_precision
-    with tf32(torch.device("cpu")):
-        assert matmul.fp32_precision == before
-    with pytest.raises(ZeroDivisionError), tf32(torch.device("cuda")):
-        with tf32(torch.device("cuda")):
-            pass
-        assert matmul.fp32_precision == "tf32" != before
-        raise ZeroDivisionError
-    assert matmul.fp32_precision == before
+def test_an_int8_product_is_exact_at_the_extremes():
+    left = torch.tensor([[127] * 64, [-127] * 64], dtype=torch.int8)
+    assert int8_matmul(left, left.T).tolist() == [[64 * 127**2, -64 * 127**2], [-64 * 127**2, 64 * 127**2]]

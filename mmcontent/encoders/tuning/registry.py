@@ -1,3 +1,0 @@
-from mmcontent.encoders.tuning import TUNING_MODES, require_modes
-
-__all__ = ["TUNING_MODES", "require_modes"]
