@@ -87,8 +87,7 @@ def _with_tables_stored(named: Mapping[str, Any], overwrite: bool) -> dict[str, 
     run = Run.of(recipe)
 
     def stored(key: str) -> list[str] | str:
-        columns = recipe.columns if key == "data" else None
-        names = [store_table(item, run.folder / "data", columns) if is_table(item) else item for item in given[key]]
+        names = [store_table(item, run.folder / "data") if is_table(item) else item for item in given[key]]
         return names if key == "data" else names[0]
 
     with run.held(overwrite=overwrite):

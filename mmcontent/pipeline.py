@@ -107,13 +107,13 @@ def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
     settings = VariantSettings.of(recipe)
     check_settings(settings, recipe.data)
     require_same_objects(engine_modes(settings), recipe.objective.positives)
-    if shards := streamed(recipe.data, recipe.stream, recipe.columns, recipe.reading):
+    if shards := streamed(recipe.data, recipe.stream):
         _require_streamable(recipe, name)
         data = Data(name, digest("streamed", [source.fingerprint for source in shards]), None, shards)
         validation = Validation.read(recipe.validation)
     else:
         names = generate_objects(recipe.data, settings, Run.of(recipe).folder, overwrite)
-        records = read_training_data(names, recipe.folders, recipe.columns, recipe.reading)
+        records = read_training_data(names, recipe.folders)
         records = with_unlisted_sources(records)
         split = split_records(records, recipe.validation)
         scan = DatasetScan.of(split.train)

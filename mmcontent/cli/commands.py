@@ -24,7 +24,7 @@ app.add_typer(cache.app)
 app.add_typer(doctor.app)
 app.add_typer(evaluate.app, name="eval")
 app.add_typer(study.app, name="study")
-app.add_typer(prepare.app, name="prepare")
+app.add_typer(prepare.app)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -136,8 +136,27 @@ def _run(facts: Values, _: int) -> Values:
     }
 
 
-def _with_todays_keys(settings: Values) -> Values:
+def _with_data_options(settings: Values) -> Values:
+    """`columns.instance=SKU` and `reading.encoding=cp1251` said what `#instance=SKU` says after the data's name."""
     settings = dict(settings)
+    options = ""
+    for key in [key for key in settings if re.fullmatch(r"columns\.\w+|reading\.(encoding|sample_key)", key)]:
+        name, value = key.partition(".")[2], settings.pop(key)
+        for one in filter(None, value if isinstance(value, list) else [value]):
+            if name in ("content", "style"):
+                options += f"#{name}.{one.lower()}={one}"
+            elif one != "first_dot":
+                options += f"#{name}={one}"
+    if options:
+        if not (data := settings.get("data")):
+            raise UserError(f"The keys under columns and reading are gone. Add '{options}' to the data's name.")
+        names = [f"{one}{options}" for one in (data if isinstance(data, list) else [data])]
+        settings["data"] = names if isinstance(data, list) else names[0]
+    return settings
+
+
+def _with_todays_keys(settings: Values) -> Values:
+    settings = _with_data_options(settings)
     if settings.get("variants.vocabulary", "") is None:
         settings["variants.vocabulary"] = "store"
     if settings.get("train.batch_size", "") is None:

@@ -10,7 +10,6 @@ from pydantic.fields import FieldInfo
 from mmcontent.config.documents import explained
 from mmcontent.config.fields import MAY_CHANGE, PATH, Fraction, Marker, Section, Text, Texts
 from mmcontent.config.migrate import FORMAT
-from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.config.sections.objective import Objective, Style
 from mmcontent.config.sections.training import Log, Train, Whitening
 from mmcontent.config.sections.tuning import Lora, TuneMode
@@ -90,8 +89,6 @@ class Recipe(TrainingSettings):
     export: Annotated[bool, MAY_CHANGE] = False
     """Also write the finished model to `export/` in the run."""
 
-    columns: Columns = Columns()
-    reading: Reading = Reading()
     variants: Variants = Variants()
     diffusion: Diffusion = Diffusion()
     gate: Gate = Gate()

@@ -1,24 +1,15 @@
 """How some data was read: what gave each of our columns, what went unused, and what to look at."""
 
 import difflib
-import re
-import shlex
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
-from mmcontent.utils.text import UTF_8
 
-MAX_LISTED = 12
 MAIN_COLUMNS = ("image", "caption", "instance", "class")
-ABSENT = {"caption": "no captions", "instance": "each image is its own instance", "class": "no classes"}
-HINTS = {
-    "instance": re.compile(r"(\b|_)(id|key|code|product|item|object|animal|handle)$"),
-    "caption": re.compile(r"(\b|_)(text|desc|description|body|name|title|comment|notes?)\b"),
-    "class": re.compile(r"type|kind|categor|label"),
-    "more_images": re.compile(r"^(?!.*neg).*(image|photo|picture|img)[ _]?\d*$"),
-}
+ABSENT = {"caption": "no captions", "instance": "each image or box is its own instance", "class": "no classes"}
 
 
 @dataclass
@@ -28,8 +19,7 @@ class Account:
     Attributes:
         name: The data, as the user named it.
         form: What kind of thing it is, such as "CSV".
-        split: The split that was read, of data whose format keeps its splits apart.
-        used: For each of our columns, the columns or files that gave it, in words.
+        used: For each of our columns, the columns or files that gave it, in words. A column's name is in quotes.
         unused: The columns, or the kinds of archive members, that held something and gave nothing.
         notes: Further facts.
         warnings: What the user should look at.
@@ -39,7 +29,6 @@ class Account:
 
     name: str
     form: str = ""
-    split: str | None = None
     used: dict[str, list[str]] = field(default_factory=dict)
     unused: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -48,55 +37,57 @@ class Account:
     addresses: dict[str, str] = field(default_factory=dict)
 
     def use(self, ours: str, source: str) -> None:
-        sources = self.used.setdefault(ours, [])
-        if source not in sources:
-            sources.append(source)
+        if source not in self.used.setdefault(ours, []):
+            self.used[ours].append(source)
 
-    def leave(self, column: str) -> None:
-        if column not in self.unused and len(self.unused) < 1000:
-            self.unused.append(column)
+    def note_columns(self, sources: Mapping[str, Sequence[str]], unused: Sequence[str], filled: Container[str]) -> None:
+        """Record the use of a table's columns. Only those that are `filled` in some row count."""
+        for ours, names in sources.items():
+            for name in filter(filled.__contains__, names):
+                self.use(ours, f"'{name}'")
+        if len(self.unused) < 1000:
+            self.unused += [name for name in unused if name in filled and name not in self.unused]
 
     def tally(self, warning: str, place: str) -> None:
         """Count one more case. `warning` is a sentence with `{cases}` in it."""
         self.tallies.setdefault(warning, [0, place])[0] += 1
 
-    def add_remarks(self, other: "Account") -> None:
-        """Take over all but `used` from the account of a part of this data."""
-        self.unused += other.unused
-        self.notes += other.notes
-        self.warnings += other.warnings
-        self.tallies |= other.tallies
-        self.addresses |= other.addresses
+    def add(self, part: "Account", of: str = "") -> None:
+        """Take over the account of a part of this data. `of` follows the names of its columns."""
+        self.used |= {ours: [source + of for source in sources] for ours, sources in part.used.items()}
+        self.unused += part.unused
+        self.notes += part.notes
+        self.warnings += part.warnings
+        self.tallies |= part.tallies
+        self.addresses |= part.addresses
+
+    def require(self, columns: Mapping[str, str]) -> None:
+        """Refuse a column that the data's name asks for and that gave nothing. `-` asks for none."""
+        for ours, theirs in columns.items():
+            if theirs != "-" and not any(source.startswith("'") for source in self.used.get(ours, ())):
+                found = [source for sources in self.used.values() for source in sources if source.startswith("'")]
+                names = listing([*found, *map(repr, self.unused)], 40)
+                raise UserError(f"{self.name} has nothing under '{theirs}'. Its columns are: {names or 'none'}.")
 
     def read_as(self, encoding: str, file: object) -> None:
-        """Say so if a file was not UTF-8."""
-        if encoding.startswith(("utf-16", "utf-32")):
-            self.notes.append(f"{file} was read as {encoding}.")
-        elif encoding != UTF_8:
+        """Warn if a file's encoding had to be detected."""
+        if not encoding.startswith("utf"):
             self.warnings.append(
                 f"{file} is not UTF-8, and was read as {encoding}. If letters look wrong, add #encoding=NAME to the "
-                "data's name, or set reading.encoding."
+                "data's name."
             )
 
     def summary(self) -> list[str]:
         """The lines that `check` and `train` open with."""
-        parts = []
-        for ours in dict.fromkeys([*MAIN_COLUMNS, *self.used]):
-            if ours in self.used:
-                parts.append(f"{ours} from {' and '.join(self.used[ours])}")
-            elif ours == "instance" and self.used.keys() & {"box", "bbox"}:
-                parts.append("each box is its own instance")
-            elif ours in ABSENT:
-                parts.append(ABSENT[ours])
-        lines = [f"Read {self.name} as {self.form}: {'; '.join(parts)}."]
+        parts = [
+            f"{ours} from {' and '.join(self.used[ours])}" if ours in self.used else ABSENT.get(ours, "")
+            for ours in dict.fromkeys([*MAIN_COLUMNS, *self.used])
+        ]
+        lines = [f"Read {self.name} as {self.form}: {'; '.join(filter(None, parts))}."]
         if self.unused:
-            ours, theirs = self._example()
-            suffix = shlex.quote(f"#{ours}={theirs}")
-            setting = shlex.quote(f"columns.{ours}={theirs}")
-            lines.append(
-                f"  Unused: {listing(map(repr, self.unused), 40)}. "
-                f"To use one, add for example {suffix} to the data's name, or set {setting}."
-            )
+            ours = next((ours for ours in MAIN_COLUMNS if ours not in self.used), "caption")
+            names = listing(map(repr, self.unused), 40)
+            lines.append(f"  Unused: {names}. To use one, add for example '#{ours}=COLUMN' to the data's name.")
         return lines + [f"  {note}" for note in self.notes]
 
     def all_warnings(self) -> list[str]:
@@ -113,22 +104,13 @@ class Account:
         return warnings
 
     def log(self, summary: bool = True) -> None:
-        if summary:
-            for line in self.summary():
-                info(line)
+        for line in self.summary() if summary else ():
+            info(line)
         for warning in self.all_warnings():
             warn(warning)
 
-    def _example(self) -> tuple[str, str]:
-        """The likeliest use of an unused column."""
-        for ours in sorted(HINTS, key=lambda ours: ours in self.used):
-            for column in self.unused:
-                if HINTS[ours].search(column.lower()):
-                    return ours, column
-        return next((ours for ours in MAIN_COLUMNS if ours not in self.used), "caption"), "COLUMN"
 
-
-def listing(names: Iterable[object], most: int = MAX_LISTED) -> str:
+def listing(names: Iterable[object], most: int = 12) -> str:
     """The first few names, and how many more there are."""
     texts = list(map(str, names))
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""

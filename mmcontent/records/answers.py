@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
 
-from mmcontent.records.cells import as_box, as_text
+from mmcontent.records.cells import Cells, Row, Rows, Table, as_box, as_text
 from mmcontent.records.columns import simplified
-from mmcontent.records.formats.table import Cells, Rows, Table
 from mmcontent.records.record import BOX_COLUMNS, Review, is_yes, model_answer
 from mmcontent.utils.hashing import digest
 
@@ -15,7 +15,8 @@ ANSWER_COLUMN = re.compile(r"(guess|score)(_\d+)?|margin|accepted|reviewed")  # 
 PAGE_COLUMNS = ("review_of", "photo_key")  # by which the file that a review page saves finds its answers file
 
 
-def is_answers(names: Iterable[str]) -> bool:
+@lru_cache
+def is_answers(names: tuple[str, ...]) -> bool:
     return {"guess", "score", "instance"} <= set(map(simplified, names))
 
 
@@ -30,6 +31,20 @@ def review_of(instance: str | None, cells: Mapping[str, str]) -> Review:
     if is_yes(cells.get("reviewed")) or (instance and instance.lstrip("0") != (own or "").lstrip("0")):
         return "reviewed"
     return "unsure" if own and not instance else "unreviewed"
+
+
+def review_fields(row: Row, cells: Mapping[str, str]) -> dict[str, Any]:
+    """A record's fields for a row of an answers file. An instance that no person has confirmed leaves `row`."""
+    extra = {simplified(name) if ANSWER_COLUMN.fullmatch(simplified(name)) else name: cells[name] for name in cells}
+    review = review_of(row.get("instance"), extra)
+    if review == "unreviewed":
+        extra.setdefault("accepted", "yes" if "instance" in row else "no")
+        extra.pop("reviewed", None)
+    else:
+        extra["reviewed"] = "yes" if review == "reviewed" else review
+    if review != "reviewed":
+        row.pop("instance", None)
+    return {"review": review, "extra": extra, "unknown": review == "reviewed" and "instance" not in row}
 
 
 def photo_key(cell: str) -> str:
@@ -55,7 +70,7 @@ def with_review(answers: Table, saved: Table) -> Table:
         for place, row in reviewed.pop(key, ()):
             original = next((cells for _, cells in originals if _box(cells) == _box(row)), originals[0][1])
             rows.append((place, {**original, **row, "image": original["image"]}))
-    return replace(saved, rows=rows + [row for others in reviewed.values() for row in others])
+    return Table(saved.form, rows + [row for others in reviewed.values() for row in others])
 
 
 def _lowered(rows: Rows) -> Rows:

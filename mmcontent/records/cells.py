@@ -1,18 +1,18 @@
-"""What the cells of a table may hold: text, lists, pictures and boxes. Text is never converted, so `007` stays."""
+"""Tables, and what their cells may hold: text, lists, pictures and boxes. Text is never converted, so `007` stays."""
 
 import ast
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from html.parser import HTMLParser
+from itertools import chain, islice
 from typing import Any
 
 from mmcontent.records.images import SUFFIXES
 from mmcontent.records.lazy import Box
-from mmcontent.utils import limits
-from mmcontent.utils.errors import UserError
 
 ENDINGS = "|".join(sorted(suffix[1:] for suffix in SUFFIXES))
 PICTURE = re.compile(rf"[^\t\n]+\.({ENDINGS})(#\d+|\?[^\s]*)?", re.IGNORECASE)
@@ -21,12 +21,57 @@ ADDRESS = re.compile(r"https?://[^\t\n]+", re.IGNORECASE)
 BETWEEN_PICTURES = re.compile(
     rf"(\.(?:{ENDINGS}))\s*(?:[,;|\n]\s*(?=\S)|[,;|]\s*$)|(?:\s*[,;|]\s*|\s+)(?=https?://)", re.IGNORECASE
 )
-HTML_TAG = re.compile(r"</?(p|br|div|span|b|i|em|strong|ul|ol|li|h[1-6]|a|img|table|meta)(\s[^<>]*)?/?>", re.IGNORECASE)
 HTML_BLOCKS = ("p", "br", "div", "li", "ul", "ol", "tr", "td", "th", "dt", "dd", "h1", "h2", "h3", "h4", "h5", "h6")
-SCIENTIFIC = re.compile(r"\d(?:[.,](?P<decimals>\d+))?E\+(?P<exponent>\d{2})", re.IGNORECASE)
 MAX_EXACT = 10**15  # spreadsheets and floats keep 15 digits
+FIRST_ROWS = 20  # among which the header is sought, and by which the column and the folder of pictures are found
 
-Row = dict[str, str]  # the non-empty cells of one record, under our column names
+Cells = Mapping[str, Any]  # one row, under the user's column names
+Rows = Iterable[tuple[str, Cells]]  # each with its place, such as "line 3"
+Row = dict[str, str]  # the non-empty words of one record, under our column names
+Names = Mapping[str, Sequence[str]]  # for each of our columns, the names that it goes by, the likeliest first
+
+
+@dataclass
+class Table:
+    """What every reader returns: rows, before anything is known of their meaning.
+
+    Attributes:
+        form: What to call the format, such as "CSV".
+        rows: They are read once, as they are needed.
+        preferred: The names that this format gives to our columns.
+    """
+
+    form: str
+    rows: Rows
+    preferred: Names = field(default_factory=dict)
+
+    def head(self) -> list[Cells]:
+        """The first rows, which `rows` still has afterwards."""
+        rows = iter(self.rows)
+        first = list(islice(rows, FIRST_ROWS))
+        self.rows = chain(first, rows)
+        return [cells for _, cells in first]
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """The lines with their ends, one at a time: a list of them would take several times the text's memory."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
+def plain_cells(cells: Cells) -> dict[str, Any]:
+    """A row of a typed table, such as Parquet or JSON, as a spreadsheet would hold it.
+
+    NaN is an empty cell, 7.0 is the id 7, and `{"style": {"light": ...}}` is the column `style.light`.
+    """
+    plain: dict[str, Any] = {}
+    for name, value in cells.items():
+        if isinstance(value, dict) and name.strip().lower() in ("content", "style"):
+            plain |= plain_cells({f"{name.strip()}.{key}": inner for key, inner in value.items()})
+        elif isinstance(value, float) and value.is_integer() and abs(value) < MAX_EXACT:
+            plain[name] = int(value)
+        else:
+            plain[name] = None if isinstance(value, float) and math.isnan(value) else value
+    return plain
 
 
 def clean(text: str) -> str:
@@ -40,30 +85,20 @@ def as_text(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
-def plain_number(value: Any) -> Any:
-    """Typed tables hold NaN for an empty cell, and 7.0 for the id 7 in a column that has one."""
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    if isinstance(value, float) and value.is_integer() and abs(value) < MAX_EXACT:
-        return int(value)
-    return value
-
-
 def as_list(value: Any) -> list[str]:
     """The texts of a list, of a cell that spells one in JSON or Python, or else the cell alone."""
     if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
-        value = _parsed_list(value)
-    texts = map(as_text, value if isinstance(value, list | tuple) else [value])
-    return [text for text in texts if text]
+        try:
+            value = json.loads(value) if value.startswith('["') and "'" not in value else ast.literal_eval(value)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return [value]
+    return list(filter(None, map(as_text, value if isinstance(value, list | tuple) else [value])))
 
 
 def as_pictures(value: Any) -> list[str]:
     """The paths or addresses in a cell, which may list several."""
-    pictures = []
-    for text in as_list(value):
-        parted = BETWEEN_PICTURES.sub(lambda found: f"{found[1] or ''}\0", text)
-        pictures += [picture.strip() for picture in parted.split("\0") if picture.strip()]
-    return pictures
+    parted = (BETWEEN_PICTURES.sub(lambda found: f"{found[1] or ''}\0", text) for text in as_list(value))
+    return [picture.strip() for text in parted for picture in text.split("\0") if picture.strip()]
 
 
 def as_numbers(text: str) -> list[float]:
@@ -86,12 +121,6 @@ def as_box(text: str) -> Box | None:
 def is_picture(text: str) -> bool:
     """Whether a cell looks like the path or the address of a picture."""
     return bool(PICTURE.fullmatch(text) or ADDRESS.fullmatch(text))
-
-
-def is_rounded_id(text: str) -> bool:
-    """Whether a long number has lost digits, as in `4.00638E+12`."""
-    found = SCIENTIFIC.fullmatch(text)
-    return found is not None and len(found["decimals"] or "") < int(found["exponent"])
 
 
 def plain_words(markup: str) -> str:
@@ -122,31 +151,3 @@ class _ShownText(HTMLParser):
     def handle_data(self, data: str) -> None:
         if not self.is_hidden:
             self.pieces.append(data)
-
-
-def flattened(cells: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """With `style.light` in place of `{"style": {"light": ...}}`, and likewise for `content`."""
-    flat: dict[str, Any] = {}
-    for name, value in cells.items():
-        _require_shallow(value, where, limits.NESTING)
-        if isinstance(value, dict) and name.strip().lower() in ("content", "style"):
-            flat |= {f"{name.strip()}.{key}": inner for key, inner in value.items()}
-        else:
-            flat[name] = value
-    return flat
-
-
-def _parsed_list(text: str) -> Any:
-    try:
-        value = json.loads(text) if text.startswith('["') and "'" not in text else ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return text
-    return value if isinstance(value, list) else text
-
-
-def _require_shallow(value: object, where: str, levels: int) -> None:
-    if isinstance(value, list | dict):
-        if not levels:
-            raise UserError(f"{where}: nested deeper than {limits.NESTING} levels. Remove that column.")
-        for inner in value.values() if isinstance(value, dict) else value:
-            _require_shallow(inner, where, levels - 1)

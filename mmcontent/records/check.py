@@ -1,12 +1,12 @@
 """What `mmcontent check` reports: counts, what would be skipped, and labels that would hurt."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mmcontent.config.migrate import FORMAT
 from mmcontent.records.account import Account, listing
-from mmcontent.records.cells import HTML_TAG
 from mmcontent.records.duplicates import find_near_copies
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records
@@ -14,6 +14,7 @@ from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
 from mmcontent.utils.text import printable
 
+HTML_TAG = re.compile(r"</?(p|br|div|span|b|i|em|strong|ul|ol|li|h[1-6]|a|img|table|meta)(\s[^<>]*)?/?>", re.IGNORECASE)
 LONG_CAPTION = 50  # words, about the 64 tokens that SigLIP reads
 
 
@@ -40,12 +41,7 @@ def check(
             {"image": printable(str(skip.record.location)), "where": skip.record.origin, "reason": skip.reason}
             for skip in scan.skipped
         ],
-        "reading": {
-            "form": account.form,
-            "used": account.used,
-            "unused": account.unused,
-            "notes": account.notes,
-        },
+        "reading": {"form": account.form, "used": account.used, "unused": account.unused, "notes": account.notes},
         "warnings": [
             *account.all_warnings(),
             *scan.blank_warnings(),
@@ -80,9 +76,7 @@ def _of_captions(
     captioned = [record for record in records if record.caption]
     if captioned and (empty := [record for record in records if not (record.caption or record.unknown)]):
         yield f"{len(empty)} captions are empty, first at {empty[0].origin}. Those images teach the image tower only."
-    if marked_up := [
-        record for record in captioned if "<" in str(record.caption) and HTML_TAG.search(str(record.caption))
-    ]:
+    if marked_up := [record for record in captioned if HTML_TAG.search(str(record.caption))]:
         yield (
             f"{len(marked_up)} captions hold HTML, first at {marked_up[0].origin}. "
             "To have it removed, name their column 'description'."

@@ -1,52 +1,36 @@
 """Which of the user's columns holds each of ours: by the user's word, by the format, or by its usual name."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from mmcontent.records.account import listing
-from mmcontent.records.cells import PICTURE, as_list, is_picture
+from mmcontent.records.cells import PICTURE, Cells, Names, as_list, is_picture
 from mmcontent.records.spec import PROPERTIES, VARIANT_COLUMNS, DataSpec
 from mmcontent.utils.errors import UserError
 
-Names = Mapping[str, Sequence[str]]  # for each of our columns, the names that it goes by, the likeliest first
-
-NONE = "-"  # in a mapping: no column holds this
+FILES = ("image", "more_images", "mask", "negative_image", "source")  # our columns that hold pictures
 USUAL_NAMES: Names = {
     "image": (
-        *("image", "filepath", "file_name", "filename", "file_path", "image_path"),
-        *("images", "image_name", "image_file", "image_filename", "imagepath", "img", "img_path", "img_name"),
-        *("photo", "picture", "path", "file", "image_url", "image_urls", "imageurl", "img_url", "image_link"),
-        *("image_src", "photo_url", "picture_url", "url", "image_id", "imageid"),
-        *("product_image_url", "g:image_link"),
+        *("image", "filepath", "file_name", "filename", "file_path", "image_path", "images", "image_name"),
+        *("image_file", "image_filename", "imagepath", "img", "img_path", "img_name", "photo", "picture", "path"),
+        *("file", "image_url", "image_urls", "imageurl", "img_url", "image_link", "image_src", "photo_url"),
+        *("picture_url", "url", "image_id", "imageid", "product_image_url", "g:image_link"),
     ),
     "caption": (
-        *("caption", "title", "text"),
-        *("captions", "prompt", "sentence", "sentences", "product_title", "product_name", "name", "alt_text", "alt"),
-        *("description", "product_description"),
+        *("caption", "title", "text", "captions", "prompt", "sentence", "sentences", "product_title", "product_name"),
+        *("name", "alt_text", "alt", "description", "product_description"),
     ),
     "instance": (
         *("instance", "instance_id", "sku", "product_id", "item_id", "object_id", "identity", "individual"),
         *("individual_id", "animal_id", "gtin", "ean", "upc", "asin", "barcode"),
     ),
     "class": (
-        "class",
-        "class_name",
-        "label",
-        "category",
-        "category_name",
-        "cls",
-        "product_type",
-        "species",
-        "labelname",
+        *("class", "class_name", "label", "category", "category_name", "cls", "product_type", "species", "labelname"),
     ),
     "mask": ("mask", "mask_path", "mask_file", "mask_url"),
-    "domain": ("domain",),
-    **{ours: (ours,) for ours in VARIANT_COLUMNS},
-    "box": ("box",),
     "group": ("group", "encounter", "encounter_id", "video_id"),
-    "split": ("split",),
+    **{ours: (ours,) for ours in ("domain", "box", "split", *VARIANT_COLUMNS)},
 }
 # Several columns may hold each of these.
 PATTERNS = {
@@ -59,18 +43,15 @@ BOX_NAMES = {
     "box": ("xmin ymin xmax ymax", "x_min y_min x_max y_max", "left top right bottom", "x1 y1 x2 y2"),
     "bbox": ("bbox", "x y w h", "x y width height", "left top width height", "bbox_x bbox_y bbox_width bbox_height"),
 }
-REPEATED = re.compile(r" \(\d+\)$")  # how a second column of one name is marked
+REPEATED = re.compile(r" \(\d+\)$")  # how a spreadsheet's second column of one name is marked
 
 
-@dataclass(frozen=True)
-class ColumnMap:
-    """`sources` lists the user's columns for each of ours. Only pictures, negatives and boxes may have several."""
-
-    sources: dict[str, list[str]]
+class ColumnMap(NamedTuple):
+    sources: dict[str, list[str]]  # the user's columns for each of ours. Pictures, negatives and boxes may have several
     unused: list[str]
 
-    def first(self, ours: str) -> str | None:
-        return self.sources[ours][0] if ours in self.sources else None
+    def names(self, *ours: str) -> list[str]:
+        return [name for one in ours for name in self.sources.get(one, ())]
 
 
 def simplified(name: str) -> str:
@@ -90,10 +71,9 @@ def map_columns(names: Sequence[str], spec: DataSpec, preferred: Names | None = 
     for name in names:
         by_name.setdefault(simplified(name), name)
     sources: dict[str, list[str]] = {}
-    for ours, theirs in {**spec.shared_columns, **spec.columns}.items():
+    for ours, theirs in spec.columns.items():
         found = theirs if theirs in names else by_name.get(simplified(theirs)) or by_name.get(f"column_{theirs}")
-        if found is not None or theirs == NONE or ours in spec.columns:
-            sources[ours] = [] if found is None else [found]
+        sources[ours] = [] if found is None else [found]
     free = {key: name for key, name in by_name.items() if [name] not in sources.values()}
     for ours, candidates in [*(preferred or {}).items(), *USUAL_NAMES.items()]:
         key = next((key for key in candidates if key in free), None)
@@ -103,42 +83,28 @@ def map_columns(names: Sequence[str], spec: DataSpec, preferred: Names | None = 
     for name in free.values():
         if name.strip().lower().startswith(PROPERTIES):
             sources.setdefault(name.strip().lower(), [name])
-    _add_those_of_several_columns(sources, free)
+    for ours, pattern in PATTERNS.items():
+        sources.setdefault(ours, [one for one in free.values() if pattern.fullmatch(simplified(REPEATED.sub("", one)))])
+    for ours, spellings in BOX_NAMES.items():
+        for keys in map(str.split, spellings):
+            if set(keys) <= set(free) and not sources.keys() & BOX_NAMES.keys():
+                sources[ours] = [free[key] for key in keys]
     taken = {name for some in sources.values() for name in some}
     return ColumnMap({ours: some for ours, some in sources.items() if some}, [one for one in names if one not in taken])
 
 
-def with_picture_column(rows: Sequence[Mapping[str, Any]], spec: DataSpec, preferred: Names, where: object) -> Names:
+def with_picture_column(rows: Sequence[Cells], spec: DataSpec, preferred: Names, where: object) -> Names:
     """`preferred`, with the one column that holds pictures in a table's first `rows` if no name says which it is."""
     names = list(dict.fromkeys(name for cells in rows for name in cells))
-    if not rows or "image" in map_columns(names, spec, preferred).sources:
+    columns = map_columns(names, spec, preferred)
+    if not rows or "image" in columns.sources:
         return preferred
-    texts = {
-        name: [text for cells in rows for text in as_list(cells.get(name))] for name in map_columns(names, spec).unused
-    }
+    texts = {name: [text for cells in rows for text in as_list(cells.get(name))] for name in columns.unused}
     found = [name for name in texts if texts[name] and all(map(PICTURE.fullmatch, texts[name]))]
     found = found or [name for name in texts if texts[name] and all(map(is_picture, texts[name]))]
-    if len(found) != 1 or "image" in {**spec.shared_columns, **spec.columns}:
+    if len(found) != 1 or "image" in spec.columns:
         raise no_image_column(where, names, next(iter(found), None))
     return {**preferred, "image": [simplified(found[0])]}
-
-
-def unique_names(header: Sequence[str]) -> list[str]:
-    """A name for every column: "column 3" for one that has none, and "size (2)" for a second `size`."""
-    names = []
-    counts: dict[str, int] = {}
-    for number, cell in enumerate(header, start=1):
-        name = cell.lstrip("\ufeff").strip() or f"column {number}"
-        count = counts[name.lower()] = counts.get(name.lower(), 0) + 1
-        names.append(name if count == 1 else f"{name} ({count})")
-    return names
-
-
-def require_unambiguous(columns: ColumnMap, where: object) -> None:
-    repeated = {REPEATED.sub("", name).lower() for name in columns.unused if REPEATED.search(name)}
-    for name in (name for some in columns.sources.values() for name in some):
-        if name.lower() in repeated:
-            raise UserError(f"{where}: the column '{name}' appears twice. Rename or delete one.")
 
 
 def no_image_column(where: object, names: Sequence[str], likely: str | None = None) -> UserError:
@@ -146,12 +112,3 @@ def no_image_column(where: object, names: Sequence[str], likely: str | None = No
         f"{where} has no 'image' column; it has: {listing(name[:40] for name in names)}. "
         f"Name the column of pictures 'image', or add '#image={likely or 'COLUMN'}' to the data's name."
     )
-
-
-def _add_those_of_several_columns(sources: dict[str, list[str]], free: Mapping[str, str]) -> None:
-    for ours, pattern in PATTERNS.items():
-        sources.setdefault(ours, [one for one in free.values() if pattern.fullmatch(simplified(REPEATED.sub("", one)))])
-    for ours, spellings in BOX_NAMES.items():
-        for names in map(str.split, spellings):
-            if set(names) <= set(free) and not sources.keys() & BOX_NAMES.keys():
-                sources[ours] = [free[name] for name in names]

@@ -39,7 +39,7 @@ UPRIGHT = {
 REDUCE_ABOVE = 16_000_000  # pixels
 REDUCED_SIDE = 1152  # the least that a copy's shorter side has
 
-MAX_CLASSES = 32  # in one mask; more small values than these are shades of grey
+MAX_CLASSES = 32  # in one mask; more values than these are shades of grey
 
 ImageSource = Path | BinaryIO | Image.Image
 
@@ -95,9 +95,9 @@ def upright(image: Image.Image) -> Image.Image:
     return _upright(image).image
 
 
-def image_size(path: Path) -> tuple[int, int]:
+def image_size(source: Path | BinaryIO) -> tuple[int, int]:
     """The width and height of the whole upright picture, in which boxes are measured."""
-    with _opened(path, None) as image:
+    with _opened(source, None) as image:
         # Pillow turns a TIFF itself. It would decode a whole PNG to look for a late tag.
         if image.format == "TIFF" or (image.format == "PNG" and "exif" not in image.info):
             return image.size
@@ -154,10 +154,10 @@ def _load_mask(path: Path) -> Decoded:
 
 
 def _of_class_numbers(values: np.ndarray) -> np.ndarray | None:
-    """Where any class is, if a mask holds a few small numbers. Among those, 255 means "ignore"."""
+    """Where any class is, if a mask holds a few numbers. Among small ones, 255 means "ignore"."""
     counts = np.bincount(values.ravel(), minlength=256)
     levels = np.flatnonzero(counts[:255])
-    if not 1 < len(levels) <= MAX_CLASSES or levels[-1] >= 127:
+    if not 1 < len(levels) <= MAX_CLASSES or (counts[255] and levels[-1] >= 127):  # such as a trimap of 0, 128 and 255
         return None
     background = 0 if levels[0] == 0 else np.bincount(_border(values)).argmax()
     objects = (values != background) & (values != 255)
@@ -288,22 +288,36 @@ def _orientation(image: Image.Image) -> int | None:
         return None
 
 
-def _white(brightest: float, mode: str) -> float:
+def _as_8_bits(values: np.ndarray, mode: str) -> Image.Image:
     """Cameras store 10, 12 or 14 bits in 16 and do not say so. The depth is the least that holds the picture."""
-    if mode == "F" and brightest <= 1:
-        return 1
-    return next((255 * 2 ** (bits - 8) for bits in (8, 10, 12, 14) if brightest < 2**bits), 65535)
+    values = values.astype(np.float32)
+    brightest = values.max()
+    depths = (255 * 2 ** (bits - 8) for bits in (8, 10, 12, 14) if brightest < 2**bits)
+    white = 1 if mode == "F" and brightest <= 1 else next(depths, 65535)
+    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+
+
+def _dark_16_bit_colour(image: Image.Image) -> Image.Image | None:
+    """Pillow keeps only the high byte of 16-bit colour, in which 10 to 14 bits are nearly black. OpenCV keeps both."""
+    tiles, file = getattr(image, "tile", None), getattr(image, "fp", None)
+    if image.mode != "RGB" or not tiles or not file or "RGB;16" not in str(tiles[0].args) or image.format == "BMP":
+        return None
+    import cv2
+
+    file.seek(0)
+    values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    return None if values is None or values.max() >= 2**14 else _as_8_bits(values[..., 2::-1], image.mode)
 
 
 def _upright(image: Image.Image) -> Decoded:
     turned_by_pillow = _orientation(image) if image.format == "TIFF" else None  # which then drops the tag
+    deep = _dark_16_bit_colour(image)
     image.load()
     orientation = _orientation(image)
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        values = np.asarray(image, dtype=np.float32)
-        image = Image.fromarray(
-            (values * (255 / _white(values.max(), image.mode))).round().clip(0, 255).astype(np.uint8)
-        )
+    if deep is not None:
+        image = deep
+    elif image.mode in ("I", "F") or image.mode.startswith("I;16"):
+        image = _as_8_bits(np.asarray(image), image.mode)
     image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     image.info.clear()  # so that no later reader turns it again
     return Decoded(

@@ -17,6 +17,7 @@ from mmcontent.utils.files import shared_folder
 from mmcontent.utils.hashing import digest, file_digest
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, in pixels of the upright image
+OVERHANG = 0.02  # the share of an image by which a box may stick out, as rounding and annotation tools leave it
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,22 @@ def picture_of(path: Path, box: Sequence[float] | None) -> Path | Crop:
         return path
     left, top, right, bottom = map(float, box)
     return Crop(path, (left, top, right, bottom))
+
+
+def box_in_pixels(box: Box, size: tuple[int, int], origin: str) -> Box:
+    """A user's box, which may be in fractions of an image of `size`. One outside the image is refused."""
+    width, height = size
+    left, top, right, bottom = box
+    if right <= 1 + OVERHANG and bottom <= 1 + OVERHANG:
+        left, right = round(left * width, 2), round(right * width, 2)
+        top, bottom = round(top * height, 2), round(bottom * height, 2)
+    overhang = max(-left, -top, right - width, bottom - height)
+    if overhang > max(2, OVERHANG * max(width, height)) or left >= width or top >= height or min(right, bottom) <= 0:
+        raise UserError(
+            f"{origin}: the box {left:g}, {top:g}, {right:g}, {bottom:g} lies outside its image, which is "
+            f"{width} × {height}. Give xmin, ymin, xmax and ymax in pixels of the upright image."
+        )
+    return left, top, right, bottom
 
 
 @lru_cache(maxsize=1024)

@@ -1,5 +1,6 @@
 """Manifests: reading and writing the tables that list pictures."""
 
+import csv
 import json
 import os
 import re
@@ -8,21 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.records.account import Account
-from mmcontent.records.answers import PAGE_COLUMNS, photo_key, with_review
-from mmcontent.records.cells import as_text, flattened, plain_number
+from mmcontent.records.answers import PAGE_COLUMNS, with_review
+from mmcontent.records.cells import Rows, Table, as_text, plain_cells
 from mmcontent.records.columns import simplified
 from mmcontent.records.formats.boxes import box_format, read_box_file, read_yolo_yaml
-from mmcontent.records.formats.delimited import read_delimited, read_workbook, write_csv
+from mmcontent.records.formats.delimited import FORMULA, read_delimited, read_workbook
 from mmcontent.records.formats.json_files import read_json
-from mmcontent.records.formats.shops import read_xml_feed
-from mmcontent.records.formats.table import Rows, Table
+from mmcontent.records.formats.shops import as_shop_export, read_xml_feed
 from mmcontent.records.record import Record
-from mmcontent.records.rows import read_table, words_as_record
+from mmcontent.records.rows import read_table
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.files import atomic
 from mmcontent.utils.text import decode_text, encoding_of
-
-__all__ = ["photo_key", "read_manifest", "words_as_record", "write_manifest", "write_rows"]
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xml", ".rss", ".atom")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".xlsm", ".parquet")
@@ -34,11 +33,11 @@ def read_manifest(path: Path, spec: DataSpec | None = None, account: Account | N
     """The records of one file. For users' data call `read_records`, which also downloads, checks and reports."""
     spec = spec or DataSpec(str(path))
     account = account or Account(str(path))
-    first, table = open_table(path, spec, account).peek()
-    cells = {simplified(name): as_text(cell) for row in first[:1] for name, cell in row.items()}
+    table = as_shop_export(open_table(path, spec, account), spec, account)
+    first = {simplified(name): as_text(cell) for cells in table.head()[:1] for name, cell in cells.items()}
     beside = path
-    if set(PAGE_COLUMNS) <= set(cells):
-        beside = _answers_file(path, Path(cells["review_of"]).name)
+    if set(PAGE_COLUMNS) <= set(first):
+        beside = _answers_file(path, Path(first["review_of"]).name)
         table = with_review(open_table(beside, spec, account), table)
     return read_table(table, beside.parent.resolve(), str(path), spec, account)
 
@@ -57,14 +56,15 @@ def open_table(path: Path, spec: DataSpec, account: Account) -> Table:
         return Table("Parquet", _parquet_rows(path))
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise UserError(f"{path} is in Excel's old format, or has a password. Save it as .xlsx or CSV.")
-    encoding_of(start, path, spec.reading.encoding)  # refuses a large binary file before it is read
+    encoding_of(start, path, spec.encoding)  # refuses a large binary file before it is read
     text = _read_text(path, spec, account)
-    if not text.strip():
+    if not text or text.isspace():
         return Table("an empty file", [])
     if XML_START.match(text):
         return read_xml_feed(text, path)
-    is_json = JSON_START.match(text) or ("json" in path.suffix.lower() and re.search(r"(?m)^\s*[\[{]", text[:1024]))
-    return (read_json if is_json else read_delimited)(text, path, spec, account)
+    if JSON_START.match(text) or ("json" in path.suffix.lower() and re.search(r"(?m)^\s*[\[{]", text[:1024])):
+        return read_json(text, path, account)
+    return read_delimited(text, path, spec, account)
 
 
 def write_manifest(path: Path, records: Iterable[Record]) -> None:
@@ -73,9 +73,9 @@ def write_manifest(path: Path, records: Iterable[Record]) -> None:
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | None = None) -> None:
-    """Write CSV, with paths relative to the file so that the two can move together. A tuple becomes a JSON list.
+    """Write CSV that no spreadsheet runs, with paths relative to the file so that the two can move together.
 
-    With `columns`, the rows are written as they come and are never all in memory.
+    A tuple becomes a JSON list. With `columns`, the rows are written as they come and are never all in memory.
     """
     folder = path.parent.resolve()
 
@@ -85,9 +85,16 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[
     def cell(value: Any) -> str:
         if isinstance(value, tuple):
             return json.dumps(list(map(plain, value)), ensure_ascii=False)
-        return "" if value is None else str(plain(value))
+        text = "" if value is None else str(plain(value))
+        return f"'{text}" if FORMULA.match(text) else text
 
-    write_csv(path, ({name: cell(value) for name, value in row.items()} for row in rows), columns)
+    if columns is None:
+        rows = list(rows)
+        columns = list(dict.fromkeys(name for row in rows for name in row)) or ["image"]
+    with atomic(path) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(cell, columns))
+        writer.writerows([cell(row.get(name)) for name in columns] for row in rows)
 
 
 def _answers_file(saved: Path, name: str) -> Path:
@@ -102,7 +109,7 @@ def _answers_file(saved: Path, name: str) -> Path:
 
 def _read_text(path: Path, spec: DataSpec, account: Account) -> str:
     content = path.read_bytes()
-    encoding = encoding_of(content, path, spec.reading.encoding)
+    encoding = encoding_of(content, path, spec.encoding)
     text = decode_text(content, path, encoding).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -119,7 +126,6 @@ def _parquet_rows(path: Path) -> Rows:
         with pq.ParquetFile(path) as file:
             rows = (cells for batch in file.iter_batches(1024) for cells in batch.to_pylist())
             for number, cells in enumerate(rows, start=1):
-                plain = {name: plain_number(value) for name, value in cells.items()}
-                yield f"row {number}", flattened(plain, f"{path}, row {number}")
+                yield f"row {number}", plain_cells(cells)
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} cannot be read as Parquet: {first_line(error)}. Write it again.") from None

@@ -10,11 +10,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from mmcontent.records.account import Account, listing
-from mmcontent.records.cells import ADDRESS, PICTURE
+from mmcontent.records.cells import ADDRESS, PICTURE, as_pictures
 from mmcontent.records.downloads import download_path
+from mmcontent.records.images import SUFFIXES
 from mmcontent.records.lazy import unpacked_member
 from mmcontent.utils.cache import cache_home
 from mmcontent.utils.errors import UserError
@@ -26,6 +28,7 @@ IMAGE_FOLDER = re.compile(r"image|img|photo|picture|jpe?g|_dataset", re.IGNORECA
 NEIGHBOUR = re.compile(r"(jpeg|all_?)?(images?|imgs?|photos|pictures)|flicke?r.*", re.IGNORECASE)
 LIKELY_ENDINGS = (".jpg", ".png", ".jpeg", ".webp", ".JPG", ".JPEG")
 MAX_FOLDERS = 300
+SEVERAL = re.compile(r"[,;|\n\[]|\shttp")  # in a cell that may list pictures
 
 
 class Locator:
@@ -36,6 +39,15 @@ class Locator:
         self.account = account
         self.image_folder: str | None = None
         self.endings: Sequence[str] = ("",)
+
+    def pictures(self, cells: Sequence[Any]) -> list[str]:
+        """The pictures that some cells name. A comma in the name of a file that exists separates nothing."""
+        pictures = []
+        for cell in cells:
+            text = cell.strip() if isinstance(cell, str) else ""
+            is_one = text and (not SEVERAL.search(text) or ("://" not in text and self.find(text)))
+            pictures += [text] if is_one else as_pictures(text or cell)
+        return pictures
 
     def locate(self, written: str) -> str:
         """The file's path, or where it was expected. A picture at an address gets its place in the cache."""
@@ -85,14 +97,8 @@ class Locator:
         for folder in islice(self._nearby_folders(), MAX_FOLDERS):
             if hits := sum(any(os.path.isfile(f"{folder}/{name}{end}") for end in endings) for name in names):  # noqa: PTH113
                 relative = os.path.relpath(folder, self.folder).lower()
-                is_likely = "mask" not in relative and bool(IMAGE_FOLDER.search(relative))
-                ranks[folder] = (
-                    hits,
-                    not relative.startswith(".."),
-                    stem.lower() in relative,
-                    is_likely,
-                    "mask" not in relative,
-                )
+                is_inside, is_named = not relative.startswith(".."), stem.lower() in relative
+                ranks[folder] = hits, is_inside, is_named, "mask" not in relative, bool(IMAGE_FOLDER.search(relative))
         best = [folder for folder, rank in ranks.items() if rank == max(ranks.values())]
         if best[1:]:
             raise UserError(
@@ -149,6 +155,11 @@ def visible_files(root: Path) -> Iterator[Path]:
             and not _is_output(here / name)
         ]
         yield from (here / name for name in names if not name.startswith("."))
+
+
+def image_files(root: Path) -> Iterator[Path]:
+    """Every image among the `visible_files`, in no particular order."""
+    return (file for file in visible_files(root) if file.suffix.lower() in SUFFIXES)
 
 
 def _is_output(folder: Path) -> bool:

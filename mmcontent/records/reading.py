@@ -1,39 +1,39 @@
-"""From the name that a user gives for some data to its records."""
+"""From the name that a user gives for some data to its records, with warnings about labels that look wrong."""
 
 import glob
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.records.account import Account, listing
-from mmcontent.records.columns import NONE, simplified
-from mmcontent.records.directory import read_directory, report_unused
 from mmcontent.records.downloads import download_all
-from mmcontent.records.folders import BY_CLASS, glob_records
+from mmcontent.records.folders import BY_CLASS, read_directory, read_pattern, report_unused
 from mmcontent.records.formats.memory import read_memory
+from mmcontent.records.formats.shops import as_shop_export
 from mmcontent.records.images import SUFFIXES, UnreadableImage, image_size
-from mmcontent.records.labels import label_warnings, with_leading_zeros
+from mmcontent.records.lazy import box_in_pixels
 from mmcontent.records.manifest import read_manifest
+from mmcontent.records.pack import read_shards
 from mmcontent.records.paths import visible_files
 from mmcontent.records.record import Record, split_kind, without_namesakes
 from mmcontent.records.rows import read_table
-from mmcontent.records.shards import open_shards, shard_pattern, with_test_split
+from mmcontent.records.shards import Shards, open_shards, with_test_split
 from mmcontent.records.spec import DataSpec
-from mmcontent.records.unpack import read_shards
 from mmcontent.records.world import world_manifest
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 
-OVERHANG = 0.02  # the share of an image by which a box may stick out, as rounding and annotation tools leave it
-
-
-class ReadData(NamedTuple):
-    records: list[Record]
-    account: Account
+# What people, spreadsheets and pandas write where there is no value.
+PLACEHOLDER = re.compile(r"n/?a|<na>|nan|null|none|tbd|-+|\?+|#(n/a|ref!|value!|div/0!|name\?)", re.IGNORECASE)
+UNLABELLED = (
+    "have no instance and no caption, so each becomes a negative of everything else, even of the product that it "
+    "shows. Label them with `mmcontent identify`, or leave them out."
+)
 
 
 def read_records(data: Any, folders: str | None = None, usual: Sequence[str] = BY_CLASS) -> list[Record]:
@@ -49,33 +49,30 @@ def read_records(data: Any, folders: str | None = None, usual: Sequence[str] = B
     return records
 
 
-def read_training_data(
-    data: Sequence[Any], folders: str | None = None, columns: Columns | None = None, reading: Reading | None = None
-) -> list[Record]:
+def read_training_data(data: Sequence[Any], folders: str | None = None) -> list[Record]:
     """The records of a recipe's `data`. It says how each part was read, and leaves out unreviewed guesses."""
-    specs = [DataSpec.of(name, folders, columns, reading) for name in data]
-    parts = list(map(read_for_training, specs))
+    parts = [read_for_training(DataSpec.of(name, folders)) for name in data]
     for _, account in parts:
         account.log()
-    for ours, theirs in specs[0].shared_columns.items():
-        sources = [simplified(source) for _, account in parts for source in account.used.get(ours, ())]
-        is_used = any(f"'{name}'" in source for source in sources for name in (simplified(theirs), f"column_{theirs}"))
-        if not (is_used or theirs == NONE or any(ours in spec.columns for spec in specs)):
-            raise UserError(
-                f"columns.{ours.partition('.')[0]}={theirs}: {listing(specs)} has nothing under '{theirs}'. "
-                "Correct the name, or unset the key."
-            )
     if len(parts) == 1:
-        return parts[0].records
-    for warning in _of_unlabelled_parts(parts):
-        warn(warning)
-    return without_namesakes(with_leading_zeros([part.records for part in parts]))
+        return parts[0][0]
+    bare = [account.name for records, account in parts if all(map(_is_unlabelled, records))]
+    if 0 < len(bare) < len(parts):
+        warn(f"The images of {listing(bare)} {UNLABELLED}")
+    return without_namesakes(_with_leading_zeros([records for records, _ in parts]))
 
 
-def read_for_training(spec: DataSpec) -> ReadData:
+def read_for_training(spec: DataSpec) -> tuple[list[Record], Account]:
     """Some data as a run would take it. Nothing is logged: the account has it all."""
     records, account = read_data(spec)
-    kept = _without_pending(records, account)
+    if pending := [record for record in records if record.is_pending]:  # a model's guesses are no labels
+        if len(pending) == len(records):
+            fix = "Confirm some on its review page, or write yes under 'reviewed'"
+            raise UserError(f"{spec} has only guesses. {fix}.")
+        first = pending[0].origin
+        account.warnings.append(f"{len(pending):,} rows that nobody has confirmed are left out, first {first}.")
+        photos = {record.image for record in pending}
+        records = [replace(one, partly_reviewed=one.image in photos) for one in records if not one.is_pending]
     is_by_folder = any(source.startswith("folders") for source in account.used.get("class", ()))
     if is_by_folder and spec.folders is None and "instance" not in account.used:
         levels = [level for level, ours in (("split", "split"), ("class", "domain")) if ours in account.used]
@@ -83,61 +80,63 @@ def read_for_training(spec: DataSpec) -> ReadData:
             f"Each image of {spec} is its own instance, and its folder is its class. If each folder shows one "
             f"thing, set folders={'/'.join([*levels, 'instance'])} (in other commands, --folders)."
         )
-    elif _has_unlabelled_photos(kept):
-        first = next(record.origin for record in kept if _is_unlabelled(record))
-        account.warnings.append(f"{_negatives_warning('Some rows')} The first is {first}.")
-    return ReadData(kept, account)
+    elif any(record.has_id for record in records) and (bare := next(filter(_is_unlabelled, records), None)):
+        account.warnings.append(f"Some rows {UNLABELLED} The first is {bare.origin}.")
+    return records, account
 
 
-def read_data(spec: DataSpec, usual: Sequence[str] = BY_CLASS) -> ReadData:
+def read_data(spec: DataSpec, usual: Sequence[str] = BY_CLASS) -> tuple[list[Record], Account]:
     """The records of some data, with its pictures downloaded, and the account of how it was read."""
     account = Account(str(spec))
-    records = _read(spec, usual, account)
+    sources = open_shards(spec)
+    records = _read_shards(sources, spec, account) if sources else _read(spec, usual, account)
     if not records:
         lost = f" {account.warnings[0]}" if account.warnings else ""
         raise UserError(f"{spec} is empty. Add {'images' if spec.path.is_dir() else 'a row for each image'}.{lost}")
-    spec.require_columns(account.used, account.unused)
-    if spec.split is not None and account.split is None:
+    account.require(spec.columns)
+    if spec.split is not None and not (sources and sources[0].split):
         records = _of_split(records, spec)
     elif splits := Counter(record.split for record in records if record.split):
         account.notes.append(f"Splits: {listing(f'{name} ({count:,})' for name, count in splits.items())}.")
-    account.warnings += label_warnings(records, account.name)
+    account.warnings += _label_warnings(records, account.name)
     if account.addresses:
-        _download(records, account)
-    size_of = cache(image_size)
-    return ReadData([_in_pixels(record, size_of) for record in records], account)
+        paths = (str(path) for record in records for path in record.files)
+        addresses = list(dict.fromkeys(filter(None, map(account.addresses.get, paths))))
+        fetched = download_all(addresses)
+        account.notes.append(f"Pictures at addresses: {len(addresses):,}, of which {fetched:,} were downloaded now.")
+    return list(_with_boxes_in_pixels(records)), account
 
 
 def _read(spec: DataSpec, usual: Sequence[str], account: Account) -> list[Record]:
-    path = spec.path
     if spec.table is not None:
-        return read_table(read_memory(spec), Path.cwd(), str(spec), spec, account)
+        return read_table(as_shop_export(read_memory(spec), spec, account), Path.cwd(), str(spec), spec, account)
     if spec.words is not None:
         raise UserError(f"{spec} has no images yet. Make them with `mmcontent variants`, and name its manifest.")
     if spec.place.startswith("world:"):
         return read_manifest(world_manifest(spec.place), spec, account)
-    if sources := open_shards(spec):
-        if path.is_dir() and (pattern := shard_pattern(path, spec)):
-            shards = {Path(name).name.partition(".")[0] for name in glob.glob(pattern)}  # noqa: PTH207
-            # img2dataset leaves 00000.parquet and 00000_stats.json beside 00000.tar, and they repeat it.
-            others = (file for file in visible_files(path) if file.parent != path or _shard_of(file) not in shards)
-            report_unused(path, others, account)
-        return read_shards(sources, spec, account)
     if "://" in spec.place:
         raise UserError(f"{spec}: only shards are read from an address. Download the file, and name your copy.")
-    if path.is_dir():
-        return read_directory(path, spec, usual, account)
-    if not path.exists():
-        if glob.has_magic(spec.place) and (records := glob_records(spec, usual, account)):
+    if spec.path.is_dir():
+        return read_directory(spec, usual, account)
+    if not spec.path.exists():
+        if glob.has_magic(spec.place) and (records := read_pattern(spec, usual, account)):
             return records
         raise UserError(f"{spec} does not exist. Give the path of a manifest or of a folder of images.")
-    if path.suffix.lower() in SUFFIXES:
+    if spec.path.suffix.lower() in SUFFIXES:
         raise UserError(f"{spec} is one image. Give its folder, or a manifest that lists it.")
-    return read_manifest(path, spec, account)
+    return read_manifest(spec.path, spec, account)
 
 
-def _shard_of(file: Path) -> str:
-    return file.name.partition(".")[0].removesuffix("_stats")
+def _read_shards(sources: Sequence[Shards], spec: DataSpec, account: Account) -> list[Record]:
+    def stem(file: Path) -> str:
+        """img2dataset leaves 00000.parquet and 00000_stats.json beside 00000.tar, and they repeat it."""
+        return file.name.partition(".")[0].removesuffix("_stats")
+
+    if spec.path.is_dir() and sources[0].spec.place != spec.place:  # a plain folder, which holds the shards
+        shards = {stem(Path(file)) for file in sources[0].files}
+        others = [file for file in visible_files(spec.path) if file.parent != spec.path or stem(file) not in shards]
+        report_unused(spec.path, others, account)
+    return read_shards(sources, account)
 
 
 def _of_split(records: Sequence[Record], spec: DataSpec) -> list[Record]:
@@ -151,65 +150,62 @@ def _of_split(records: Sequence[Record], spec: DataSpec) -> list[Record]:
     return [replace(record, split=None) for record in records if record.split in chosen]
 
 
-def _download(records: Sequence[Record], account: Account) -> None:
-    paths = (path for record in records for path in (record.image, record.mask, *record.negative_images))
-    addresses = list(dict.fromkeys(filter(None, (account.addresses.get(str(path)) for path in paths))))
-    fetched = download_all(addresses)
-    account.notes.append(f"Pictures at addresses: {len(addresses):,}, of which {fetched:,} were downloaded this time.")
-
-
-def _in_pixels(record: Record, size_of: Callable[[Path], tuple[int, int]]) -> Record:
-    """The record with its box in pixels, if that was in fractions. A box outside its image is refused."""
-    if record.box is None:
-        return record
-    try:
-        width, height = size_of(record.image)
-    except UnreadableImage:  # the scan reports it
-        return record
-    left, top, right, bottom = record.box
-    if right <= 1 + OVERHANG and bottom <= 1 + OVERHANG:
-        left, right = round(left * width, 2), round(right * width, 2)
-        top, bottom = round(top * height, 2), round(bottom * height, 2)
-    overhang = max(-left, -top, right - width, bottom - height)
-    if overhang > max(2, OVERHANG * max(width, height)) or left >= width or top >= height or min(right, bottom) <= 0:
-        raise UserError(
-            f"{record.origin}: the box {left:g}, {top:g}, {right:g}, {bottom:g} lies outside {record.image.name}, "
-            f"which is {width} × {height}. Give xmin, ymin, xmax and ymax in pixels of the upright image."
-        )
-    return replace(record, box=(left, top, right, bottom))
-
-
-def _without_pending(records: list[Record], account: Account) -> list[Record]:
-    """A model's guesses are no labels until a person has confirmed them."""
-    pending = [record for record in records if record.is_pending]
-    if not pending:
-        return records
-    if len(pending) == len(records):
-        raise UserError(
-            f"{account.name} has only guesses. Confirm some on its review page, or write yes under 'reviewed'."
-        )
-    account.warnings.append(f"{len(pending):,} rows that nobody has confirmed are left out, first {pending[0].origin}.")
-    photos = {record.image for record in pending}
-    return [replace(one, partly_reviewed=one.image in photos) for one in records if not one.is_pending]
-
-
-def _has_unlabelled_photos(records: Sequence[Record]) -> bool:
-    return any(record.has_id for record in records) and any(map(_is_unlabelled, records))
+def _with_boxes_in_pixels(records: Iterable[Record]) -> Iterator[Record]:
+    size_of = lru_cache(image_size)
+    for record in records:
+        try:
+            box = record.box and box_in_pixels(record.box, size_of(record.image), record.origin)
+        except UnreadableImage:  # the scan reports it
+            box = record.box
+        yield record if box == record.box else replace(record, box=box)
 
 
 def _is_unlabelled(record: Record) -> bool:
     return not (record.has_id or record.caption or record.source or record.unknown)
 
 
-def _of_unlabelled_parts(parts: Sequence[ReadData]) -> Iterator[str]:
-    bare = [part for part in parts if all(map(_is_unlabelled, part.records))]
-    if len(bare) < len(parts):
-        for part in bare:
-            yield _negatives_warning(f"The images of {part.account.name}")
+def _label_warnings(records: Sequence[Record], name: str) -> Iterator[str]:
+    """Warnings about a placeholder that joins several things, and about two spellings that part one."""
+    ids = dict.fromkeys(record.instance for record in records if record.has_id)
+    for placeholder in filter(PLACEHOLDER.fullmatch, ids):
+        origins = {record.image: record.origin for record in records if record.instance == placeholder}
+        if len(origins) > 1:
+            yield (
+                f"{next(iter(origins.values()))}: the id '{placeholder}' makes {len(origins):,} images one instance. "
+                "If it means that they have no id, empty those cells."
+            )
+    for kind, labels in (("instances", ids), ("classes", dict.fromkeys(one.label for one in records if one.label))):
+        firsts: dict[str, str] = {}  # by a form that ignores case, the width of letters, and a final `.` or `.0`
+        pairs = []
+        for label in labels:
+            form = unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").removesuffix(".")
+            if firsts.setdefault(form, label) != label:
+                pairs.append(f"{firsts[form]!r} and {label!r}")
+        if pairs:
+            yield f"{name}: these count as different {kind}: {listing(pairs, 3)}. Where they are one, spell them alike."
+    if both := [(short, padded) for short, padded in _padded_forms(ids).items() if short in ids]:
+        yield (
+            f"{name}: '{both[0][0]}' and '{both[0][1]}' count as different instances. If a spreadsheet has dropped "
+            "the leading zeros, write them again, with the column formatted as text."
+        )
 
 
-def _negatives_warning(which: str) -> str:
-    return (
-        f"{which} have no instance and no caption, so each becomes a negative of everything else, even of the "
-        "product that it shows. Label them with `mmcontent identify`, or leave them out."
-    )
+def _with_leading_zeros(parts: Sequence[Sequence[Record]]) -> list[Record]:
+    """The records of several files, with `00417` again where a spreadsheet has saved one file's id as `417`."""
+    ids = [{record.instance for record in part if record.has_id} for part in parts]
+    padded = _padded_forms(set().union(*ids))
+    for some in ids:  # a file that has both forms means two things
+        padded = {short: long for short, long in padded.items() if not {short, long} <= some}
+    records = [record for part in parts for record in part]
+    if cut := next((record for record in records if record.instance in padded), None):
+        warn(f"{cut.origin}: a spreadsheet seems to have dropped leading zeros. Read as '{padded[cut.instance]}'.")
+    return [replace(one, instance=padded[one.instance]) if one.instance in padded else one for one in records]
+
+
+def _padded_forms(ids: Iterable[str]) -> dict[str, str]:
+    """The ids with leading zeros, by what a spreadsheet would make of them, where only one gives that."""
+    forms = defaultdict(list)
+    for instance in ids:
+        if instance.startswith("0") and instance[1:].isdecimal():
+            forms[instance.lstrip("0") or "0"].append(instance)
+    return {short: found[0] for short, found in forms.items() if len(found) == 1}

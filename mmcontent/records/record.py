@@ -21,6 +21,8 @@ SPLIT_KINDS = {
 }
 SEARCH_SPLITS = {"query": "query", "queries": "query", "gallery": "gallery", "database": "gallery"}
 
+EMPTY: Mapping[str, str] = {}  # shared by all records, since three dicts each would add a fifth to their memory
+
 Review = Literal["unreviewed", "reviewed", "unsure"]
 RowKey = tuple[str, Box | None]
 
@@ -59,8 +61,8 @@ class Record:
     label: str | None = None
     mask: Path | None = None
     domain: str | None = None
-    content: Mapping[str, str] = field(default_factory=dict)
-    style: Mapping[str, str] = field(default_factory=dict)
+    content: Mapping[str, str] = field(default_factory=lambda: EMPTY)
+    style: Mapping[str, str] = field(default_factory=lambda: EMPTY)
     source: Path | None = None
     engine: str | None = None
     seed: str | None = None
@@ -71,7 +73,7 @@ class Record:
     split: str | None = None
     negative_captions: tuple[str, ...] = ()
     negative_images: tuple[Path, ...] = ()
-    extra: Mapping[str, str] = field(default_factory=dict, compare=False)
+    extra: Mapping[str, str] = field(default_factory=lambda: EMPTY, compare=False)
     has_id: bool = field(default=True, compare=False)
     address: str | None = field(default=None, compare=False)
     unknown: bool = False
@@ -82,6 +84,11 @@ class Record:
     def picture(self) -> Path | Crop:
         """What a model sees of this record: the boxed region, or else the whole image."""
         return picture_of(self.image, self.box)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The image, its mask and its negatives."""
+        return ((self.image, self.mask) if self.mask else (self.image,)) + self.negative_images
 
     @property
     def location(self) -> Path | str:

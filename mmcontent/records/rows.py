@@ -1,75 +1,125 @@
 """From the rows of a table to records."""
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from mmcontent.records.account import Account
-from mmcontent.records.answers import ANSWER_COLUMN, is_answers, review_of
+from mmcontent.records.answers import ANSWER_COLUMN, is_answers, review_fields
 from mmcontent.records.cells import (
+    Cells,
     Row,
+    Table,
     as_box,
     as_list,
     as_numbers,
-    as_pictures,
     as_text,
     clean,
     is_picture,
-    is_rounded_id,
     plain_words,
 )
-from mmcontent.records.columns import ColumnMap, map_columns, require_unambiguous, simplified, with_picture_column
-from mmcontent.records.formats.shops import as_shop_export
-from mmcontent.records.formats.table import Cells, Table
+from mmcontent.records.columns import FILES, REPEATED, ColumnMap, map_columns, simplified, with_picture_column
 from mmcontent.records.paths import Locator
 from mmcontent.records.record import BOX_SUFFIX, UNKNOWN, Record, boxed_name, is_file_name
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError
 
-LISTS = ("image", "more_images", "caption", "negative_caption", "negative_image", "box", "bbox")
+NOT_ONE_WORD = (*FILES, "caption", "negative_caption", "box", "bbox")
 MARKUP_COLUMN = re.compile("html|description|body", re.IGNORECASE)
 NO_NUMBER = ("", "na", "nan", "null", "none")  # how R, pandas and databases write an empty cell
-SEVERAL = re.compile(r"[,;|\n\[]|\shttp")
+SCIENTIFIC = re.compile(r"\d(?:[.,](?P<decimals>\d+))?E\+(?P<exponent>\d{2})", re.IGNORECASE)
 
 
 def read_table(table: Table, folder: Path, name: str, spec: DataSpec, account: Account) -> list[Record]:
     """The records of a table. Its paths count from `folder`, and `name` is what messages call it."""
-    first, table = as_shop_export(table, spec, account).peek()
-    table = replace(table, preferred=with_picture_column(first, spec, table.preferred, name))
-    account.form = table.form
-    reader = _RowReader(table, Locator(folder, account), spec, account)
-    some = [picture for cells in first for picture in reader.pictures(cells, reader.columns_of(cells), "image")]
-    reader.locator.seek_image_folder(some, Path(name).stem)
+    head = table.head()
+    preferred = with_picture_column(head, spec, table.preferred, name)
+
+    @cache  # rows of JSON may each have their own columns
+    def columns_of(names: tuple[str, ...]) -> ColumnMap:
+        columns = map_columns(names, spec, preferred)
+        repeated = {REPEATED.sub("", one).lower() for one in columns.unused if REPEATED.search(one)}
+        if twice := [one for one in columns.names(*columns.sources) if one.lower() in repeated]:
+            raise UserError(f"{name}: the column '{twice[0]}' appears twice. Rename or delete one.")
+        return columns
+
+    locator = Locator(folder, account)
+    first = [cells[one] for cells in head for one in columns_of(tuple(cells)).names("image")]
+    locator.seek_image_folder(locator.pictures(first), Path(name).stem)
     records: list[Record] = []
     starts = []
+    filled = defaultdict(set)
     for place, cells in table.rows:
+        names = tuple(cells)
+        filled[names].update(one for one, value in cells.items() if value or value == 0)
         starts.append(len(records))
-        records += reader.records(cells, f"{name}, {place}")
-    reader.close()
-    if reader.row_numbers:
-        _find_negatives_by_row(records, starts, reader.row_numbers)
-    if table.is_shop:  # which lists a product's picture again for each of its sizes
-        distinct: dict[object, Record] = {}
-        for record in records:
-            distinct.setdefault((record.instance, record.image, record.caption), record)
-        return list(distinct.values())
-    return records
+        records += _row_records(cells, columns_of(names), f"{name}, {place}", locator, account)
+    account.form = table.form
+    for names, some in filled.items():
+        theirs = {one for one in some if not (is_answers(names) and ANSWER_COLUMN.fullmatch(simplified(one)))}
+        account.note_columns(*columns_of(names), theirs)
+    return [_with_negatives_by_row(record, records, starts) if record.negative_images else record for record in records]
+
+
+def words_of(cells: Cells, columns: ColumnMap, origin: str, account: Account) -> Row:
+    """The cells of a row under our names, but for its pictures and captions. A box is given by its corners."""
+    row = {}
+    for ours, (name, *_) in columns.sources.items():
+        if ours in NOT_ONE_WORD:
+            continue
+        if not isinstance(cells[name], list | dict):
+            row[ours] = as_text(cells[name])
+        elif "." not in ours and name.lower() == ours and cells[name]:
+            raise UserError(f"{origin}: '{ours}' holds several values. Give each a row, or add #{ours}=- to the name.")
+        else:
+            account.tally(f"'{name}' holds several values and is ignored, at {{cases}}.", origin)
+    for ours in ("instance", "group"):
+        if (cut := SCIENTIFIC.fullmatch(row.get(ours, ""))) and len(cut["decimals"] or "") < int(cut["exponent"]):
+            raise UserError(
+                f"{origin}: a spreadsheet has cut the id to {row[ours]}, so different things would share it. "
+                f"Export the ids again, with the column '{columns.sources[ours][0]}' formatted as text."
+            )
+    if negatives := [one for one in _negatives(cells, columns) if not is_picture(one)]:
+        row["negative_caption"] = as_text([_limited(one, origin) for one in negatives])
+    if text := _box_text(cells, columns):
+        names = columns.names("box", "bbox")
+        numbers = as_numbers(text.replace(",", ".") if names[1:] else text)  # four cells may have decimal commas
+        if len(numbers) == 4 and "bbox" in columns.sources:
+            numbers[2:] = numbers[0] + numbers[2], numbers[1] + numbers[3]
+        if len(numbers) != 4 and not names[1:]:  # a column called `box` may mean a carton
+            account.tally(f"'{names[0]}' is ignored where it is not four numbers, at {{cases}}.", origin)
+        elif len(numbers) != 4 or numbers[0] > numbers[2] or numbers[1] > numbers[3]:
+            raise UserError(f"{origin}: '{text}' is no box. Give xmin, ymin, xmax and ymax, or leave all four empty.")
+        else:
+            row["box"] = " ".join(map(str, numbers))
+    return {ours: text for ours, text in row.items() if text}
+
+
+def captioned(row: Row, cells: Cells, columns: ColumnMap, pictures: int, origin: str) -> list[list[Row]]:
+    """For each picture of a row, a copy of `row` for each caption. As many captions as pictures go one to each."""
+    captions = []
+    for name in columns.names("caption"):
+        for value in cells[name] if isinstance(cells[name], list) else [cells[name]]:
+            if isinstance(value, list | dict):
+                raise UserError(f"{origin}: '{name}' holds several values. Give a text, or a list of texts.")
+            captions.append(plain_words(as_text(value)) if MARKUP_COLUMN.search(name) else as_text(value))
+    each = [[caption] for caption in captions] if len(captions) == pictures else [captions] * pictures
+    return [[row | {"caption": _limited(one, origin)} for one in some if one] or [row] for some in each]
 
 
 def words_as_record(row: Row, image: Path, origin: str, **fields: Any) -> Record:
     """A record from the cells that are not paths, which must name its instance, and any further `fields`."""
-    if len(row.get("caption", "")) > limits.CAPTION:
-        raise UserError(f"{origin}: the caption is longer than {limits.CAPTION:,} characters. Shorten it.")
     joined = " ".join(row.values())
     if not (joined.isascii() and joined == " ".join(joined.split())):  # most rows are clean as they are
         row = {name: clean(cell) for name, cell in row.items()}
-    if "." in "".join(row):
-        for kind in ("content", "style"):
-            prefix = f"{kind}."
-            fields[kind] = {name.removeprefix(prefix): cell for name, cell in row.items() if name.startswith(prefix)}
+    for name in row:
+        kind, dot, key = name.partition(".")
+        if dot:  # `content.colour` or `style.light`
+            fields[kind] = {**fields.get(kind, {}), key: row[name]}
     if "negative_caption" in row:
         fields["negative_captions"] = tuple(map(clean, as_list(row["negative_caption"])))
     if row["instance"].casefold() == UNKNOWN:  # in a stream, whose samples do not pass through `read_table`
@@ -92,191 +142,77 @@ def words_as_record(row: Row, image: Path, origin: str, **fields: Any) -> Record
     )
 
 
-class _RowReader:
-    def __init__(self, table: Table, locator: Locator, spec: DataSpec, account: Account) -> None:
-        self.table = table
-        self.locator = locator
-        self.spec = spec
-        self.account = account
-        self.row_numbers: dict[str, list[int]] = {}  # of negative images, by the origin of the row that names them
-        self._maps: dict[tuple[str, ...], ColumnMap] = {}
-        self._answers: set[tuple[str, ...]] = set()
-        self._filled: set[str] = set()
-        self._unnamed = 0
+def _row_records(cells: Cells, columns: ColumnMap, origin: str, locator: Locator, account: Account) -> list[Record]:
+    """One for each picture and caption of a row."""
 
-    def columns_of(self, cells: Cells) -> ColumnMap:
-        """Rows of JSON may each have their own columns."""
-        names = tuple(cells)
-        if (columns := self._maps.get(names)) is None:
-            columns = self._maps[names] = map_columns(names, self.spec, self.table.preferred)
-            require_unambiguous(columns, self.account.name)
-            if is_answers(names):
-                self._answers.add(names)
-        return columns
+    def pictures(*ours: str) -> list[str]:
+        return locator.pictures([cells[name] for name in columns.names(*ours)])
 
-    def pictures(self, cells: Cells, columns: ColumnMap, ours: str) -> list[str]:
-        pictures = []
-        for name in columns.sources.get(ours, ()):
-            value = cells[name]
-            if not isinstance(value, str):
-                pictures += as_pictures(value)
-            elif SEVERAL.search(value) and ("://" in value or not self.locator.find(value.strip())):
-                pictures += as_pictures(value.strip())
-            elif value.strip():
-                pictures.append(value.strip())
-        return pictures
-
-    def records(self, cells: Cells, origin: str) -> list[Record]:
-        """One for each picture and caption of a row."""
-        columns = self.columns_of(cells)
-        filled = [name for name, value in cells.items() if value or value == 0]
-        self._filled.update(filled)
-        pictures = self.pictures(cells, columns, "image") + self.pictures(cells, columns, "more_images")
-        if not pictures:
-            raise UserError(
-                f"{origin}: no 'image' among {', '.join(filled)}. Give the picture's path, delete the row, "
-                "or name the column of pictures with #image=COLUMN."
-            )
-        images = list(map(self.locator.locate, pictures))
-        row = self._words(cells, columns, origin)
-        captions = self._captions(cells, columns, origin)
-        fields = self._other_fields(cells, columns, row, origin)
-        if box_columns := columns.sources.get("box") or columns.sources.get("bbox"):
-            texts = [as_text(cells[name]) for name in box_columns]
-            text = "" if all(one.lower() in NO_NUMBER for one in texts) else " ".join(texts).strip()
-            if text and not self._add_box(row, text, columns, origin):
-                return []
-            fields["unknown"] = not (text or "instance" in row or "class" in row or any(captions))
-        if self._answers and tuple(cells) in self._answers:
-            fields |= _review_fields(row, fields["extra"])
-        self._name(row, images, fields)
-        records = []
-        for index, image in enumerate(images):
-            for caption in [captions[index]] if len(captions) == len(images) else captions or [""]:
-                words = {**row, "caption": caption} if caption else row
-                address = self.account.addresses.get(image)
-                records.append(words_as_record(words, Path(image), origin, address=address, **fields))
-        return records
-
-    def close(self) -> None:
-        """Tell the account which columns held something."""
-        for names, columns in self._maps.items():
-            for ours, sources in columns.sources.items():
-                for name in filter(self._filled.__contains__, sources):
-                    self.account.use(ours, f"'{name}'")
-            for name in filter(self._filled.__contains__, columns.unused):
-                if not (names in self._answers and ANSWER_COLUMN.fullmatch(simplified(name))):
-                    self.account.leave(name)
-        if self._unnamed and "instance" in self.account.used:
-            self.account.notes.append(f"Rows with no id, each an instance of its own: {self._unnamed:,}.")
-
-    def _name(self, row: Row, images: list[str], fields: dict[str, Any]) -> None:
-        """Give a row with no id the name of its picture."""
-        if row.get("instance", "").casefold() == UNKNOWN:
-            fields["unknown"] = True
-        elif "instance" in row:
-            is_name = is_file_name(row["instance"], fields.get("source") or images[0])
-            is_address = "://" in row["instance"] and BOX_SUFFIX.sub("", row["instance"]) == self.locator.name_of(
-                images[0]
-            )
-            fields["has_id"] = "review" in fields or not (is_name or is_address)
-            return
-        elif "review" not in fields and not fields.get("unknown"):
-            self._unnamed += 1
-        name = ", ".join(map(self.locator.name_of, images))
-        row["instance"] = boxed_name(name, as_box(row["box"])) if "box" in row else name
-        fields["has_id"] = len(images) > 1 and not fields.get("unknown")
-
-    def _words(self, cells: Cells, columns: ColumnMap, origin: str) -> Row:
-        row = {}
-        for ours, names in columns.sources.items():
-            if ours in LISTS:
-                continue
-            value = cells[names[0]]
-            if isinstance(value, list | dict):
-                if "." not in ours and names[0].lower() == ours and value:
-                    raise UserError(f"{origin}: '{ours}' holds several values. Write one row for each.")
-                self.account.tally(f"'{names[0]}' holds several values and is ignored, at {{cases}}.", origin)
-            elif text := as_text(value):
-                row[ours] = text
-        for ours in ("instance", "group"):
-            if "+" in row.get(ours, "") and is_rounded_id(row[ours]):
-                raise UserError(
-                    f"{origin}: a spreadsheet has cut the id to {row[ours]}, so different things would share it. "
-                    f"Export the ids again, with the column '{columns.first(ours)}' formatted as text."
-                )
-        return row
-
-    def _captions(self, cells: Cells, columns: ColumnMap, origin: str) -> list[str]:
-        if (name := columns.first("caption")) is None:
-            return []
-        values = cells[name] if isinstance(cells[name], list) else [cells[name]]
-        if any(isinstance(value, list | dict) for value in values):
-            raise UserError(f"{origin}: '{name}' holds several values. Give a text, or a list of texts.")
-        captions = list(map(as_text, values))
-        return list(map(plain_words, captions)) if self.table.is_shop or MARKUP_COLUMN.search(name) else captions
-
-    def _add_box(self, row: Row, text: str, columns: ColumnMap, origin: str) -> bool:
-        """Put a box's corners into `row`. Returns False for a box with no area, whose row is left out."""
-        names = columns.sources.get("box") or columns.sources["bbox"]
-        numbers = as_numbers(text.replace(",", ".") if names[1:] else text)  # four cells may have decimal commas
-        if len(numbers) != 4 and not names[1:]:  # a column called `box` may mean a carton
-            self.account.tally(f"'{names[0]}' is ignored where it is not four numbers, at {{cases}}.", origin)
-            return True
-        if len(numbers) == 4 and "box" not in columns.sources:
-            numbers[2:] = numbers[0] + numbers[2], numbers[1] + numbers[3]
-        if len(numbers) != 4 or numbers[0] > numbers[2] or numbers[1] > numbers[3]:
-            raise UserError(f"{origin}: '{text}' is no box. Give xmin, ymin, xmax and ymax, or leave all four empty.")
-        row["box"] = " ".join(map(str, numbers))
-        if not (has_area := as_box(row["box"]) is not None):
-            self.account.tally("boxes with no area are left out, at {cases}.", origin)
-        return has_area
-
-    def _other_fields(self, cells: Cells, columns: ColumnMap, row: Row, origin: str) -> dict[str, Any]:
-        """The record's fields that are not plain words. Their cells leave `row`, and lists of words join it."""
-        fields: dict[str, Any] = {}
-        if "mask" in row:
-            fields["mask"] = Path(self.locator.locate_mask(row.pop("mask")))
-        if "source" in row and "engine" in row:
-            fields["source"] = Path(self.locator.locate(row.pop("source")))
-        if columns.unused:
-            texts = {name: as_text(cells[name]) for name in columns.unused if not isinstance(cells[name], list | dict)}
-            fields["extra"] = {name: text for name, text in texts.items() if text}
-        if "negative_caption" in columns.sources or "negative_image" in columns.sources:
-            fields["negative_images"] = self._negatives(cells, columns, row, origin)
-        return fields
-
-    def _negatives(self, cells: Cells, columns: ColumnMap, row: Row, origin: str) -> tuple[Path, ...]:
-        """A column called just `negative` may hold words or pictures. NegCLIP's `neg_image` holds numbers of rows."""
-        texts = [text for name in columns.sources.get("negative_caption", ()) for text in as_list(cells[name])]
-        pictures = self.pictures(cells, columns, "negative_image") + [text for text in texts if is_picture(text)]
-        if captions := [text for text in texts if not is_picture(text)]:
-            if max(map(len, captions)) > limits.CAPTION:
-                raise UserError(f"{origin}: a negative is longer than {limits.CAPTION:,} characters. Shorten it.")
-            row["negative_caption"] = as_text(captions)
-        if pictures and all(picture.isdecimal() and not self.locator.find(picture) for picture in pictures):
-            self.row_numbers[origin] = list(map(int, pictures))
-            return ()
-        return tuple(Path(self.locator.locate(picture)) for picture in pictures)
+    if not (images := list(map(locator.locate, pictures("image", "more_images")))):
+        raise UserError(
+            f"{origin}: no 'image' among {', '.join(name for name in cells if cells[name])}. Give the picture's path, "
+            "delete the row, or name the column of pictures with #image=COLUMN."
+        )
+    row = words_of(cells, columns, origin, account)
+    if "box" in row and not as_box(row["box"]):
+        account.tally("boxes with no area are left out, at {cases}.", origin)
+        return []
+    fields: dict[str, Any] = {}
+    if masks := pictures("mask"):
+        fields["mask"] = Path(locator.locate_mask(masks[0]))
+    if "engine" in row and (sources := pictures("source")):
+        fields["source"] = Path(locator.locate(sources[0]))
+    if negatives := pictures("negative_image") + list(filter(is_picture, _negatives(cells, columns))):
+        fields["negative_images"] = tuple(Path(locator.locate(one)) for one in negatives)
+    others = {name: as_text(cells[name]) for name in columns.unused if not isinstance(cells[name], list | dict)}
+    if extra := {name: text for name, text in others.items() if text}:
+        fields["extra"] = extra
+    if columns.names("box", "bbox") and not _box_text(cells, columns):  # a scene with no object, unless it is labelled
+        fields["unknown"] = not any(as_text(cells[name]) for name in columns.names("instance", "class", "caption"))
+    if is_answers(tuple(cells)):
+        fields |= review_fields(row, extra)
+    _settle_id(row, images, fields, locator)
+    return [
+        words_as_record(words, Path(image), origin, address=account.addresses.get(image), **fields)
+        for image, rows in zip(images, captioned(row, cells, columns, len(images), origin), strict=True)
+        for words in rows
+    ]
 
 
-def _review_fields(row: Row, cells: Mapping[str, str]) -> dict[str, Any]:
-    """The fields of a row of an answers file. An instance that no person has confirmed leaves `row`."""
-    extra = {simplified(name) if ANSWER_COLUMN.fullmatch(simplified(name)) else name: cells[name] for name in cells}
-    review = review_of(row.get("instance"), extra)
-    if review == "unreviewed":
-        extra.setdefault("accepted", "yes" if "instance" in row else "no")
-    if review != "reviewed":
-        row.pop("instance", None)
-    extra.pop("reviewed", None)
-    if review != "unreviewed":
-        extra["reviewed"] = "yes" if review == "reviewed" else review
-    return {"review": review, "extra": extra, "unknown": review == "reviewed" and "instance" not in row}
+def _settle_id(row: Row, images: list[str], fields: dict[str, Any], locator: Locator) -> None:
+    """Name a row that has no id after its picture and box. Such a name, written and read again, is still no id."""
+    if row.get("instance", "").casefold() == UNKNOWN:
+        fields["unknown"] = True
+    elif "instance" in row:
+        is_name = is_file_name(row["instance"], fields.get("source") or images[0])
+        is_address = "://" in row["instance"] and BOX_SUFFIX.sub("", row["instance"]) == locator.name_of(images[0])
+        fields["has_id"] = "review" in fields or not (is_name or is_address)
+        return
+    row["instance"] = boxed_name(", ".join(map(locator.name_of, images)), as_box(row["box"]) if "box" in row else None)
+    fields["has_id"] = len(images) > 1 and not fields.get("unknown")
 
 
-def _find_negatives_by_row(records: list[Record], starts: list[int], row_numbers: Mapping[str, list[int]]) -> None:
-    for index, record in enumerate(records):
-        if numbers := row_numbers.get(record.origin):
-            if max(numbers) >= len(starts):
-                raise UserError(f"{record.origin}: there is no row {max(numbers)}. Give paths, or rows counted from 0.")
-            records[index] = replace(record, negative_images=tuple(records[starts[row]].image for row in numbers))
+def _negatives(cells: Cells, columns: ColumnMap) -> list[str]:
+    """A column called just `negative` may hold words or pictures."""
+    return [text for name in columns.names("negative_caption") for text in as_list(cells[name])]
+
+
+def _with_negatives_by_row(record: Record, records: list[Record], starts: list[int]) -> Record:
+    """NegCLIP's `neg_image` holds numbers of rows. `starts` has the index of each row's first record."""
+    if not all(path.name.isdecimal() and not path.is_file() for path in record.negative_images):
+        return record
+    numbers = [int(path.name) for path in record.negative_images]
+    if max(numbers) >= len(starts):
+        raise UserError(f"{record.origin}: there is no row {max(numbers)}. Give paths, or rows counted from 0.")
+    return replace(record, negative_images=tuple(records[starts[number]].image for number in numbers))
+
+
+def _box_text(cells: Cells, columns: ColumnMap) -> str:
+    texts = [as_text(cells[name]) for name in columns.names("box", "bbox")]
+    return "" if all(text.lower() in NO_NUMBER for text in texts) else " ".join(texts).strip()
+
+
+def _limited(caption: str, origin: str) -> str:
+    if len(caption) > limits.CAPTION:
+        raise UserError(f"{origin}: the caption is longer than {limits.CAPTION:,} characters. Shorten it.")
+    return caption

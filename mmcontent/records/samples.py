@@ -4,21 +4,23 @@ A sample holds all views of one instance. In a shard, `KEY.jpg`, `KEY.txt` and `
 and `KEY.NAME.jpg`, `KEY.NAME.txt` and `KEY.NAME.json` are another. In a table, `image` may be a list.
 """
 
+import io
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmcontent.records.account import Account, listing
-from mmcontent.records.cells import ADDRESS, Row, as_list, as_text, flattened, plain_number
-from mmcontent.records.columns import Names, map_columns
+from mmcontent.records.cells import ADDRESS, Cells, Names, Row, as_box, plain_cells
+from mmcontent.records.columns import FILES, ColumnMap, map_columns
 from mmcontent.records.downloads import PARALLEL, DownloadFailure, download
-from mmcontent.records.images import SUFFIXES
+from mmcontent.records.images import SUFFIXES, image_size
+from mmcontent.records.lazy import box_in_pixels
+from mmcontent.records.rows import captioned, words_of
 from mmcontent.records.spec import PROPERTIES, DataSpec
-from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.text import UTF_8, decode_text, encoding_of
 
@@ -27,11 +29,9 @@ PREFERRED: Names = {
     "caption": ("txt", "caption", "title", "text", "captions"),
     "class": ("class", "label", "cls"),
 }
-FILES = ("image", "more_images", "mask", "negative_image")
 SHARED = ("instance", "class", "domain", "group", "split", "content.")  # what the first view says for all
 MAKING = ("engine", "seed", "mode")  # what a variant's JSON says under `variant`
-
-View = dict[str, Any]  # under our column names
+NOT_READ = (*MAKING, "source", "bbox")  # other programs' samples use these names for other things
 
 
 class MalformedSample(UserError):
@@ -63,92 +63,82 @@ class Sample:
 
     def pictures(self, account: Account | None = None) -> list[Picture]:
         """Each view. `account` is told which fields were used."""
-        account = account or Account(self.name)
         try:
-            views = {name: self._described(fields, account) for name, fields in sorted(self.views().items())}
-            shared = {name: value for name, value in views.get("", {}).items() if name.startswith(SHARED)}
-            labelled = [{"instance": self.name} | shared | view for view in views.values()]
-            pictures = [picture for view in labelled for picture in self._pictures(view)]
+            pictures = list(self._pictures(account or Account(self.name)))
+        except UserError as error:
+            raise MalformedSample(first_line(error)) from None
         except (ValueError, TypeError, OSError, RecursionError) as error:
             raise MalformedSample(f"{self.name} is malformed: {first_line(error)}") from None
         if not pictures:
             raise MalformedSample(f"{self.name} has no 'image'; it has: {listing(self.fields)}")
-        for name, view in views.items():
-            if "image" not in view and (name or "caption" in view):
-                account.tally("words with no picture of their own are unused, in {cases}.", self.name)
         return pictures
 
-    def views(self) -> dict[str, dict[str, Any]]:
+    def _pictures(self, account: Account) -> Iterator[Picture]:
+        shared = {"instance": self.name}
+        for view, own in sorted(self._views().items()):
+            cells, columns, made = self._as_row(own, account)
+            row = shared | words_of(cells, columns, self.name, account) | made
+            if not view:
+                shared = {ours: text for ours, text in row.items() if ours.startswith(SHARED)}
+            images, masks, negatives = (
+                [picture_bytes(one, self.folder) for name in columns.names(*ours) for one in _listed(cells[name])]
+                for ours in (["image", "more_images"], ["mask"], ["negative_image"])
+            )
+            if not images and (view or columns.names("caption")):
+                account.tally("words with no picture of their own are unused, in {cases}.", self.name)
+            for index, rows in enumerate(captioned(row, cells, columns, len(images), self.name)):
+                if box := as_box(row.get("box", "")):
+                    box = box_in_pixels(box, image_size(io.BytesIO(images[index])), self.name)
+                    rows = [one | {"box": " ".join(map(str, box))} for one in rows]
+                yield Picture(images[index], masks[index] if masks[index:] else None, rows, tuple(negatives))
+
+    def _views(self) -> dict[str, dict[str, Any]]:
         """The fields of each view, by its name. The first has none."""
-        mapped = {name.lower() for name in (*self.spec.columns.values(), *self.spec.shared_columns.values())}
+        mapped = {name.lower() for name in self.spec.columns.values()}
         views: dict[str, dict[str, Any]] = defaultdict(dict)
         for spelt, value in self.fields.items():
             name = spelt.strip().lower()
             view, _, kind = ("", "", name) if name.startswith(PROPERTIES) or name in mapped else name.rpartition(".")
             if view.rpartition(".")[2] == "mask":
-                view = view.removesuffix("mask").rstrip(".")
-                kind = "mask"
+                view, kind = view.removesuffix("mask").rstrip("."), "mask"
             if value is not None:
                 views[view][kind] = value
         return views
 
-    def _described(self, own: Mapping[str, Any], account: Account) -> View:
-        """One view's fields under our names, with its JSON opened up and its texts decoded."""
+    def _as_row(self, own: Cells, account: Account) -> tuple[Cells, ColumnMap, Row]:
+        """One view with its JSON opened up and its texts decoded, what each cell is for, and how a variant was made."""
         inner = own.get("json", {})
         inner = dict(json.loads(inner) if isinstance(inner, bytes | str) else inner)
         # A path in the JSON says where a picture once was, and the member is the picture.
-        inner = {
-            name.lower(): value for name, value in inner.items() if name.lower() not in (*PREFERRED["image"], "mask")
-        }
-        fields = flattened(inner | {name: value for name, value in own.items() if name != "json"}, self.name)
-        made = fields.pop("variant") if isinstance(fields.get("variant"), dict) else {}
-        columns = map_columns(list(fields), self.spec, PREFERRED)
-        view = {name: made[name] for name in MAKING if made.get(name) is not None}
-        unused = list(columns.unused)
-        for ours, names in columns.sources.items():
-            if ours in (*MAKING, "source", "bbox") or (ours in FILES and names[0] not in own):
-                unused += names
-                continue
-            values = [fields[name] if ours in FILES else self._words(fields[name], account) for name in names]
-            view[ours] = [one for value in values for one in _listed(value)] if values[1:] else values[0]
-            for name in names:
-                account.use(ours, f"'{name}'")
-        for name in unused:
-            if fields[name] not in (None, "", []) and name != "caption" and not name.startswith("__"):
-                account.leave(name)
-        return view
+        inner = {name.lower(): inner[name] for name in inner if name.lower() not in (*PREFERRED["image"], "mask")}
+        cells = plain_cells(inner | {name: value for name, value in own.items() if name != "json"})
+        made = cells.pop("variant") if isinstance(cells.get("variant"), dict) else {}
+        sources, unused = map_columns(list(cells), self.spec, PREFERRED)
+        for ours, names in list(sources.items()):
+            if (ours in NOT_READ and ours not in self.spec.columns) or (ours in FILES and names[0] not in own):
+                unused += sources.pop(ours)
+            elif ours not in FILES:
+                cells |= {name: self._text(cells[name], account) for name in names if isinstance(cells[name], bytes)}
+        unused = [name for name in unused if name != "caption" and not name.startswith("__")]
+        account.note_columns(sources, unused, {name for name in cells if cells[name] not in (None, "", [])})
+        making = {name: str(made[name]) for name in MAKING if made.get(name) is not None}
+        return cells, ColumnMap(sources, unused), making
 
-    def _words(self, value: Any, account: Account) -> Any:
-        if not isinstance(value, bytes):
-            return plain_number(value)
-        try:
-            encoding = encoding_of(value, "a member", self.spec.reading.encoding)
-            text = decode_text(value, "a member", encoding)
-        except UserError as error:
-            raise ValueError(str(error)) from None
+    def _text(self, content: bytes, account: Account) -> str:
+        encoding = encoding_of(content, self.name, self.spec.encoding)
         if encoding != UTF_8:
             account.tally(f"text was read as {encoding}, in {{cases}}. #encoding=NAME names another.", self.name)
-        return text
+        return decode_text(content, self.name, encoding)
 
-    def _pictures(self, view: View) -> list[Picture]:
-        images = _listed(view.get("image")) + _listed(view.get("more_images"))
-        masks = _listed(view.get("mask"))
-        captions = list(map(as_text, _listed(view.get("caption"))))
-        if any(len(caption) > limits.CAPTION for caption in captions):
-            raise ValueError(f"its caption is longer than {limits.CAPTION:,} characters")
-        labels = _labels(view)
-        labels.setdefault("instance", self.name)
-        negatives = tuple(map(self._bytes, _listed(view.get("negative_image"))))
-        pictures = []
-        for index, image in enumerate(images):
-            mine = [captions[index]] if len(captions) == len(images) else captions
-            rows = [labels | {"caption": caption} if caption else labels for caption in mine] or [labels]
-            mask = self._bytes(masks[index]) if masks[index:] else None
-            pictures.append(Picture(self._bytes(image), mask, rows, negatives))
-        return pictures
 
-    def _bytes(self, image: Any) -> bytes:
-        return picture_bytes(image, self.folder)
+def with_class_names(stream: Any) -> Iterator[dict[str, Any]]:
+    """The rows of a `datasets.IterableDataset`, with classes by name and with pictures left for our own decoder."""
+    import datasets
+
+    features = stream.features or {}
+    names = {key: dict(enumerate(one.names)) for key, one in features.items() if isinstance(one, datasets.ClassLabel)}
+    for row in stream.decode(False) if features else stream:
+        yield row | {key: names[key].get(row[key]) for key in names}
 
 
 def with_downloads(samples: Sequence[Sample]) -> list[Sample]:
@@ -168,9 +158,8 @@ def _with_downloads(sample: Sample) -> Sample:
 
     if all(isinstance(value, bytes) for value in sample.fields.values()):
         return sample
-    sources = map_columns(list(sample.fields), sample.spec, PREFERRED).sources
-    files = {name: fetched(sample.fields[name]) for ours in FILES for name in sources.get(ours, ())}
-    return replace(sample, fields={**sample.fields, **files})
+    names = map_columns(list(sample.fields), sample.spec, PREFERRED).names(*FILES)
+    return replace(sample, fields={**sample.fields, **{name: fetched(sample.fields[name]) for name in names}})
 
 
 def picture_bytes(image: Any, folder: Path | None = None) -> bytes:
@@ -191,23 +180,5 @@ def picture_bytes(image: Any, folder: Path | None = None) -> bytes:
     return Path(folder if folder and (folder / image).is_file() else "", image).read_bytes()
 
 
-def _labels(view: View) -> Row:
-    labels = {}
-    for ours, value in view.items():
-        if ours in (*FILES, "caption"):
-            continue
-        if ours in ("negative_caption", "box"):
-            value = as_list(value)
-        elif isinstance(value, list | dict):
-            if "." in ours:
-                continue
-            raise ValueError(f"'{ours}' holds several values; add #{ours}=- to the data's name to pass it over")
-        if text := as_text(value):
-            labels[ours] = text
-    return labels
-
-
 def _listed(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return value if isinstance(value, list) else [value]
+    return [one for one in (value if isinstance(value, list) else [value]) if one is not None]

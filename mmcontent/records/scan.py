@@ -62,7 +62,7 @@ class DatasetScan:
             decode: If false, files are only looked for, and their paths stand in for their digests.
             keep_reduced: Whether to leave a reduced copy of each very large picture in the cache.
         """
-        crops: dict[Path, list[Crop]] = {path: [] for record in records for path in _files(record)}
+        crops: dict[Path, list[Crop]] = {path: [] for record in records for path in record.files}
         for picture in dict.fromkeys(record.picture for record in records if record.box):
             if isinstance(picture, Crop):
                 crops[picture.path].append(picture)
@@ -76,7 +76,7 @@ class DatasetScan:
             else:
                 scan.seen.update(zip([path, *regions], outcome, strict=True))
         for record in records:
-            if faults and (bad := next((path for path in _files(record) if path in faults), None)):
+            if faults and (bad := next((path for path in record.files if path in faults), None)):
                 scan.skipped.append(Skipped(record, faults[bad], faults[bad] == f"{bad} does not exist"))
             else:
                 scan.records.append(record)
@@ -151,10 +151,6 @@ class DatasetScan:
         for instance, group in zip(numbers, connected_groups(len(numbers), np.array(links)).tolist(), strict=True):
             groups[group].append(instance)
         return sorted(sorted(group) for group in groups.values() if group[1:])
-
-
-def _files(record: Record) -> tuple[Path, ...]:
-    return ((record.image, record.mask) if record.mask else (record.image,)) + record.negative_images
 
 
 def _bad_name(path: Path) -> str | None:

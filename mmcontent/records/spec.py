@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mmcontent.config.documents import validate
-from mmcontent.config.sections.data import Columns, Reading
 from mmcontent.utils.errors import UserError
 
-SUFFIX = re.compile(r"(?P<rest>.+)#(?P<key>[a-z_]+(?:\.[^=#]+)?)=(?P<value>[^#]+)")
+OPTION = re.compile(r"(?P<rest>.+)#(?P<key>[a-z_]+(?:\.[^=#]+)?)=(?P<value>.+)")
+COLUMNS = (
+    *("image", "more_images", "caption", "instance", "class", "mask", "box", "bbox", "domain", "group", "split"),
+    *("negative_caption", "negative_image"),
+)
 VARIANT_COLUMNS = ("source", "engine", "seed", "mode")
-COLUMNS = (*(name for name in Columns.model_fields if name not in ("content", "style")), *VARIANT_COLUMNS)
 PROPERTIES = ("content.", "style.")
 MANIFEST_NAMES = ("manifest.csv", "manifest.jsonl", "metadata.csv", "metadata.jsonl", "metadata.parquet")
 
@@ -25,43 +26,37 @@ class DataSpec:
     Attributes:
         place: A file, a folder, a pattern of shards, a hub id, `world:...` or `words:...`.
         split: The one split to read.
-        columns: The data's column for each of ours. It must have them.
-        shared_columns: The same from a recipe, which may list other data too. Each counts where the data has it.
+        columns: The data's column for each of ours that the user named.
+        encoding: Of text that is not UTF-8. By default it is detected.
+        sample_key: "last_dot" if `cat.1.jpg` and `cat.2.jpg` in an archive are two samples.
         folders: What the levels of an image folder mean, such as `class/instance`.
-        reading: The encoding, and how the members of an archive are grouped.
         table: Data in memory: a DataFrame, a `datasets.Dataset` or a list of dicts. `place` then only describes it.
     """
 
     place: str
     split: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
-    shared_columns: Mapping[str, str] = field(default_factory=dict)
+    encoding: str | None = None
+    sample_key: str | None = None
     folders: str | None = None
-    reading: Reading = field(default_factory=Reading)
     table: Any = field(default=None, compare=False, repr=False)
 
     @classmethod
-    def of(
-        cls, data: Any, folders: str | None = None, columns: Columns | None = None, reading: Reading | None = None
-    ) -> "DataSpec":
-        """The spec for a name, a path or a table in memory. What a name says wins over the other arguments."""
+    def of(cls, data: Any, folders: str | None = None) -> "DataSpec":
+        """The spec for a name, a path or a table in memory."""
         if isinstance(data, DataSpec):
             return replace(data, folders=data.folders or folders)
-        shared = columns.mapping() if columns else {}
-        spec = cls("", shared_columns=shared, folders=folders, reading=reading or Reading())
         if not isinstance(data, str | os.PathLike):
-            return replace(spec, place=f"the {type(data).__name__}", table=data)
-        name = os.fspath(data)
-        place, options = _split_options(name)
-        settings = {key: options.pop(key) for key in Reading.model_fields if key in options}
-        if settings:
-            spec = replace(spec, reading=validate(Reading, spec.reading.model_dump() | settings))
+            return cls(f"the {type(data).__name__}", folders=folders, table=data)
+        place, split, options = _parts(os.fspath(data))
+        encoding, sample_key = options.pop("encoding", None), options.pop("sample_key", None)
+        if sample_key not in (None, "first_dot", "last_dot"):
+            raise UserError(f"{data}: sample_key is first_dot or last_dot.")
         for key in options:
-            if key not in COLUMNS and not key.startswith(PROPERTIES):
-                known = ", ".join(COLUMNS[: -len(VARIANT_COLUMNS)])
-                raise UserError(f"{name}: '{key}' is no column of ours. Use {known}, style.NAME or encoding.")
-        place, split = _split_split(place)
-        return replace(spec, place=place, split=split, columns=options)
+            if key not in (*COLUMNS, *VARIANT_COLUMNS) and not key.startswith(PROPERTIES):
+                known = ", ".join(COLUMNS)
+                raise UserError(f"{data}: '{key}' is no column of ours. Use {known}, style.NAME or encoding.")
+        return cls(place, split, options, encoding, sample_key if sample_key == "last_dot" else None, folders)
 
     def __str__(self) -> str:
         return f"{self.place}@{self.split}" if self.split else self.place
@@ -74,15 +69,6 @@ class DataSpec:
     def words(self) -> str | None:
         """What follows `words:`, for objects that have yet to be generated."""
         return self.place.removeprefix("words:") if self.place.startswith("words:") else None
-
-    def require_columns(self, used: Mapping[str, Sequence[str]], unused: Sequence[str]) -> None:
-        """Refuse a column in the data's name that gave nothing. The arguments are those of an `Account`."""
-        for ours, theirs in self.columns.items():
-            if theirs != "-" and not any(source.startswith("'") for source in used.get(ours, ())):
-                found = [source for sources in used.values() for source in sources if source.startswith("'")]
-                names = ", ".join([*found, *map(repr, unused)][:40])
-                has = f"Its columns are: {names}" if names else "It has no columns"
-                raise UserError(f"{self} has nothing under '{theirs}'. {has}.")
 
 
 def own_manifest(folder: Path) -> Path | None:
@@ -97,7 +83,7 @@ def input_paths(*data: Any) -> list[Path]:
 
 def anchored(name: str) -> str:
     """A data name with absolute paths, so that it means the same from any working directory."""
-    place, _ = _split_split(_split_options(name)[0])
+    place, _, _ = _parts(name)
     return "::".join(map(_anchored_place, place.split("::"))) + name.removeprefix(place)
 
 
@@ -108,20 +94,17 @@ def _anchored_place(place: str) -> str:
     return str(Path(place).expanduser().resolve()) if _exists(place) or is_pattern else place
 
 
-def _split_options(name: str) -> tuple[str, dict[str, str]]:
+def _parts(name: str) -> tuple[str, str | None, dict[str, str]]:
+    """The place, the split and the options. A file whose own name holds `#` or `@` is left whole."""
     options: dict[str, str] = {}
-    while not _exists(name) and (match := SUFFIX.fullmatch(name)):
+    while not _exists(name) and (match := OPTION.fullmatch(name)):
         name = match["rest"]
-        options.setdefault(match["key"], match["value"])
-    return name, options
-
-
-def _split_split(name: str) -> tuple[str, str | None]:
+        options[match["key"]] = match["value"]
     place, _, split = name.rpartition("@")
-    if not place or not split or "/" in split or name.startswith("words:") or _exists(name):
-        return name, None
     is_file_name = not _exists(place) and split.lower().endswith((".tar", ".gz", ".tgz", ".parquet", ".csv"))
-    return (name, None) if is_file_name else (place, split)
+    if not place or not split or "/" in split or name.startswith("words:") or _exists(name) or is_file_name:
+        return name, None, options
+    return place, split, options
 
 
 def _exists(name: str) -> bool:

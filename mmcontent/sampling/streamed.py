@@ -15,8 +15,8 @@ from mmcontent.config.sections.training import Train
 from mmcontent.losses.relations import View
 from mmcontent.records.images import load_image
 from mmcontent.records.lazy import Box, Crop, LazyImage
-from mmcontent.records.manifest import words_as_record
 from mmcontent.records.record import Record, required_role
+from mmcontent.records.rows import words_as_record
 from mmcontent.records.samples import MalformedSample, Picture, Sample, with_downloads
 from mmcontent.records.shards import Shards
 from mmcontent.sampling.dataset import Batch, Example

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
+from mmcontent.records.answers import photo_key
 from mmcontent.records.formats.delimited import FORMULA
 from mmcontent.records.images import UnreadableImage, image_size, load_image
 from mmcontent.records.lazy import Crop
-from mmcontent.records.manifest import photo_key
 from mmcontent.search.answers import Answer
 from mmcontent.search.gallery import Gallery
 from mmcontent.search.storage import Row

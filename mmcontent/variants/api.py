@@ -89,14 +89,14 @@ def _make_variants(data: Sequence[Any], recipe: Recipe, out: Path, overwrite: bo
     for place in inputs:
         if Path(place).is_dir() and out.resolve().is_relative_to(Path(place).resolve()):
             raise UserError(f"{out} lies inside {place}, where variants would pass for sources. Choose another --out.")
-    if sources := streamed(data, recipe.stream, recipe.columns, recipe.reading):
+    if sources := streamed(data, recipe.stream):
         shards = vary_shards(sources, settings, out, COMMAND, inputs=inputs, overwrite=overwrite)
         return VariantSet(out, [], [], StreamedVariants(sources, settings).allowed, settings, shards=shards)
     if any(spec.words is not None for spec in specs):
         with variants_folder(out, COMMAND, inputs=inputs, overwrite=overwrite):
             made = generate_objects(recipe.data, settings, out, overwrite, COMMAND)
         data = [one if spec.words is None else name for one, spec, name in zip(data, specs, made, strict=True)]
-    scan = DatasetScan.of(read_training_data(data, recipe.folders, recipe.columns, recipe.reading))
+    scan = DatasetScan.of(read_training_data(data, recipe.folders))
     scan.require_usable(recipe.max_unreadable)
     if not variant_counts(scan.records, settings.variants):
         raise UserError(

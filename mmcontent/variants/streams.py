@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.records.manifest import read_manifest
-from mmcontent.records.pack import shard_file, write_shard
+from mmcontent.records.pack import shard_file, unpack, write_shard
 from mmcontent.records.record import Record, required_role
 from mmcontent.records.scan import DatasetScan
 from mmcontent.records.shards import Shards, open_shards
-from mmcontent.records.unpack import unpack
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import remove, write_json

@@ -3,7 +3,8 @@
 import pytest
 
 from mmcontent import UserError
-from mmcontent.records.manifest import photo_key, write_manifest
+from mmcontent.records.answers import photo_key
+from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records, read_training_data
 from support.data_files import read, write
 

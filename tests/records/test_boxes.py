@@ -131,6 +131,12 @@ def test_an_image_with_no_annotation_is_not_taken_for_an_empty_scene(tmp_path):
     assert [one.label for one in records] == ["0", "1"] and "unused: b.png" in warnings
 
 
+def test_in_a_yolo_data_set_an_image_with_no_labels_is_an_empty_scene_unless_its_folder_has_none(tmp_path):
+    files = {"data.yaml": "train: images/train\ntest: images/test\nnames: [mug, boot]", "labels/train/a.txt": YOLO}
+    records, _, warnings = read(write(tmp_path, files | scenes("images/train/") | scenes("images/test/")))
+    assert seen(records) == EXPECTED and "has no labels are left out" in warnings
+
+
 def test_boxes_with_a_confidence_are_guesses(tmp_path):
     path = write(tmp_path, {"found.json": coco(score=0.5), **scenes()})
     records = read_records(path)

@@ -7,6 +7,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps, PngImagePlugin
@@ -143,13 +144,15 @@ def test_a_mask_covers_its_object_whether_it_was_drawn_upright_or_as_stored(tmp_
         assert np.array_equal(load_with_mask(path, tmp_path / "mask.png", 100)[1], expected)
 
 
-@pytest.mark.parametrize("form", ["grey", "palette", "16 bits", "trimap"])
+@pytest.mark.parametrize("form", ["grey", "palette", "16 bits", "trimap", "large numbers"])
 def test_a_mask_of_class_numbers_is_solid_and_255_is_ignored(tmp_path, form):
     classes = np.zeros((20, 20), np.uint8)
     classes[2:8, 2:8], classes[10:16, 4:12], classes[17:19] = 1, 15, 255
     expected = np.isin(classes, (1, 15)) * 255
     if form == "trimap":  # as in Oxford's pets, where 2 is the background
         classes = np.select([classes == 1, classes == 15], [1, 3], 2).astype(np.uint8)
+    if form == "large numbers":  # as in COCO-Stuff
+        classes = np.select([classes == 1, classes == 15], [3, 171], 0).astype(np.uint8)
     mask = Image.fromarray(classes.astype(np.uint16) if form == "16 bits" else classes)
     if form == "palette":
         mask.putpalette([0, 0, 0, *[128, 0, 0] * 14, *[192, 128, 128] * 240, 224, 224, 192])
@@ -174,3 +177,6 @@ def test_8_to_16_bits_stored_in_16_look_the_same(tmp_path, factor, suffix):
     grey = np.arange(256, dtype=np.uint16).reshape(16, 16)
     Image.fromarray(grey * factor).save(tmp_path / f"a.{suffix}")
     assert np.array_equal(np.asarray(load_image(tmp_path / f"a.{suffix}"))[..., 0], grey)
+    colour = np.stack([grey, grey.T, grey // 2], axis=2)
+    cv2.imwrite(tmp_path / f"b.{suffix}", colour[..., ::-1] * factor)
+    assert np.array_equal(load_image(tmp_path / f"b.{suffix}"), colour)

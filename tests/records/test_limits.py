@@ -8,19 +8,23 @@ import pytest
 from mmcontent import UserError
 from mmcontent.config.documents import read_yaml
 from mmcontent.records.reading import read_records
+from mmcontent.utils import limits
 from support.helpers import write_tar
 
 
-def test_aliases_that_multiply_are_refused(tmp_path):
+def test_aliases_that_multiply_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "YAML", 2000)
     (tmp_path / "file").write_text(aliases("[%s]"))
     with pytest.raises(UserError, match="aliases repeat"):
         read_yaml(tmp_path / "file")
 
 
-def bomb(path):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive, archive.open("a", "w") as member:
-        for _ in range(300):
-            member.write(bytes(2**20))
+def test_a_workbook_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "DOCUMENT", 2**20)
+    with zipfile.ZipFile(tmp_path / "m.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a", bytes(2**21))
+    with pytest.raises(UserError, match="unpacks to over 1 MB"):
+        read_records(tmp_path / "m.xlsx")
 
 
 def aliases(form):
@@ -34,15 +38,13 @@ def aliases(form):
         (read_records, lambda: "image,caption\na.png," + "x" * 10**6, "line 2: field larger"),
         (read_records, lambda: "x" * 10**6, "has no 'image' column"),
         (read_records, lambda: 'image,caption\na.png,"' + "x\n" * 10**5, "line 2: field larger"),
-        (read_records, lambda: '{"image": "a", "x": ' + "[" * 40 + "]" * 40 + "}", "nested deeper"),
-        (read_records, lambda: "[" * 10**5, "nested deeper"),
-        (read_records, None, "unpacks to over"),
+        (read_records, lambda: "[" * 10**5, "nested too deeply"),
         (read_yaml, lambda: "a: &a [*a]", "nested too deeply"),
         (read_yaml, lambda: "#" * 2**21, "too large"),
     ],
 )
 def test_files_past_the_limits_are_refused(tmp_path, read, content, message):
-    (tmp_path / "file").write_text(content()) if content else bomb(tmp_path / "file")
+    (tmp_path / "file").write_text(content())
     with pytest.raises(UserError, match=message):
         read(tmp_path / "file")
 

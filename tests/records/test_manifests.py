@@ -11,7 +11,7 @@ import openpyxl
 import pytest
 
 from mmcontent import UserError
-from mmcontent.config.sections.data import Columns, Reading
+from mmcontent.config.settings import build_settings
 from mmcontent.records.account import Account
 from mmcontent.records.manifest import open_table, read_manifest, write_manifest
 from mmcontent.records.reading import read_records, read_training_data
@@ -231,7 +231,6 @@ def test_older_encodings_are_read_and_named(tmp_path, encoding, caption):
 def test_the_user_may_name_the_encoding(tmp_path):
     path = write(tmp_path, {"m.csv": "image,caption\na.jpg,crème\n".encode("mac_roman")})
     assert pairs(f"{path}#encoding=mac_roman") == [("a.jpg", "crème")]
-    assert read(path, reading=Reading(encoding="mac_roman"))[0][0].caption == "crème"
     for name, message in [("klingon", "no encoding 'klingon'"), ("hex", "no encoding"), ("ascii", "line 2: not ascii")]:
         with pytest.raises(UserError, match=message):
             pairs(f"{path}#encoding={name}")
@@ -256,19 +255,18 @@ def test_usual_names_are_understood_and_the_rest_is_named(tmp_path):
     (record,), summary, _ = read(path)
     assert (record.caption, record.instance, record.label, record.extra) == ("a mug", "7", "cup", {"Maker ID": "x"})
     assert "image from 'File Name'; caption from 'prompt'; instance from 'SKU'; class from 'label'" in summary
-    assert "Unused: 'Maker ID'. To use one, add for example '#instance=Maker ID'" in summary
+    assert "Unused: 'Maker ID'. To use one, add for example '#caption=COLUMN'" in summary
     (record,), _, _ = read(f"{path}#instance=-#domain=Maker ID")
     assert (record.instance, record.has_id, record.domain) == ("a.jpg", False, "x")
 
 
-def test_recipe_keys_map_columns_wherever_the_data_has_them(tmp_path):
-    write(tmp_path, {"a.csv": "image,Wording,Kind,Hue\na.jpg,a mug,cup,red\n", "b.csv": "image,caption\nb.jpg,a jug\n"})
-    data = [tmp_path / "a.csv", tmp_path / "b.csv"]
-    columns = Columns(**{"caption": "wording", "class": "Kind", "content": "Hue"})
-    first, second = read_training_data(data, columns=columns)
-    assert (first.caption, first.label, first.content, second.caption) == ("a mug", "cup", {"hue": "red"}, "a jug")
-    with pytest.raises(UserError, match=r"columns\.caption=Words: .* has nothing under 'Words'"):
-        read_training_data(data, columns=Columns(caption="Words"))
+def test_the_column_keys_of_an_older_recipe_become_options_of_its_data(tmp_path, capsys):
+    path = write(tmp_path, {"a.csv": "image,Item #,Kind,Hue\na.jpg,7,caf\xe9,red\n".encode("mac_roman")})
+    keys = {"columns.instance": "Item #", "columns.class": "Kind", "columns.content": ["Hue"], "columns.mask": None}
+    recipe = build_settings({"data": str(path), "reading.encoding": "mac_roman", **keys})
+    assert "#instance=Item ##class=Kind" in capsys.readouterr().err
+    (record,) = read_training_data(recipe.data)
+    assert (record.instance, record.label, record.content) == ("7", "café", {"hue": "red"})
 
 
 def test_a_csv_file_may_start_like_json(tmp_path):
@@ -389,11 +387,6 @@ def test_a_list_with_no_header_may_end_its_lines_in_a_separator(tmp_path):
 def test_a_nul_is_refused_at_its_line(tmp_path):
     with pytest.raises(UserError, match="line 3 holds a NUL"):
         pairs(write(tmp_path, {"m.csv": "image,caption\na.jpg,a blue mug\nb.jpg,a red cup\0\n"}))
-
-
-def test_negatives_are_never_suggested_as_more_pictures(tmp_path):
-    path = write(tmp_path, {"m.csv": "image,neg_image,back photo\na.jpg,b.jpg,c.jpg\n"})
-    assert "'#more_images=back photo'" in read(f"{path}#negative_image=-")[1]
 
 
 def test_a_list_may_part_its_pictures_from_their_classes_with_a_space(tmp_path):

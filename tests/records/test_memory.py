@@ -9,12 +9,11 @@ import pytest
 from PIL import Image
 
 from mmcontent import UserError
-from mmcontent.config.sections.data import Columns
 from mmcontent.records.formats.memory import store_table
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 from mmcontent.records.scan import DatasetScan
-from support.data_files import png, read, write
+from support.data_files import png, write
 from support.helpers import noise_image
 
 PICTURES = [noise_image(seed, (8, 8)) for seed in range(4)]
@@ -46,17 +45,16 @@ def test_a_dataset_gives_its_class_names_and_undecoded_pictures(tmp_path):
 def test_a_stored_table_reads_the_same_from_anywhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = [{"shot": write(tmp_path, ["a.png"]).name, "Words": "a mug"}, {"shot": PICTURES[1], "Words": "a jug"}]
-    columns = Columns(image="shot", caption="Words")
-    name = store_table(rows, tmp_path / "run/data", columns)
-    assert store_table(pd.DataFrame(rows), tmp_path / "run/data", columns) == name
-    records = read(name, columns=columns)[0]
+    stored = store_table(rows, tmp_path / "run/data")
+    assert store_table(pd.DataFrame(rows), tmp_path / "run/data") == stored
+    records = read_records(name := f"{stored}#caption=Words")
     assert [(load_image(one.image), one.caption, one.has_id) for one in records] == [
         (PICTURES[0], "a mug", False),
         (PICTURES[1], "a jug", False),
     ]
     before = DatasetScan.of(records).fingerprint()
     monkeypatch.chdir(shutil.move(tmp_path / "run", tmp_path / "far/away"))
-    assert DatasetScan.of(read(name.replace("/run/", "/far/away/"), columns=columns)[0]).fingerprint() == before
+    assert DatasetScan.of(read_records(name.replace("/run/", "/far/away/"))).fingerprint() == before
 
 
 @pytest.mark.parametrize(

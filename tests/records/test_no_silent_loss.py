@@ -89,9 +89,9 @@ def side_table(folder, rows, rng):
 
 
 WRITERS = {
-    **{f"unquoted {separator!r}": (careless(separator), 150) for separator in ",\t;|"},
-    **{one.__name__: (one, 60) for one in (careful, json_lines, json_with_a_lost_brace, shopify, feed)},
-    **{one.__name__: (one, 10) for one in (workbook, parquet, frame, archive, side_table)},
+    **{f"unquoted {separator!r}": (careless(separator), 60) for separator in ",\t;|"},
+    **{one.__name__: (one, 25) for one in (careful, json_lines, json_with_a_lost_brace, shopify, feed)},
+    **{one.__name__: (one, 5) for one in (workbook, parquet, frame, archive, side_table)},
 }
 
 

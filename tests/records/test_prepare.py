@@ -159,6 +159,12 @@ def test_another_folder_is_refused_and_nothing_is_written(cli, tmp_path, name):
     assert result.code == 2 and f"{tmp_path}/copy has no" in result.err and not (tmp_path / "out").exists()
 
 
+def test_a_damaged_copy_is_refused(cli, tmp_path):
+    write(tmp_path / "copy", {"00000.png": png(0), "gt.txt": "00000.ppm;1;2"})
+    result = cli("prepare", "roads", tmp_path / "copy", "--out", tmp_path / "out")
+    assert result.code == 2 and "differs from the published data set" in result.err
+
+
 def test_objects_get_plain_names_and_each_is_an_instance(prepare):
     names = ["bearteddy/a.jpg", "bearteddy/TestItems/b.JPG", "abacus/c.jpg"]
     part = prepare("objects", [*(f"data/17-objects/{name}" for name in names), "Synthetic/abacus/d.jpg"])

@@ -34,9 +34,6 @@ def test_a_recompressed_copy_is_a_twin_and_another_colourway_is_not(tmp_path):
 
 
 def test_without_decoding_a_missing_file_or_a_folder_among_many_is_skipped(tmp_path):
-    from mmcontent.records.record import Record
-    from mmcontent.records.scan import DatasetScan
-
     records = [Record(tmp_path / f"{index}.jpg", str(index)) for index in range(20)]
     for record in records[2:]:
         record.image.touch()
@@ -55,8 +52,9 @@ def jittered(thumbnails, rng):
     return (thumbnails + rng.integers(-3, 4, thumbnails.shape, np.int8)).astype(np.uint8)
 
 
-@pytest.mark.parametrize("count", [50, 2100])
-def test_copies_are_grouped_among_small_objects_on_white(count):
+@pytest.mark.parametrize("count", [50, 400])
+def test_copies_are_grouped_among_small_objects_on_white(count, monkeypatch):
+    monkeypatch.setattr("mmcontent.records.duplicates.MAX_EXACT_SEARCH", 300)
     rng = np.random.default_rng(count)
     originals = small_objects(count, rng)
     copied = np.concatenate([np.zeros(200, int), rng.integers(count, size=100)])  # a placeholder, and a few others

@@ -10,14 +10,11 @@ import pandas as pd
 import pytest
 
 from mmcontent import UserError
-from mmcontent.config.sections.data import Columns
 from mmcontent.config.sections.training import Train
-from mmcontent.records.formats.archives import Archives
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 from mmcontent.records.samples import MalformedSample, Sample, with_downloads
-from mmcontent.records.shards import open_shards, streamed
-from mmcontent.records.unpack import unpacked
+from mmcontent.records.shards import Archives, open_shards, streamed
 from mmcontent.sampling.streamed import StreamedData
 from mmcontent.sampling.views import ViewBuilder
 from support.data_files import read, write
@@ -131,7 +128,7 @@ def test_a_folder_of_shards_may_hold_more_and_their_fields_can_be_mapped(tmp_pat
     assert "Unused: 'url', 'blip', 'product', 'npy'" in summary and "notes.csv" in warnings and "stats" not in warnings
     (record,) = read_records(f"{tmp_path}#caption=blip#instance=product")
     assert (record.caption, record.instance) == ("a mug", "7")
-    (source,) = streamed([tmp_path], True, Columns(caption="blip"))
+    (source,) = streamed([f"{tmp_path}#caption=blip"], True)
     assert next(source.read(0)).pictures()[0].rows[0]["caption"] == "a mug"
     assert source.fingerprint != open_shards(str(tmp_path))[0].fingerprint
     with pytest.raises(UserError, match="nothing under 'clip'"):
@@ -170,10 +167,10 @@ def test_shards_at_an_address(tmp_path, server):
 
 
 def test_of_several_readers_at_once_one_unpacks(tmp_path, monkeypatch):
-    sources = open_shards(str(write_tar(tmp_path / "s.tar", {"a.png": png(7), "a.txt": str(tmp_path)})))
+    path = write_tar(tmp_path / "s.tar", {"a.png": png(7), "a.txt": str(tmp_path)})
     together = threading.Barrier(2)
     reads = []
-    original = Archives.read_in_any_order
+    original = Archives.read_whole
 
     def counted(self, shard):
         reads.append(shard)
@@ -181,9 +178,9 @@ def test_of_several_readers_at_once_one_unpacks(tmp_path, monkeypatch):
             together.wait(0.3)  # gives a second reader its chance to get here too
         return original(self, shard)
 
-    monkeypatch.setattr(Archives, "read_in_any_order", counted)
+    monkeypatch.setattr(Archives, "read_whole", counted)
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(unpacked, [sources] * 2, ["s.tar"] * 2)
+        first, second = pool.map(read_records, [path] * 2)
     assert first == second and reads == [0]
 
 
@@ -192,11 +189,11 @@ def test_a_shard_goes_on_where_its_connection_broke(tmp_path, server, knows_rang
     content = write_tar(tmp_path / "s.tar", {f"{n}.jpg": bytes([n]) * 200_000 for n in range(12)}).read_bytes()
     server.knows_ranges = knows_ranges
     server.pages["/s.tar"] = lambda attempt: 503 if attempt == 2 else (content, attempt * 300_000)
-    samples = Archives([f"{server.url}/s.tar"]).read(0)
+    samples = open_shards(f"{server.url}/s.tar")[0].read(0)
     assert [sample.fields["jpg"] for sample in samples] == [bytes([n]) * 200_000 for n in range(12)]
     server.pages["/s.tar"] = (content, 100)
     with pytest.raises(UserError, match=r"Cannot read .*s\.tar"):
-        list(Archives([f"{server.url}/s.tar"]).read(0))
+        list(open_shards(f"{server.url}/s.tar")[0].read(0))
 
 
 def test_a_server_that_asks_for_a_pause_gets_it(tmp_path, server):
@@ -222,6 +219,15 @@ def test_the_pictures_of_a_block_of_samples_are_downloaded_side_by_side(server):
     with pytest.raises(MalformedSample, match="HTTP 404"):
         dead.pictures()
     assert list(server.requests.values()) == [1, 1, 1]
+
+
+def test_a_box_in_a_sample_is_in_pixels_and_one_outside_names_the_sample():
+    def sample(box):
+        return Sample("shard 0/a", {"png": png(0), "json": json.dumps({"box": box})})  # 53 × 37 pixels
+
+    assert sample([0, 0, 1, 1]).pictures()[0].rows[0]["box"] == "0.0 0.0 53.0 37.0"
+    with pytest.raises(MalformedSample, match=r"shard 0/a: the box .* lies outside"):
+        sample([60, 0, 90, 20]).pictures()
 
 
 def test_a_clip_benchmark_folder_gives_the_split_that_is_asked_for(tmp_path):

@@ -46,7 +46,7 @@ def test_shopify(tmp_path):
         ("apple", "b.jpg", "Green apple", "Fruit"),
         ("plum", "c.jpg", "Red plum", "Fruit"),
     ]
-    assert "'#caption=Body (HTML)'" in summary and "left out: 'card' (line 6)" in warnings
+    assert "Unused: 'Body (HTML)'" in summary and "left out: 'card' (line 6)" in warnings
     captions = [record.caption for record in read_records(f"{path}#caption=Body (HTML)")]
     assert captions == ["Crisp & sweet 1 kg 2 kg", "Crisp & sweet 1 kg 2 kg", "Soft"]
 

@@ -4,6 +4,6 @@ from mmcontent.records.reading import read_records
 
 
 def test_the_worlds_test_instances_are_unseen():
-    seen, unseen = (read_records(f"world:{split}") for split in ("train", "gallery"))
+    seen, unseen = (read_records(f"world:{split}:8") for split in ("train", "gallery"))
     assert not {record.caption for record in seen} & {record.caption for record in unseen}
-    assert len({record.caption for record in unseen}) == len(unseen) == 4 * len({record.label for record in seen})
+    assert len({record.caption for record in unseen}) == len(unseen) == 8

@@ -1,1 +1,1 @@
-"""One module for each format that data comes in."""
+"""Readers of tables. Each turns one kind of source into a `Table`, and knows nothing of records."""

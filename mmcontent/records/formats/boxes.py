@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 from mmcontent.config.documents import read_yaml
 from mmcontent.records.account import Account
-from mmcontent.records.formats.table import Rows, Table
+from mmcontent.records.cells import Rows, Table
 from mmcontent.records.images import SUFFIXES, UnreadableImage, image_size
-from mmcontent.records.paths import coco_paths, visible_files
+from mmcontent.records.paths import coco_paths, image_files
 from mmcontent.records.record import split_kind
 from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.outputs import RECEIPT
 from mmcontent.utils.text import decode_text
 
 # The extension of each format, and words that all of its files hold.
@@ -29,6 +30,7 @@ SIGNS = {
     "Pascal VOC": (".xml", (b"<annotation", b"<size")),
 }
 YOLO_LINES = re.compile(rb"(?:\s*+\d++(?:[ \t]++-?[01]?\.?\d++(?:e-\d++)?){4,}+)++\s*+")
+NOT_OBJECTS = re.compile("keypoints|panoptic|stuff")  # COCO's other files that have boxes
 CLASS_LISTS = ("classes.txt", "obj.names", "_darknet.labels")
 PARALLEL_FOLDERS = ("images", "jpegimages", "data", "labels", "annotations")  # whose files pair up by name
 
@@ -51,6 +53,20 @@ def box_format(path: Path) -> str | None:
             if path.suffix.lower() == suffix and all(content.find(word) >= 0 for word in words):
                 return form
     return None
+
+
+def box_files(root: Path, files: set[Path]) -> list[Path]:
+    """A folder's files that have the boxes of many images. They and the labels that they name leave `files`."""
+
+    def holds_boxes(file: Path) -> bool:
+        is_near = file.suffix in (".json", ".xml") and root in file.parents[:2] and not NOT_OBJECTS.search(file.name)
+        is_ours = is_near and file.with_name(f".{file.name}{RECEIPT}").exists()  # such as what `identify` found
+        return file.name == "_annotations.csv" or (is_near and not is_ours and box_format(file) in ("COCO", "CVAT"))
+
+    yolo = _yolo_yaml(root, files)
+    found = yolo or sorted(filter(holds_boxes, files))
+    files.difference_update(found, [file for file in files if yolo and file.suffix == ".txt"])
+    return found
 
 
 def read_box_file(path: Path, form: str) -> Table:
@@ -82,20 +98,21 @@ def read_yolo_yaml(path: Path, account: Account) -> Table:
         for place in places if isinstance(places, list) else [places]:
             for image in _yolo_images(folder, str(settings.get("path") or "."), str(place), path, account):
                 images.setdefault(image, split)  # one folder often serves as both train and val
+    labels = {one: Path("/labels/".join(one.as_posix().rsplit("/images/", 1))).with_suffix(".txt") for one in images}
+    labelled = {file.parent for file in labels.values() if file.is_file()}
     scenes = []
-    for image, split in images.items():
-        labels = Path("/labels/".join(image.as_posix().rsplit("/images/", 1))).with_suffix(".txt")
-        if labels.is_file():
-            boxes = _yolo_boxes(labels, image, names, has_keypoints="kpt_shape" in settings)
-            scenes.append(Scene(os.path.relpath(image, folder), os.path.relpath(labels, folder), boxes, split))
+    for image, file in labels.items():
+        if file.parent in labelled:  # where an image with no file of labels shows no object, as Ultralytics has it
+            boxes = _yolo_boxes(file, image, names, "kpt_shape" in settings) if file.is_file() else []
+            scenes.append(Scene(os.path.relpath(image, folder), os.path.relpath(file, folder), boxes, images[image]))
         else:
-            account.tally("images with no file of labels are left out: {cases}.", str(image))
+            account.tally("images in a folder that has no labels are left out: {cases}.", str(image))
     return _table("YOLO", scenes)
 
 
 def read_boxes_beside(root: Path, files: set[Path]) -> Table | None:
     """The boxes of a folder that has a file of them for each image, or else None. The files used leave `files`."""
-    pairs = _paired(root, files)
+    pairs = {} if _yolo_yaml(root, files) else _paired(root, files)
     forms = {file: box_format(file) for file in pairs}
     form = next(filter(None, forms.values()), None)
     if form not in ("YOLO", "Pascal VOC", "LabelMe"):
@@ -171,6 +188,13 @@ def _annotation(file: Path, form: str) -> Any:
     return Annotation.from_labelme(file, include_poly=True) if form == "LabelMe" else Annotation.from_pascal_voc(file)
 
 
+def _yolo_yaml(root: Path, files: set[Path]) -> list[Path]:
+    """The folder's Ultralytics `data.yaml`, under any name, if it has one."""
+    keys = (rb"(?m)^names *:", rb"(?m)^(train|val|test) *:")
+    candidates = sorted(file for file in files if file.suffix in (".yaml", ".yml") and file.parent == root)
+    return [file for file in candidates if all(re.search(key, file.read_bytes()) for key in keys)][:1]
+
+
 def _yolo_images(folder: Path, base: str, place: str, path: Path, account: Account) -> list[Path]:
     """`base` is often a folder of another machine, and Roboflow writes `../train` for what lies beside the file."""
     candidates = (folder / base / place, folder / place.removeprefix("../"), folder / place)
@@ -179,7 +203,7 @@ def _yolo_images(folder: Path, base: str, place: str, path: Path, account: Accou
         account.warnings.append(f"{path} names {place}, which does not exist.")
         return []
     if found.is_dir():
-        return sorted(file for file in visible_files(found) if file.suffix.lower() in SUFFIXES)
+        return sorted(image_files(found))
     lines = filter(None, map(str.strip, decode_text(found.read_bytes(), found).splitlines()))
     return [
         next((one for one in (found.parent / line, found.parent.parent / line) if one.exists()), found.parent / line)

@@ -7,17 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.records.account import Account, listing
-from mmcontent.records.cells import PICTURE, flattened, is_picture
-from mmcontent.records.formats.table import Rows, Table
+from mmcontent.records.cells import PICTURE, Rows, Table, is_picture, lines_of, plain_cells
 from mmcontent.records.paths import coco_paths
-from mmcontent.records.spec import DataSpec
-from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError
 
 Document = Mapping[str, Any]
 
 
-def read_json(text: str, path: Path, spec: DataSpec, account: Account) -> Table:
+def read_json(text: str, path: Path, account: Account) -> Table:
     """Numbers stay as they were typed. `NaN`, which Python writes for an empty cell of a DataFrame, is no value."""
 
     def as_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -30,22 +27,22 @@ def read_json(text: str, path: Path, spec: DataSpec, account: Account) -> Table:
     try:
         document, end = decoder.raw_decode(text, len(text) - len(text.lstrip()))
     except RecursionError:
-        raise UserError(f"{path} is nested deeper than {limits.NESTING} levels. Write flat objects.") from None
+        raise UserError(f"{path} is nested too deeply. Write flat objects.") from None
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Correct it there.") from None
-    if isinstance(document, dict) and (layout := _layout(document)) and not text[end:].strip():
+    if text[end:].strip():
+        return Table("JSON Lines", _lines(text, decoder, path))
+    if isinstance(document, dict) and (layout := _layout(document)):
         form, rows = layout
         try:
             return Table(form, list(rows(document, path, account)))
         except (KeyError, TypeError, IndexError, ValueError, AttributeError) as error:
             raise UserError(f"{path} is not valid as {form}: an entry lacks or misspells {error}.") from None
-    if text[end:].strip() or (isinstance(document, dict) and "\n" not in text.strip()):
-        return Table("JSON Lines", _lines(text, decoder, path))
     return Table("JSON", _items(document if isinstance(document, list) else [document], path))
 
 
 def _lines(text: str, decoder: json.JSONDecoder, path: Path) -> Rows:
-    for number, line in enumerate(text.split("\n"), start=1):
+    for number, line in enumerate(lines_of(text), start=1):
         if line.strip():
             try:
                 cells = decoder.decode(line.lstrip("\ufeff"))
@@ -62,7 +59,7 @@ def _items(items: list[Any], path: Path) -> Rows:
 def _as_cells(value: Any, where: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise UserError(f'{where}: not a JSON object. Write each row like {{"image": "a.jpg"}}.')
-    return flattened(value, where)
+    return plain_cells(value)
 
 
 def _layout(document: Document) -> tuple[str, Callable[[Document, Path, Account], Rows]] | None:
@@ -120,7 +117,7 @@ def _fiftyone(document: Document, path: Path, account: Account) -> Rows:
 
 def _by_file_name(document: Document, path: Path, account: Account) -> Rows:
     for file, value in document.items():
-        cells = flattened(value, f"{path}, '{file}'") if isinstance(value, dict) else {"caption": value}
+        cells = plain_cells(value) if isinstance(value, dict) else {"caption": value}
         yield f"'{file}'", {**cells, "image": file}
 
 

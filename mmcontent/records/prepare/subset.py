@@ -5,18 +5,20 @@ import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
-from mmcontent.records.folders import image_files
 from mmcontent.records.images import load_image
 from mmcontent.records.manifest import write_manifest
+from mmcontent.records.paths import image_files
 from mmcontent.records.record import Record
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.utils.outputs import output_folder
 from mmcontent.utils.progress import bar
+from mmcontent.utils.text import decode_text
 
 JPEG_QUALITY = 92
 
@@ -40,15 +42,18 @@ class Subset:
         self.files[Path(name)] = source
         return Path(name)
 
-    def add(self, manifest: str, record: Record) -> None:
-        self.manifests.setdefault(manifest, []).append(record)
+    def add(self, manifest: str, image: Path, instance: str, caption: str | None = None, **fields: Any) -> None:
+        self.manifests.setdefault(manifest, []).append(Record(image, instance, caption, **fields))
 
 
 def prepare(name: str, select: Callable[[Path], Subset], source: Path, out: Path, overwrite: bool) -> dict[Path, int]:
     """Write what `select` picks from `source`. Returns the number of images in each manifest, or else in `out`."""
     if not source.is_dir():
         raise UserError(f"{source} is not a folder. Pass your unpacked copy of the data set.")
-    subset = select(source.resolve())
+    try:
+        subset = select(source.resolve())
+    except (KeyError, ValueError, TypeError) as error:  # the selections take the published files' contents on trust
+        raise UserError(f"{source} differs from the published data set ({error!r}). Download it again.") from None
     if subset.files and out.resolve().is_relative_to(source.resolve()):
         raise UserError(f"{out} lies inside {source}, where its copies would pass for the data. Choose another --out.")
     writes = [*subset.manifests, *(["*"] if subset.files else [])]
@@ -72,6 +77,13 @@ def find_images(source: Path, pattern: str, expected: str) -> list[tuple[Path, r
     if not found:
         raise UserError(f"{source} has no pictures like {expected}. data/README.md says what to download.")
     return found
+
+
+def find_text(source: Path, name: str) -> tuple[Path, str]:
+    """The first file of that name below `source`, and its text."""
+    if (file := min(source.rglob(name), default=None)) is None:
+        raise UserError(f"{source} has no {name}. data/README.md says what to download.")
+    return file, decode_text(file.read_bytes(), file)
 
 
 def shuffled(files: Iterable[Path]) -> list[Path]:
