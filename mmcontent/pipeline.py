@@ -37,7 +37,7 @@ from mmcontent.training.callbacks import MetricsLogger, Validate, require_tracke
 from mmcontent.training.checkpoints import save_tensors
 from mmcontent.training.loader import Augmentation
 from mmcontent.training.loop import Callback, TrainingLoop
-from mmcontent.training.preparation import cut_for_tuning, fill_cache, model_size, will_cache
+from mmcontent.training.preparation import cut_for_tuning, fill_cache, model_size
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
@@ -83,7 +83,7 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
         require_modes(recipe.tune, recipe.tune_text)
         data, validation = read_data(recipe, overwrite)
         recipe, base = start(recipe, data, parts)
-        variants = make_variants(data, recipe, validation, base, run, overwrite)
+        variants = make_variants(data, recipe, validation, run, overwrite)
         if validation.needs_variants and isinstance(variants, VariantSet):
             sources = [record for record in variants.records if record.source is None and not record.unknown]
             validation = validation.with_variants(variants.held_out, sources)
@@ -151,20 +151,18 @@ def start(named: Recipe, data: Data, parts: Parts) -> tuple[Recipe, Model]:
 
 
 def make_variants(
-    data: Data, recipe: Recipe, validation: Validation, base: Model, run: Run, overwrite: bool
+    data: Data, recipe: Recipe, validation: Validation, run: Run, overwrite: bool
 ) -> VariantSet | StreamedVariants:
-    """Stage 2. Variants whose activations will not be cached may be painted when they are drawn."""
+    """Stage 2."""
     settings = VariantSettings.of(recipe)
     folder = run.folder / "variants"
     if data.scan is None:
         return generate_streamed_variants(data.shards, settings, folder, overwrite=overwrite)
-    images = len(data.scan.records) + sum(variant_counts(data.scan.records, settings.variants).values())
     return generate_variants(
         data.scan,
         settings,
         folder,
         held_out_folder=run.folder / "held_out" if validation.needs_variants else None,
-        on_the_fly=recipe.train.augment or not will_cache(base, data.scan.records[0].picture, images),
         overwrite=overwrite,
     )
 

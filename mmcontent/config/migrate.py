@@ -23,6 +23,7 @@ REMOVED: dict[str, tuple[object, str]] = {
         ("reading.downloads", "reading.retries", "reading.timeout", "reading.max_download_mb"),
         (ANY, "Downloads now have fixed limits."),
     ),
+    "variants.storage": (ANY, "Variants are now always stored as files."),
     "variants.exact_search": (False, "An index now serves above 1,024 images."),
     "masks.instance_only": (True, "A mask now always holds the instance alone."),
     "captions.find_instance": (True, "The instance is now always found in the sentence."),
@@ -53,7 +54,6 @@ DEFAULTS: dict[int, Values] = {
         "variants.enough_views": 17,
         "variants.vocabulary": "store",
         "variants.prompts": 4,
-        "variants.storage": "files",
     },
     2: {"train.precision": "fp32"},
 }
@@ -161,8 +161,6 @@ def _with_todays_keys(settings: Values) -> Values:
         settings["variants.vocabulary"] = "store"
     if settings.get("train.batch_size", "") is None:
         del settings["train.batch_size"]
-    if _equals(settings.pop("variants.shards", False), True):
-        settings["variants.storage"] = "webdataset"
     if towers := settings.pop("lora.towers", None):  # a tower that was not listed trained its head alone
         text_mode = settings.get("tune_text") or settings.get("tune")
         if text_mode == "lora" and "text" not in towers:

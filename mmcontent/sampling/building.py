@@ -144,8 +144,6 @@ def _view_builder(
         builder.prompts = variants.settings.variants.prompts
         builder.seed = variants.settings.variants.seed
         builder.allowed = variants.allowed
-    if isinstance(variants, VariantSet):
-        builder.image = variants.image
     return builder
 
 

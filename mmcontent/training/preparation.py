@@ -19,7 +19,7 @@ from mmcontent.losses.style import StyleLoss
 from mmcontent.losses.terms import LossTerm, ModuleTerm
 from mmcontent.sampling.dataset import TrainingData
 from mmcontent.sampling.indexed import IndexedData
-from mmcontent.utils import cache, distributed
+from mmcontent.utils import distributed
 from mmcontent.utils.devices import best_device, choose_precision
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
@@ -43,15 +43,6 @@ def cut_for_tuning(encoder: Encoder, settings: TrainingSettings) -> Model:
     if precision == "fp16" and device.type == "cpu":
         raise UserError("Training in fp16 needs a GPU. On a CPU, set train.precision to bf16 or fp32.")
     return Model.of(encoder.to(device), settings.cache is not False, precision)
-
-
-def will_cache(base: Model, example: Any, images: int) -> bool:
-    """Whether the activations of so many images like `example` have room on the disk, for all processes."""
-
-    def fits() -> bool:
-        return base.images.folder is not None and images * base.images.row_bytes(example) < cache.room()
-
-    return all(distributed.on_all(fits))
 
 
 def fill_cache(base: Model, data: TrainingData, settings: TrainingSettings, also: Sequence[Any] = ()) -> None:

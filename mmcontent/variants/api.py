@@ -82,8 +82,6 @@ def _make_variants(data: Sequence[Any], recipe: Recipe, out: Path, overwrite: bo
     """`data` may hold tables in memory; `recipe.data` holds a name for each."""
     settings = VariantSettings.of(recipe)
     check_settings(settings, recipe.data)
-    if settings.variants.storage == "none":
-        raise UserError("variants.storage=none would write no pictures. Use auto, files, shards or webdataset.")
     specs = [DataSpec.of(one) for one in data]
     inputs = [spec.place for spec in specs if spec.table is None]
     for place in inputs:

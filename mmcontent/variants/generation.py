@@ -16,7 +16,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mmcontent.records.lazy import LazyImage
+from mmcontent.records.lazy import Crop
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.pack import write_shards
 from mmcontent.records.record import Record
@@ -30,12 +30,12 @@ from mmcontent.utils.outputs import Inputs
 from mmcontent.variants.edits import Choice, Vocabulary
 from mmcontent.variants.engines.base import ENGINES, Engine, VariantSpec
 from mmcontent.variants.gate.identity import IdentityGate
-from mmcontent.variants.painting import PaintedImage, Painter
-from mmcontent.variants.planning import choose_storage, held_out_counts, variant_counts
+from mmcontent.variants.painting import Painter
+from mmcontent.variants.planning import held_out_counts, variant_counts
 from mmcontent.variants.reports import write_contact_sheet, write_verdicts
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import Sources
-from mmcontent.variants.store import STORES, FileStore, variants_folder
+from mmcontent.variants.store import Store, variants_folder
 from mmcontent.variants.wording import word_records
 
 HELD_OUT_ENGINE = "compose"  # whichever engines train, so that the scores of two runs can be compared
@@ -51,8 +51,7 @@ class VariantSet:
         variants: The variants that were kept.
         allowed: From an instance to the choices of each style property that leave it recognisable.
         settings: What they were made with.
-        held_out: Variants from another series of edits, to score on. They are always files.
-        lazy: The variants that have no file of their own, by the path in their records.
+        held_out: Variants from another series of edits, to score on.
         rejected: How many attempts the gate or an engine rejected.
         shards: For streamed data, the name of the copies that hold the variants. The lists are then empty.
     """
@@ -63,7 +62,6 @@ class VariantSet:
     allowed: Callable[[str], Mapping[str, Sequence[Choice]]]
     settings: VariantSettings
     held_out: list[Record] = field(default_factory=list)
-    lazy: Mapping[Path, LazyImage] = field(default_factory=dict)
     rejected: int = 0
     shards: str | None = None
 
@@ -80,9 +78,9 @@ class VariantSet:
     def contact_sheet(self) -> Path:
         return self.folder / "contact_sheet.png"
 
-    def image(self, record: Record) -> Path | LazyImage:
+    def image(self, record: Record) -> Path | Crop:
         """The picture of a record or a variant, in a form that `Model.embed_images` takes."""
-        return self.lazy.get(record.image, record.picture)
+        return record.picture
 
     def __repr__(self) -> str:
         if self.shards:
@@ -96,7 +94,6 @@ def generate_variants(
     folder: Path,
     *,
     held_out_folder: Path | None = None,
-    on_the_fly: bool = False,
     overwrite: bool = False,
     command: str = "train",
     inputs: Inputs = (),
@@ -108,32 +105,28 @@ def generate_variants(
         settings: How to vary it.
         folder: Where the variants go. It is left alone if there is nothing to write.
         held_out_folder: If given, variants to score on are made there as well.
-        on_the_fly: Whether a large set should be painted when needed, because its activations will not be cached.
         overwrite: Whether to replace files in these folders that the user made or changed.
         command: The command that owns the folders.
         inputs: What must not be overwritten.
     """
     counts = variant_counts(scan.records, settings.variants, lambda record: scan.seen[record.picture].digest)
-    exports_shards = settings.variants.storage == "webdataset"
     guard = variants_folder(folder, command, inputs=inputs, overwrite=overwrite)
-    with guard if counts or exports_shards else nullcontext():
+    with guard if counts or settings.variants.shards else nullcontext():
         records = word_records(scan.records, settings)
         sources = prepare_sources(replace(scan, records=records), settings, counts)
         engines = {name: ENGINES.get(name)(sources, settings) for name in settings.engines}
         try:
-            painter = paint_for_training(sources, engines, counts, folder, on_the_fly)
+            painter = paint_for_training(sources, engines, counts, folder)
         finally:
             for engine in engines.values():
                 engine.close()
-        if exports_shards:
-            distributed.on_main(lambda: write_shards(folder / "shards", records + painter.variants, painter.read))
+        if settings.variants.shards:
+            distributed.on_main(lambda: write_shards(folder / "shards", records + painter.variants))
     held_out = []
     if held_out_folder:
         with variants_folder(held_out_folder, command, inputs=inputs, overwrite=overwrite):
             held_out = _paint_held_out(sources, held_out_folder).variants
-    return VariantSet(
-        folder, records, painter.variants, sources.allowed, settings, held_out, painter.lazy, painter.rejected
-    )
+    return VariantSet(folder, records, painter.variants, sources.allowed, settings, held_out, painter.rejected)
 
 
 def prepare_sources(scan: DatasetScan, settings: VariantSettings, counts: Mapping[int, int]) -> Sources:
@@ -143,13 +136,12 @@ def prepare_sources(scan: DatasetScan, settings: VariantSettings, counts: Mappin
 
 
 def paint_for_training(
-    sources: Sources, engines: Mapping[str, Engine], counts: Mapping[int, int], folder: Path, on_the_fly: bool = False
+    sources: Sources, engines: Mapping[str, Engine], counts: Mapping[int, int], folder: Path
 ) -> Painter:
     """Paint `counts[index]` variants of each source. The engines and their modes take turns."""
     settings = sources.settings
-    store = STORES[choose_storage(sum(counts.values()), settings, on_the_fly)](folder.resolve())
     gate = IdentityGate(sources, list(counts), settings) if settings.gate.enabled else None
-    painter = Painter(sources, engines, store, gate)
+    painter = Painter(sources, engines, Store(folder), gate)
     if counts:
         modes = {name: engine.modes(settings) for name, engine in engines.items()}
         rounds = math.lcm(*map(len, modes.values()))
@@ -163,7 +155,7 @@ def _paint_held_out(sources: Sources, folder: Path) -> Painter:
     """Variants that serve as queries where a run has no validation data. Each shows its own instance and no other."""
     sources = sources.without_clutter()
     engine = ENGINES.get(HELD_OUT_ENGINE)(sources, sources.settings)
-    painter = Painter(sources, {HELD_OUT_ENGINE: engine}, FileStore(folder.resolve()))
+    painter = Painter(sources, {HELD_OUT_ENGINE: engine}, Store(folder))
     if counts := held_out_counts(sources.digests):
         _paint_and_report(painter, _plan(painter, counts, [(HELD_OUT_ENGINE, None)], "held-out"), "held-out")
     return painter
@@ -206,13 +198,11 @@ def _paint_and_report(painter: Painter, specs: Sequence[VariantSpec], purpose: s
 
 def _write_manifest(painter: Painter) -> None:
     """A variant's `source` names a whole photo, so the rows of boxed sources are listed too, to say which part."""
-    manifest = painter.store.folder / "manifest.csv"
-    if any(isinstance(image, PaintedImage) for image in painter.lazy.values()):
-        manifest.unlink(missing_ok=True)  # there are no files for it to name
-    else:
-        varied = sorted({attempt.spec.source for attempt in painter.kept})
-        boxed = [row for source in varied for row in painter.sources.rows[source] if row.box]
-        write_manifest(manifest, painter.variants + [replace(row, extra={}, review=None) for row in boxed])
+    varied = sorted({attempt.spec.source for attempt in painter.kept})
+    boxed = [
+        replace(row, extra={}, review=None) for source in varied for row in painter.sources.rows[source] if row.box
+    ]
+    write_manifest(painter.store.folder / "manifest.csv", painter.variants + boxed)
 
 
 def generate_objects(

@@ -1,18 +1,12 @@
 """Carrying out planned variants: paint what is not stored yet, judge it, and try again where it was rejected."""
 
-import io
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-
-from mmcontent.records.images import load_image
-from mmcontent.records.lazy import ArchivedImage, LazyImage
 from mmcontent.records.record import Record
 from mmcontent.utils import cache, distributed
 from mmcontent.utils.errors import UserError
@@ -22,13 +16,11 @@ from mmcontent.utils.threads import threaded
 from mmcontent.variants.engines.base import Engine, VariantSpec
 from mmcontent.variants.gate.identity import IdentityGate, Verdict
 from mmcontent.variants.sources import Sources
-from mmcontent.variants.store import FileStore, GeneratedImage, GenerationFailure, Outcome, Store, encode
+from mmcontent.variants.store import GeneratedImage, GenerationFailure, Outcome, Store
 
 ROUND = 64  # variants that each process paints before the verdicts are counted
 MIN_KEPT = 0.1  # the job stops if a mode keeps a smaller share of its variants
 ENOUGH_TO_TELL = 48  # attempts after which that share is checked
-
-Place = Path | ArchivedImage
 
 
 class Attempt(NamedTuple):
@@ -37,28 +29,6 @@ class Attempt(NamedTuple):
     spec: VariantSpec
     record: Record
     verdict: Verdict
-
-
-class PaintedImage(LazyImage):
-    """A variant that is painted whenever it is needed. Its pixels are those that its file would have."""
-
-    def __init__(self, engine: Engine, spec: VariantSpec, name: str) -> None:
-        self.engine = engine
-        self.spec = spec
-        self.name = name
-
-    @property
-    def cache_key(self) -> str:
-        return digest("variant", self.name)
-
-    def read_bytes(self) -> bytes:
-        outcome = self.engine.paint_one(self.spec)
-        if isinstance(outcome, GenerationFailure):
-            raise UserError(f"{self.spec.engine} failed on the fly: {outcome.reason}. Set variants.storage=shards.")
-        return encode(self.name, outcome.pixels)
-
-    def load(self) -> Image.Image:
-        return load_image(io.BytesIO(self.read_bytes()))
 
 
 class Painter:
@@ -72,7 +42,6 @@ class Painter:
 
     Attributes:
         attempts: Every try so far, in the order in which they were made.
-        lazy: The variants that have no file of their own, by the path in their records.
     """
 
     def __init__(
@@ -83,7 +52,6 @@ class Painter:
         self.store = store
         self.gate = gate
         self.attempts: list[Attempt] = []
-        self.lazy: dict[Path, ArchivedImage | PaintedImage] = {}
         self._reasons: dict[tuple[str, str | None], Counter[str | None]] = defaultdict(Counter)
 
     @property
@@ -100,10 +68,6 @@ class Painter:
     def rejected(self) -> int:
         return sum(bool(attempt.verdict.reason) for attempt in self.attempts)
 
-    def read(self, image: Path) -> bytes:
-        """The bytes of a variant, wherever it is kept, or of any other file."""
-        return self.lazy.get(image, image).read_bytes()
-
     def can_reject(self, spec: VariantSpec) -> bool:
         """Whether the gate judges this variant, or its engine may fail."""
         return self._is_gated(spec) or not self.engines[spec.engine].is_cheap
@@ -115,26 +79,23 @@ class Painter:
         """Carry out the specs. A rejected one is planned again with another seed, up to `gate.retries` times."""
         for name, engine in self.engines.items():
             engine.prepare([spec for spec in specs if spec.engine == name and not self.store.has(self._name(spec))])
-        try:
-            for _ in range(1 + self.sources.settings.gate.retries):
-                again = []
-                for spec, place, verdict in self._try_all(specs, title):
-                    self.attempts.append(Attempt(spec, self._record(spec, place), verdict))
-                    self._reasons[spec.engine, spec.mode][verdict.reason] += 1
-                    self._require_some_kept(spec.engine, spec.mode, after=ENOUGH_TO_TELL)
-                    if verdict.reason:
-                        series = stable_hash(spec.series, "again")
-                        again.append(self.plan(spec.engine, spec.source, spec.position, series, spec.mode))
-                specs = again
-                title = "Replacing rejected variants"
-        finally:
-            self.store.close()
+        for _ in range(1 + self.sources.settings.gate.retries):
+            again = []
+            for spec, verdict in self._try_all(specs, title):
+                self.attempts.append(Attempt(spec, self._record(spec), verdict))
+                self._reasons[spec.engine, spec.mode][verdict.reason] += 1
+                self._require_some_kept(spec.engine, spec.mode, after=ENOUGH_TO_TELL)
+                if verdict.reason:
+                    series = stable_hash(spec.series, "again")
+                    again.append(self.plan(spec.engine, spec.source, spec.position, series, spec.mode))
+            specs = again
+            title = "Replacing rejected variants"
         for name, mode in self._reasons:
             self._require_some_kept(name, mode, after=0)
         if self.sources.settings.cache and distributed.is_main():
             cache.trim()
 
-    def _try_all(self, specs: Sequence[VariantSpec], title: str) -> Iterator[tuple[VariantSpec, Place, Verdict]]:
+    def _try_all(self, specs: Sequence[VariantSpec], title: str) -> Iterator[tuple[VariantSpec, Verdict]]:
         """Share the specs among the processes, a round at a time. Every process gets all results."""
         gated = [spec for spec in specs if self._is_gated(spec)]
         key = self._verdicts_key(gated)
@@ -147,65 +108,52 @@ class Painter:
             for start in range(0, len(specs), size):
                 part = specs[start : start + size]
                 work = partial(self._try, distributed.shard(part), known is None, advance)
-                for spec, (place, verdict) in zip(part, chain(*distributed.on_all(work)), strict=True):
+                for spec, verdict in zip(part, chain(*distributed.on_all(work)), strict=True):
                     if self._is_gated(spec):
                         verdict = verdict if known is None else Verdict(*known[len(verdicts)])
                         verdicts.append(verdict)
-                    yield spec, place, verdict
+                    yield spec, verdict
         if key and known is None and distributed.is_main():
             cache.cache_set("verdicts", key, verdicts)
 
-    def _try(self, specs: Sequence[VariantSpec], judges: bool, advance: Advance) -> list[tuple[Place, Verdict]]:
-        """Paint and judge this process's share. With a store that keeps nothing, only what is judged is painted."""
-        names = [self._name(spec) for spec in specs]
-        by_name = dict(zip(names, specs, strict=True))
-        to_judge = {name: spec for name, spec in by_name.items() if judges and self._is_gated(spec)}
-        to_paint = by_name if isinstance(self.store, FileStore) else to_judge
-        advance((len(specs) - len(to_paint)) * distributed.world_size())
-        outcomes = self._load_or_paint(to_paint, advance)
-        failed = {name: Verdict(one.reason) for name, one in outcomes.items() if isinstance(one, GenerationFailure)}
-        made = {
-            row: (spec, image)
-            for row, (name, spec) in enumerate(zip(names, specs, strict=True))
-            if name in to_judge and isinstance(image := outcomes[name], GeneratedImage)
-        }
-        judged = dict(zip(made, self.gate.judge(list(made.values())), strict=True)) if self.gate and made else {}
-        return [
-            (self.store.locate(name), judged.get(row, failed.get(name, Verdict()))) for row, name in enumerate(names)
-        ]
+    def _try(self, specs: Sequence[VariantSpec], judges: bool, advance: Advance) -> list[Verdict]:
+        """Paint this process's share. The gate sees it only if `judges`, since the verdicts may be in the cache."""
+        verdicts = []
+        to_judge = {}
+        for row, (spec, outcome) in enumerate(zip(specs, self._load_or_paint(specs, advance), strict=True)):
+            verdicts.append(Verdict(outcome.reason) if isinstance(outcome, GenerationFailure) else Verdict())
+            if judges and self._is_gated(spec) and isinstance(outcome, GeneratedImage):
+                to_judge[row] = spec, outcome
+        if self.gate and to_judge:
+            for row, verdict in zip(to_judge, self.gate.judge(list(to_judge.values())), strict=True):
+                verdicts[row] = verdict
+        return verdicts
 
-    def _load_or_paint(self, specs: Mapping[str, VariantSpec], advance: Advance) -> dict[str, Outcome]:
-        """The outcome for each name: from the store, from the cache that runs share, or else from its engine."""
-        store = self.store
-        shared = FileStore(cache.cache_home() / "variants")
+    def _load_or_paint(self, specs: Sequence[VariantSpec], advance: Advance) -> list[Outcome]:
+        """The outcome of each spec: from the store, from the cache that runs share, or else from its engine."""
+        shared = Store(cache.cache_home() / "variants")
+        names = [self._name(spec) for spec in specs]
+        by_name = dict(zip(names, specs, strict=True))  # two instances with one picture have the same variants
 
         def load(name: str) -> Outcome | None:
-            # Only single files are shared: in the cache, each variant of a large set would be two more files.
-            if type(store) is FileStore and self._is_shared(specs[name]) and not store.has(name):
-                shared.copy_to(store, name)
-            return store.load(name)
+            if self._is_shared(by_name[name]) and not self.store.has(name):
+                shared.copy_to(self.store, name)
+            return self.store.load(name)
 
-        stored = threaded(load, list(specs))
-        outcomes = {name: outcome for name, outcome in zip(specs, stored, strict=True) if outcome is not None}
-        advance(len(outcomes) * distributed.world_size())
+        outcomes = {name: one for name, one in zip(by_name, threaded(load, list(by_name)), strict=True) if one}
+        missing = [spec for name, spec in by_name.items() if name not in outcomes]
+        advance((len(specs) - len(missing)) * distributed.world_size())
         for engine_name, engine in self.engines.items():
-            missing = [spec for name, spec in specs.items() if name not in outcomes and spec.engine == engine_name]
-            for spec, outcome in engine.paint_all(missing):
+            for spec, outcome in engine.paint_all([spec for spec in missing if spec.engine == engine_name]):
                 name = self._name(spec)
-                outcomes[name] = store.save(name, outcome)
-                if type(store) is FileStore and self._is_shared(spec):
-                    store.copy_to(shared, name)
+                outcomes[name] = self.store.save(name, outcome)
+                if self._is_shared(spec):
+                    self.store.copy_to(shared, name)
                 advance(distributed.world_size())
-        return outcomes
+        return [outcomes[name] for name in names]
 
-    def _record(self, spec: VariantSpec, place: Place) -> Record:
-        engine = self.engines[spec.engine]
-        path = place if isinstance(place, Path) else place.path
-        if isinstance(place, ArchivedImage):
-            self.lazy[path] = place
-        elif not isinstance(self.store, FileStore):
-            self.lazy[path] = PaintedImage(engine, spec, path.name)
-        record = engine.record(spec, path)
+    def _record(self, spec: VariantSpec) -> Record:
+        record = self.engines[spec.engine].record(spec, self.store.image_file(self._name(spec)))
         if self.sources.settings.variants.describe or spec.identity == "other":
             return record
         source = self.sources.records[spec.source]

@@ -1,4 +1,4 @@
-"""What is decided before any variant is made: whether the settings work, how many variants, and where they go."""
+"""What is decided before any variant is made: whether the settings work, and how many variants each image gets."""
 
 import math
 from collections import Counter
@@ -16,7 +16,6 @@ from mmcontent.variants.sources import source_rows
 MAX_VARIANTS = 16  # for an instance with one image, by default
 MIN_VARIANTS = 2
 SMALL_CATALOGUE = 500  # instances; beyond it, the variants of each fall with the square root of their number
-MAX_FILES = 10_000  # variants that `storage=auto` keeps as single files
 MAX_HELD_OUT = 160
 
 
@@ -24,10 +23,7 @@ def check_settings(settings: VariantSettings, data: Sequence[str] = ()) -> None:
     """Raise a `UserError` for settings that cannot work on `data`. No weights are loaded."""
     check_vocabulary(settings.vocabulary, settings.variants.vocabulary)
     for name in settings.engines:
-        kind = ENGINES.get(name)
-        if settings.variants.storage == "none" and not kind.is_cheap:
-            raise UserError(f"The engine {name} is too slow to paint on the fly. Set variants.storage=shards.")
-        kind.check(settings)
+        ENGINES.get(name).check(settings)
     names_generator = settings.diffusion.generator != Diffusion().generator
     generates_objects = any(str(name).startswith("words:") for name in data)
     uses_generator = any(ENGINES.get(name).uses_generator for name in settings.variants.engine)
@@ -89,12 +85,3 @@ def held_out_counts(digests: Sequence[str]) -> dict[int, int]:
     """Held-out variants for some of the sources with these digests: up to four each, and `MAX_HELD_OUT` in all."""
     chosen = sorted(range(len(digests)), key=digests.__getitem__)[:MAX_HELD_OUT]
     return {index: min(4, MAX_HELD_OUT // len(chosen)) for index in sorted(chosen)}
-
-
-def choose_storage(count: int, settings: VariantSettings, on_the_fly: bool = False) -> str:
-    """The name of the store for `count` variants. `on_the_fly` says that their activations will not be cached."""
-    if settings.variants.storage not in ("auto", "webdataset"):
-        return settings.variants.storage
-    if count <= MAX_FILES:
-        return "files"
-    return "none" if on_the_fly and all(ENGINES.get(name).is_cheap for name in settings.engines) else "shards"

@@ -4,8 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
-from PIL import Image
-
 from mmcontent.records.grid import Cell, draw_grid
 from mmcontent.records.images import load_image
 from mmcontent.records.manifest import write_rows
@@ -29,7 +27,7 @@ def write_contact_sheet(painter: Painter) -> None:
         source, attempts = groups[int(row * step)]
         cells = [Cell(painter.sources.records[source].image, _name(painter.sources.row(source, 0)), "black")]
         for _, variant, _ in attempts[:SHEET_COLUMNS]:
-            cells.append(Cell(_picture(painter, variant.image), variant.caption or ", ".join(variant.style.values())))
+            cells.append(Cell(variant.image, variant.caption or ", ".join(variant.style.values())))
         rows.append(cells)
     draw_grid(painter.store.folder / "contact_sheet.png", rows, {0: "Source", 1: "Variants"}, lines=4)
 
@@ -44,16 +42,14 @@ def write_verdicts(painter: Painter) -> None:
         return
     write_rows(table, map(_table_row, painter.attempts))
 
-    def thumbnail(path: Path) -> str | None:
-        picture = _picture(painter, path)
-        return inline(picture, THUMBNAIL) if picture else None
-
     groups = _by_source(painter.attempts)
     worst = sorted(groups, key=lambda source: -sum(bool(attempt.verdict.reason) for attempt in groups[source]))
     rows = []
     for source in worst[:PAGE_ROWS]:
-        variants = [(thumbnail(record.image), record, verdict) for _, record, verdict in _shown(groups[source])]
-        rows.append((thumbnail(painter.sources.records[source].image), _name(painter.sources.row(source, 0)), variants))
+        variants = [(_thumbnail(record.image), record, verdict) for _, record, verdict in _shown(groups[source])]
+        rows.append(
+            (_thumbnail(painter.sources.records[source].image), _name(painter.sources.row(source, 0)), variants)
+        )
     counts = Counter((spec.mode or spec.engine, verdict.reason or "kept") for spec, _, verdict in painter.attempts)
     write_page(page, "gate.html", counts=sorted(counts.items()), rows=rows, sources=len(groups))
 
@@ -72,11 +68,9 @@ def _name(source: Record) -> str:
     return path.name if is_location else source.instance
 
 
-def _picture(painter: Painter, path: Path) -> Image.Image | None:
+def _thumbnail(path: Path) -> str | None:
     """None for a variant that its engine failed to paint."""
-    if path in painter.lazy:
-        return painter.lazy[path].load()
-    return load_image(path, THUMBNAIL) if path.exists() else None
+    return inline(load_image(path, THUMBNAIL), THUMBNAIL) if path.exists() else None
 
 
 def _table_row(attempt: Attempt) -> dict[str, str | Path | None]:

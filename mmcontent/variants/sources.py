@@ -4,7 +4,6 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -54,10 +53,6 @@ class Sources:
         self._file_digests = {path: seen.digest for path, seen in scan.seen.items()}
         if to_cut_out:
             self._add_masks(to_cut_out)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A loader's worker gets all but the decoded pictures."""
-        return {name: value for name, value in vars(self).items() if name not in ("load", "cutout")}
 
     @cached_property
     def records(self) -> list[Record]:

@@ -27,7 +27,7 @@ from mmcontent.variants.sources import ALL_TRAITS
 from mmcontent.variants.wording import mark_words, word_records
 
 SECTIONS = ("variants", "diffusion", "gate", "masks", "captions")
-NOT_SHAPING = ("variants.prompts", "variants.storage", "diffusion.batch_size", "diffusion.offload")
+NOT_SHAPING = ("variants.prompts", "variants.shards", "diffusion.batch_size", "diffusion.offload")
 STREAM_MARK = "shards/.made_from.json"  # a hash of the data and settings that the copies were made from
 
 
@@ -66,7 +66,7 @@ def generate_streamed_variants(
     """Prepare shards for a run. They are copied only if the settings ask for variants or for a caption model."""
     variants = settings.variants
     has_costly_engine = any(not ENGINES.get(name).is_cheap for name in settings.engines)
-    is_implied = has_costly_engine or variants.fraction < 1 or variants.storage == "webdataset"
+    is_implied = has_costly_engine or variants.fraction < 1 or variants.shards
     if variants.per_image or (variants.per_image is None and is_implied):
         copies = vary_shards(sources, settings, folder, "train", overwrite=overwrite)
     elif settings.captions.model or settings.captions.captioner:
@@ -95,7 +95,7 @@ def vary_shards(
     shards = [(source, shard) for source in sources for shard in range(source.count)]
     settings = settings.with_variants(enough_views=settings.variants.enough_views or default_views(1))
     mark = digest([source.fingerprint for source in sources], _shaping(settings))
-    settings = replace(settings.with_variants(storage="files"), cache=False)
+    settings = replace(settings, cache=False)
     engines: dict[str, Engine] = {}
     # Finished copies are never replaced unasked, so the guard need not hash them, which would take long.
     with output_folder(folder, command, inputs=inputs, overwrite=overwrite, writes=()):

@@ -157,7 +157,6 @@ def test_a_recipe_and_a_variants_manifest_of_format_1_keep_their_meaning(format_
         ({"train.real_share": "0.7", "log.every": 10, "train.save_minutes": 5}, {}),
         ({"tune": "lora", "lora.towers": "image"}, {"tune": "lora", "tune_text": "head"}),
         ({"tune": "lora", "lora.towers": ["text"]}, {"tune": "head", "tune_text": "lora"}),
-        ({"variants.shards": "true"}, {"variants.storage": "webdataset"}),
         ({"variants.vocabulary": None}, {"variants.vocabulary": "store"}),
         ({"objective.bank": "0", "validation.drift": False, "reading.rules": 2}, {}),
     ],

@@ -83,7 +83,7 @@ def test_failures_are_retried_and_the_engine_is_closed(catalog, tmp_path):
     assert "smudged" in (tmp_path / "out/verdicts.csv").read_text()
 
 
-def test_misuse_gets_a_message(catalog, tmp_path, quick):
+def test_misuse_gets_a_message(catalog, tmp_path):
     class Forgetful(mmcontent.Engine):
         def paint(self, source, spec):
             pass
@@ -92,5 +92,3 @@ def test_misuse_gets_a_message(catalog, tmp_path, quick):
         mmcontent.make_variants(catalog, tmp_path / "a", engine=Forgetful)
     with pytest.raises(mmcontent.UserError, match="Give a class"):
         mmcontent.make_variants(catalog, tmp_path / "b", engine=ImageOps.invert)
-    with pytest.raises(mmcontent.UserError, match="too slow to paint on the fly"):
-        mmcontent.train(quick | {"variants.engine": Negative, "variants.storage": "none"})

@@ -1,11 +1,8 @@
-import csv
-import pickle
 import shutil
 import tarfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -13,27 +10,15 @@ import mmcontent
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
-from mmcontent.utils.hashing import file_digest
-from mmcontent.variants import planning, store
-from mmcontent.variants.engines.base import ENGINES
 from mmcontent.variants.generation import generate_variants
 from mmcontent.variants.planning import default_views, resolve_views, variant_counts
 from support.drawings import SHIRT, draw, scene
-from support.helpers import assert_same_weights, noise_image
+from support.helpers import noise_image
 from support.variants import NO_MODELS, settings, vary
 
 
 def make(data, out, named=None, **keywords):
     return mmcontent.make_variants(data, out, recipe=NO_MODELS | (named or {}), **keywords)
-
-
-def pixels(made):
-    images = [made.image(variant) for variant in made.variants]
-    return [np.asarray(Image.open(one) if isinstance(one, Path) else one.load()).tobytes() for one in images]
-
-
-def forbid_painting(monkeypatch):
-    monkeypatch.setattr(ENGINES.get("compose"), "paint_one", lambda *_: pytest.fail("painted"))
 
 
 def test_each_variant_has_the_caption_of_its_edit(tmp_path):
@@ -125,7 +110,7 @@ def test_held_out_variants_have_other_seeds_and_show_no_other_instance(tmp_path)
 
 def test_a_fraction_is_varied_and_shards_hold_one_sample_for_each_instance(catalog, tmp_path):
     def varied(out, fraction):
-        make(catalog, tmp_path / out, {"variants.fraction": fraction, "variants.storage": "webdataset"}, per_image=2)
+        make(catalog, tmp_path / out, {"variants.fraction": fraction, "variants.shards": True}, per_image=2)
         return read_records(tmp_path / out)
 
     few = varied("few", 0.25)
@@ -140,52 +125,3 @@ def test_a_fraction_is_varied_and_shards_hold_one_sample_for_each_instance(catal
         }
 
     assert contents(read_records(tmp_path / "more/shards")) == contents(read_records(catalog) + more)
-
-
-@pytest.mark.slow
-def test_a_large_set_goes_in_shards_that_resume_and_that_its_manifest_names(catalog, tmp_path, monkeypatch):
-    files = make(catalog, tmp_path / "files", per_image=2)
-    monkeypatch.setattr(planning, "MAX_FILES", 15)
-    monkeypatch.setattr(store, "IMAGES_PER_SHARD", 10)
-    out = tmp_path / "large"
-    made = make(catalog, out, {"variants.storage": "webdataset"}, per_image=2)
-    assert pixels(made) == pixels(files)
-    assert len(list(out.glob("images/*"))) == len(list(out.glob("notes/*"))) == 2
-    digests = [file_digest(variant.image) for variant in files.variants]
-    assert [made.image(variant).cache_key for variant in made.variants] == digests
-    assert [file_digest(record.image) for record in read_records(made.data)] == digests
-    assert set(digests) < {file_digest(record.image) for record in read_records(out / "shards")}
-
-    last = made.image(made.variants[-1])  # as a killed job might leave it
-    last.archive.write_bytes(last.archive.read_bytes()[: last.offset + 10])
-    assert [file_digest(one.image) for one in read_records(make(catalog, out, per_image=2).data)] == digests
-    with tarfile.open(out / "images/shard-000002-0.tar") as archive:
-        assert archive.getnames() == [last.name]
-    forbid_painting(monkeypatch)
-    assert pixels(make(catalog, out, per_image=2)) == pixels(files)
-
-
-@pytest.mark.slow
-def test_a_large_set_that_would_not_be_cached_is_painted_on_the_fly(catalog, tmp_path, monkeypatch):
-    scan = DatasetScan.of(read_records(catalog))
-    files = generate_variants(scan, settings(per_image=2), tmp_path / "files", on_the_fly=True)
-    monkeypatch.setattr(planning, "MAX_FILES", 15)
-    made = generate_variants(scan, settings(per_image=2), tmp_path / "lazy", on_the_fly=True)
-    assert not files.lazy and pixels(made) == pixels(files)
-    assert [path.name for path in (tmp_path / "lazy").glob("[!.]*")] == ["contact_sheet.png"]
-    image = made.image(made.variants[3])
-    assert pickle.loads(pickle.dumps(image)).load().tobytes() == pixels(files)[3]
-    assert len({one.cache_key for one in made.lazy.values()}) == 16
-
-
-@pytest.mark.slow
-def test_where_variants_are_kept_changes_neither_verdicts_nor_weights(quick, models, tmp_path, monkeypatch):
-    monkeypatch.setattr("mmcontent.variants.gate.identity.TRIALS", 8)
-    quick |= {"gate.enabled": True, "gate.model": models("dino"), "variants.vocabulary": "store"}
-    verdicts = []
-    for storage in ("files", "shards", "none"):
-        mmcontent.train(quick | {"variants.storage": storage, "output": tmp_path / storage})
-        assert_same_weights(tmp_path / "files", tmp_path / storage, atol=1e-6)
-        rows = csv.DictReader((tmp_path / storage / "variants/verdicts.csv").open())
-        verdicts.append([(Path(row["image"]).name, row["score"]) for row in rows])
-    assert verdicts[0] == verdicts[1] == verdicts[2] and len(verdicts[0]) >= 16

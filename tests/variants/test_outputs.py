@@ -36,7 +36,7 @@ def test_a_users_file_is_refused_by_name(run, tmp_path, name, is_ours):
     file = tmp_path / "out" / name
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text("mine")
-    result = run("variants.storage=webdataset")
+    result = run("variants.shards=true")
     assert result.code == 2 and str(file) in result.err and file.read_text() == "mine"
 
 
@@ -58,7 +58,7 @@ def test_a_job_that_is_killed_after_any_write_goes_on(catalog, tmp_path, monkeyp
     """A copy of the folder just after a file is renamed into place is what a kill at that moment leaves."""
     write_manifest(catalog, read_records(catalog)[:2])
     data = write_shards(tmp_path, [1, 1]) if is_streamed else catalog
-    recipe = NO_MODELS | {"variants.storage": "webdataset", "stream": is_streamed}
+    recipe = NO_MODELS | {"variants.shards": True, "stream": is_streamed}
     copies = {}
     rename = os.replace
 

@@ -49,9 +49,8 @@ class Variants(Section):
     describe: bool = True
     """A variant's caption names its edit. If not, it is its source's."""
 
-    storage: Annotated[Literal["auto", "files", "shards", "none", "webdataset"], MAY_CHANGE] = "auto"
-    """Where variants are [kept](variants.md#large-data): in `files`, in tar `shards`, or `none` to paint each when it
-    is needed. `auto` uses files for up to 10,000. `webdataset` is `auto`, and also writes WebDataset shards."""
+    shards: Annotated[bool, MAY_CHANGE] = False
+    """Also write the variants and their sources as WebDataset [shards](variants.md#large-data)."""
 
 
 class Diffusion(Section):

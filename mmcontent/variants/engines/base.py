@@ -71,7 +71,7 @@ class Engine(ABC):
         version: Raise it when a seed would give other pixels. A change to the class's own code does the same.
         needs_masks: Whether models should cut out the objects that have no mask or plain backdrop.
         is_cheap: Whether `paint` takes milliseconds, never fails, and may run on several threads. Such variants are
-            shared between runs through the cache, and may be painted on the fly.
+            shared between runs through the cache.
         uses_generator: Whether it reads `diffusion.generator`.
         sources: The source images, with their records, masks and look-alikes.
         settings: The recipe's sections for variants.

@@ -17,7 +17,7 @@ from mmcontent.variants.captions.words import with_article
 from mmcontent.variants.engines.diffusion.generator import Generator, Request
 from mmcontent.variants.engines.diffusion.modes import INSTRUCTIONS, blank_canvas
 from mmcontent.variants.settings import VariantSettings
-from mmcontent.variants.store import FileStore, GeneratedImage, GenerationFailure
+from mmcontent.variants.store import GeneratedImage, GenerationFailure, Store
 
 PROMPT = "a product photo of {}, whole and centred, isolated on a plain white background"
 
@@ -38,7 +38,7 @@ def paint_objects(classes: Sequence[str], settings: VariantSettings, folder: Pat
     """Generate `diffusion.per_class` objects of each class into `folder`, and return their manifest."""
     wanted = [(name, index) for name in classes for index in range(settings.diffusion.per_class)]
     generator = Generator(settings.diffusion)
-    store = FileStore(folder.resolve())
+    store = Store(folder)
     template = INSTRUCTIONS["caption"].format(PROMPT) if generator.is_editor else PROMPT
     records = {}
     reasons = []
@@ -66,7 +66,7 @@ def paint_objects(classes: Sequence[str], settings: VariantSettings, folder: Pat
     return manifest
 
 
-def _paint_missing(requests: Mapping[str, tuple[str, int]], generator: Generator, store: FileStore) -> None:
+def _paint_missing(requests: Mapping[str, tuple[str, int]], generator: Generator, store: Store) -> None:
     """`requests` has the prompt and the seed for each file."""
 
     def paint(files: Sequence[str]) -> None:
