@@ -1,5 +1,5 @@
 # The default vocabulary: what an edit may change. Copy this file and pass it as variants.vocabulary= or --vocabulary.
-# docs/edits.md describes the keys and lists the effects.
+# docs/variants.md describes the keys and lists the effects.
 format: 1
 properties:
   # Each variant is of one named scene, which decides the choices below through `when`.
@@ -47,7 +47,7 @@ properties:
 
   background:
     - {when: camera, weight: 9, effect: jumble, words: [against a blurred background]}
-    - {when: room, weight: 12, effect: borrowed, words: [in a cluttered place]}
+    - {when: room, weight: 12, effect: borrowed, words: [in a cluttered place]}  # from variants.backgrounds
     - {effect: wall, words: [against a plain wall, in an empty room]}
     - {effect: planks, colours: ["#8a5a33", "#c49a6c", "#5b3d26"], words: [on a wooden table, on wooden boards]}
     - {effect: tiles, colours: ["#cfc8bb", "#9a9a96", "#b3a58c"], words: [on a tiled floor, on tiles]}

@@ -28,8 +28,8 @@ from mmcontent.variants.captions.prompts import Prompt
 from mmcontent.variants.edits import draw_edit
 from mmcontent.variants.engines.base import VariantSpec
 from mmcontent.variants.engines.compose.canvas import resized
-from mmcontent.variants.engines.compose.effects import compose, paintable
-from mmcontent.variants.gate.identity import IdentityGate
+from mmcontent.variants.engines.compose.engine import compose, paintable
+from mmcontent.variants.gate import IdentityGate
 from mmcontent.variants.masks.cutouts import Source, load_source
 from mmcontent.variants.masks.prediction import predict_masks
 from mmcontent.variants.settings import VariantSettings
@@ -105,7 +105,7 @@ def gate(records: Sequence[Record], strangers: Sequence[Record]) -> dict[str, ob
             media = [choice for choice in properties["medium"] if choice.changes_medium == (change == "medium")]
             trials: dict[str, list[tuple[VariantSpec, Source]]] = defaultdict(list)
             for index, record in enumerate(members):
-                choices = paintable(properties | {"medium": media}, sources.looks[index].is_cut_out, False)
+                choices = paintable(properties | {"medium": media}, sources.looks[index].is_cut_out)
                 spec = VariantSpec(index, 0, index, None, draw_edit(choices, index, 0), index, Prompt(""))
                 trials["true kept"].append((spec, load_source(record, 512)))
                 for kind, pool in (("swap rejected", records), ("stranger rejected", strangers)):

@@ -29,6 +29,7 @@ def variants(
     seed: Annotated[int | None, Option(help="The same seed gives the same files.")] = None,
     size: Annotated[int | None, Option(help="The longer side, in pixels: 256 by default.")] = None,
     vocabulary: Annotated[str | None, Option(help="The edits to draw from: a built-in name or your own file.")] = None,
+    backgrounds: Annotated[str | None, Option(help="A folder of photos of places, to paste objects on.")] = None,
     folders: Folders = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -44,6 +45,7 @@ def variants(
         seed=seed,
         size=size,
         vocabulary=vocabulary,
+        backgrounds=backgrounds,
         generator=generator,
         gate=False if no_gate else None,
         folders=folders,

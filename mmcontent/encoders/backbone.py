@@ -14,7 +14,7 @@ PATCHES = 8  # along each side of what the model sees
 CELLS = 4  # along each side of the grid that its patch tokens are averaged into
 
 
-def load_backbone(name: str, cache: bool) -> Activations:
+def load_backbone(name: str, cache: bool, precision: str = "auto") -> Activations:
     """The backbone as activations, whose rows hold the mean features of each cell of a grid over the image."""
     with loading("gate.model", name, "or turn the gate off with --no-gate or gate.enabled=false"):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -33,5 +33,7 @@ def load_backbone(name: str, cache: bool) -> Activations:
         return torch.nn.functional.adaptive_avg_pool2d(grid, CELLS).flatten(1)
 
     settings = PATCHES, CELLS, processor.image_mean, processor.image_std
-    tower = Tower([Stage([model], run), Stage.of()], prepare, settings, precision=choose_precision(model.device))
+    tower = Tower(
+        [Stage([model], run), Stage.of()], prepare, settings, precision=choose_precision(model.device, precision)
+    )
     return Activations(tower, cache, by_pixels=True)

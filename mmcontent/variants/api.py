@@ -31,6 +31,7 @@ def make_variants(
     seed: int | None = None,
     size: int | None = None,
     vocabulary: str | Path | None = None,
+    backgrounds: str | Path | None = None,
     generator: str | Path | None = None,
     gate: bool | None = None,
     folders: str | None = None,
@@ -47,6 +48,7 @@ def make_variants(
         seed: The same seed gives the same files.
         size: A variant's longer side, in pixels.
         vocabulary: The edits to draw from: a built-in name or a YAML file.
+        backgrounds: A folder of photos of places, to paste objects on.
         generator: For the diffusion engine: a hub id or a folder.
         gate: Whether to reject variants whose object has changed.
         folders: What the levels of an image folder mean, such as "class/instance".
@@ -64,6 +66,7 @@ def make_variants(
         "variants.seed": seed,
         "variants.size": size,
         "variants.vocabulary": vocabulary,
+        "variants.backgrounds": backgrounds,
         "diffusion.generator": generator,
         "gate.enabled": gate,
     }

@@ -97,15 +97,6 @@ class Vocabulary(Section):
         choices = [choice.model_copy(update=photos) if choice.effect == BORROWED else choice for choice in choices]
         return self.model_copy(update={"properties": self.properties | {"background": choices}})
 
-    def only(self, scene: str) -> "Vocabulary":
-        """The vocabulary of one named scene."""
-        properties = {
-            name: [choice for choice in choices if not choice.when or scene in choice.when]
-            for name, choices in self.properties.items()
-        }
-        properties[SCENE] = [choice for choice in properties[SCENE] if choice.name == scene]
-        return self.model_copy(update={"properties": {name: kept for name, kept in properties.items() if kept}})
-
 
 def load_vocabulary(name: str = "general") -> Vocabulary:
     """Read a built-in vocabulary or a YAML file."""
@@ -118,7 +109,7 @@ def load_vocabulary(name: str = "general") -> Vocabulary:
         for index, choice in enumerate(choices):
             if choice.images:
                 choices[index] = choice.model_copy(update={"images": str(file.parent / choice.images)})
-    return vocabulary.only(name) if name == "camera" else vocabulary
+    return vocabulary
 
 
 def draw_edit(allowed: Mapping[str, Sequence[Choice]], series: int, index: int) -> Edit:

@@ -29,7 +29,8 @@ from mmcontent.utils.logging import info, warn
 from mmcontent.utils.outputs import Inputs
 from mmcontent.variants.edits import Choice, Vocabulary
 from mmcontent.variants.engines.base import ENGINES, Engine, VariantSpec
-from mmcontent.variants.gate.identity import IdentityGate
+from mmcontent.variants.engines.compose.engine import Composer
+from mmcontent.variants.gate import IdentityGate
 from mmcontent.variants.painting import Painter
 from mmcontent.variants.planning import held_out_counts, variant_counts
 from mmcontent.variants.reports import write_contact_sheet, write_verdicts
@@ -37,8 +38,6 @@ from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import Sources
 from mmcontent.variants.store import Store, variants_folder
 from mmcontent.variants.wording import word_records
-
-HELD_OUT_ENGINE = "compose"  # whichever engines train, so that the scores of two runs can be compared
 
 
 @dataclass(frozen=True, repr=False)
@@ -153,11 +152,12 @@ def paint_for_training(
 
 def _paint_held_out(sources: Sources, folder: Path) -> Painter:
     """Variants that serve as queries where a run has no validation data. Each shows its own instance and no other."""
-    sources = sources.without_clutter()
-    engine = ENGINES.get(HELD_OUT_ENGINE)(sources, sources.settings)
-    painter = Painter(sources, {HELD_OUT_ENGINE: engine}, Store(folder))
+    # Whichever engines train, so that the scores of two runs can be compared.
+    engine = Composer(sources, sources.settings)
+    engine.may_surround = False
+    painter = Painter(sources, {"compose": engine}, Store(folder))
     if counts := held_out_counts(sources.digests):
-        _paint_and_report(painter, _plan(painter, counts, [(HELD_OUT_ENGINE, None)], "held-out"), "held-out")
+        _paint_and_report(painter, _plan(painter, counts, [("compose", None)], "held-out"), "held-out")
     return painter
 
 
@@ -199,9 +199,8 @@ def _paint_and_report(painter: Painter, specs: Sequence[VariantSpec], purpose: s
 def _write_manifest(painter: Painter) -> None:
     """A variant's `source` names a whole photo, so the rows of boxed sources are listed too, to say which part."""
     varied = sorted({attempt.spec.source for attempt in painter.kept})
-    boxed = [
-        replace(row, extra={}, review=None) for source in varied for row in painter.sources.rows[source] if row.box
-    ]
+    rows = [row for source in varied for row in painter.sources.rows[source]]
+    boxed = [replace(row, extra={}, review=None) for row in rows if row.box]
     write_manifest(painter.store.folder / "manifest.csv", painter.variants + boxed)
 
 

@@ -12,7 +12,7 @@ from mmcontent.variants.captions.prompts import Prompt, content_words
 from mmcontent.variants.captions.words import COLOUR_WORDS
 from mmcontent.variants.edits import Trait
 from mmcontent.variants.masks.cutouts import Source
-from mmcontent.variants.neighbours import MAX_EXACT, nearest_neighbours
+from mmcontent.variants.neighbours import MAX_EXACT, indices_by_code, nearest_neighbours
 
 TRAIT_COLUMNS: dict[Trait, set[str]] = {
     "colour": {"colour", "color"},
@@ -163,13 +163,6 @@ def _match_when_turned(first: np.ndarray, second: np.ndarray) -> bool:
     turned = correlations[MIN_TURN : ANGLES - MIN_TURN + 1].max()
     upright = correlations[np.arange(1 - MIN_TURN, MIN_TURN)].max()
     return bool(turned > SAME_PATTERN and turned > upright + MIN_GAIN)
-
-
-def indices_by_code(codes: np.ndarray) -> dict[int, np.ndarray]:
-    """For each code, the indices that have it."""
-    order = np.argsort(codes, kind="stable")
-    values, starts = np.unique(codes[order], return_index=True)
-    return dict(zip(values.tolist(), np.split(order, starts[1:]), strict=True))
 
 
 def _codes(names: Sequence[str | None]) -> np.ndarray:

@@ -14,7 +14,7 @@ from mmcontent.utils.hashing import digest, stable_hash
 from mmcontent.utils.progress import Advance, bar
 from mmcontent.utils.threads import threaded
 from mmcontent.variants.engines.base import Engine, VariantSpec
-from mmcontent.variants.gate.identity import IdentityGate, Verdict
+from mmcontent.variants.gate import IdentityGate, Verdict
 from mmcontent.variants.sources import Sources
 from mmcontent.variants.store import GeneratedImage, GenerationFailure, Outcome, Store
 

@@ -9,7 +9,7 @@ from mmcontent.records.record import Record
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.variants.engines.base import ENGINES
-from mmcontent.variants.engines.compose.effects import check_vocabulary
+from mmcontent.variants.engines.compose.engine import check_vocabulary
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import source_rows
 

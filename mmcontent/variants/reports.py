@@ -47,9 +47,8 @@ def write_verdicts(painter: Painter) -> None:
     rows = []
     for source in worst[:PAGE_ROWS]:
         variants = [(_thumbnail(record.image), record, verdict) for _, record, verdict in _shown(groups[source])]
-        rows.append(
-            (_thumbnail(painter.sources.records[source].image), _name(painter.sources.row(source, 0)), variants)
-        )
+        picture = _thumbnail(painter.sources.records[source].image)
+        rows.append((picture, _name(painter.sources.row(source, 0)), variants))
     counts = Counter((spec.mode or spec.engine, verdict.reason or "kept") for spec, _, verdict in painter.attempts)
     write_page(page, "gate.html", counts=sorted(counts.items()), rows=rows, sources=len(groups))
 

@@ -18,6 +18,7 @@ class VariantSettings:
     gate: Gate = field(default_factory=Gate)
     masks: Masks = field(default_factory=Masks)
     captions: Captions = field(default_factory=Captions)
+    precision: str = "auto"  # `train.precision`, in which the gate and the mask models run too
     cache: bool = True
     max_unreadable: float = MAX_UNREADABLE
 
@@ -29,6 +30,7 @@ class VariantSettings:
             gate=recipe.gate,
             masks=recipe.masks,
             captions=recipe.captions,
+            precision=recipe.train.precision,
             cache=recipe.cache is not False,
             max_unreadable=recipe.max_unreadable,
         )

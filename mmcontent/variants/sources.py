@@ -1,15 +1,12 @@
 """The source images of a data set, with what the engines and the gate need to know of them."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property, lru_cache, partial
-
-import numpy as np
+from functools import cached_property, lru_cache
 
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
-from mmcontent.utils.hashing import file_digest, stable_hash
+from mmcontent.utils.hashing import file_digest
 from mmcontent.utils.progress import distributed_map
 from mmcontent.variants.edits import Choice, Trait
 from mmcontent.variants.lookalikes import Look, LookAlikes, turned_lookalikes
@@ -18,7 +15,6 @@ from mmcontent.variants.masks.boxes import isolate
 from mmcontent.variants.masks.cutouts import Source, load_source
 from mmcontent.variants.settings import VariantSettings
 
-CLUTTER_POOL = 48  # cut-outs that may appear behind the objects
 ALL_TRAITS: tuple[Trait, ...] = ("colour", "texture", "orientation")
 
 
@@ -77,12 +73,7 @@ class Sources:
     @cached_property
     def load(self) -> Callable[[int, int], Source]:
         """From an index and a longest side to the picture with its mask. Do not change what it returns."""
-        return lru_cache(32)(partial(_load, self.records))
-
-    @cached_property
-    def cutout(self) -> Callable[[int], np.ndarray]:
-        """From an index to the object as premultiplied RGBA, for use as clutter."""
-        return lru_cache(2 * CLUTTER_POOL)(lambda index: _load(self.records, index, 256).cutout())
+        return lru_cache(32)(lambda index, longest: load_source(self.records[index], longest))
 
     @cached_property
     def looks(self) -> list[Look]:
@@ -112,26 +103,6 @@ class Sources:
         """The choices that leave this instance recognisable."""
         return self.vocabulary.allowed(self.protected.get(instance, ALL_TRAITS))
 
-    def unlike(self, index: int) -> list[int]:
-        """Some other sources that are cut out, and could not be mistaken for this one."""
-        return self._pool[~self.lookalikes.resembling(index, self._pool)].tolist()
-
-    def clutter(self, index: int, seed: int) -> list[int]:
-        """A few of `unlike`, chosen by the seed, from which to make a variant's surroundings."""
-        return sorted(self.unlike(index), key=lambda other: stable_hash(seed, self.digests[other]))[:4]
-
-    def without_clutter(self) -> "Sources":
-        """The same sources, of which none may appear in another's variants, as clutter or as background."""
-        alone = copy.copy(self)
-        alone._pool = np.zeros(0, int)
-        return alone
-
-    @cached_property
-    def _pool(self) -> np.ndarray:
-        """Picking by digest keeps the pool, and so the cached variants, stable as a data set grows."""
-        cut_out = [index for index, look in enumerate(self.looks) if look.is_cut_out]
-        return np.array(sorted(cut_out, key=self.digests.__getitem__)[:CLUTTER_POOL], dtype=int)
-
     def _digest(self, record: Record) -> str:
         files = filter(None, (record.image, record.mask))
         return "".join(self._file_digests.get(path) or file_digest(path) for path in files)
@@ -143,10 +114,6 @@ class Sources:
             if look.is_cut_out:
                 self.records[index] = record
                 self.looks[index] = look
-
-
-def _load(records: Sequence[Record], index: int, longest: int) -> Source:
-    return load_source(records[index], longest)
 
 
 def _look(record: Record) -> Look:

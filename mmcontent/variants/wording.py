@@ -9,10 +9,11 @@ from mmcontent.records.record import Record
 from mmcontent.utils.progress import distributed_map
 from mmcontent.variants.captions.instances import find_instance, setting_words
 from mmcontent.variants.captions.prompts import INSTANCE, SETTING, caption_prompt, instance_words
-from mmcontent.variants.captions.rules import mark_style
-from mmcontent.variants.captions.words import DETERMINER, word_set
+from mmcontent.variants.captions.words import DEPICTS, DETERMINER, PLACING, RELATION, word_set
 from mmcontent.variants.masks.cutouts import load_source
 from mmcontent.variants.settings import VariantSettings
+
+ADJECTIVES = rf"(?:(?!(?:{RELATION}|and|or|with|of|{DETERMINER})\b)[a-z-]+,?\s+){{0,3}}?"
 
 Cues = Mapping[str, Sequence[str]]
 
@@ -32,7 +33,6 @@ def word_records(records: Sequence[Record], settings: VariantSettings) -> list[R
     def reword(record: Record) -> list[Record]:
         if record.source or not record.caption:
             return [record]
-        record = writer.split(record) if captions.split else record
         return [record, *writer.rewrites(record, captions.rewrites)]
 
     return [row for rows in distributed_map("Rewording", reword, records, one_by_one=True) for row in rows]
@@ -62,10 +62,32 @@ def mark_words(
     return marked
 
 
+def mark_style(record: Record, cues: Cues) -> Record:
+    """The record with an opening such as "a photo of" and endings such as "on the beach" marked as style."""
+    if record.caption is None or record.engine is not None:
+        return record
+    for name in [*cues, *cues]:  # twice, since one ending may hide another
+        subject = _subject(record)
+        nouns = "|".join(map(re.escape, cues[name]))
+        if name in record.style or not nouns:
+            continue
+        if name == "medium":
+            found = re.match(rf"(?i:(?:an?\s+|the\s+)?(?:{nouns})\s+of)(?=\s)", subject)
+        else:  # "a jacket in sand" is a colour, and "a jacket in the sand" a place
+            phrase = rf"(?:(?!in\s){PLACING}\s+|{PLACING}\s+{DETERMINER}\s+){ADJECTIVES}(?:{nouns})"
+            found = re.search(rf"(?<=\s){phrase}(?:,?\s+{phrase})*$", subject)
+        if found:
+            marked = replace(record, style={**record.style, name: found[0]})
+            rest = _subject(marked)
+            if rest != subject and (name == "medium" or not DEPICTS.search(rest)):  # or it would take content along
+                record = marked
+    return record
+
+
 def _parsed(records: Sequence[Record], cues: Cues, has_plain_backdrop: Callable[[Record], bool]) -> list[Record]:
     """The records of one instance, marked."""
     styled = [mark_style(record, cues) for record in records]
-    subjects = [prompt.subject if (prompt := caption_prompt(record)) else "" for record in styled]
+    subjects = list(map(_subject, styled))
     # Without the medium and the light, but with any place that the cues found, which may be only part of the setting.
     sentences = [
         f"{subject} {record.style.get(SETTING, '')}".strip() for subject, record in zip(subjects, styled, strict=True)
@@ -85,6 +107,11 @@ def _parsed(records: Sequence[Record], cues: Cues, has_plain_backdrop: Callable[
         subject = re.sub(rf"^(?i:{DETERMINER})(?=\s+[a-z])", lambda found: found[0].lower(), subject)
         parsed.append(replace(record, content={**record.content, INSTANCE: subject}))
     return parsed
+
+
+def _subject(record: Record) -> str:
+    prompt = caption_prompt(record)
+    return prompt.subject if prompt else ""
 
 
 def _has_plain_backdrop(record: Record) -> bool:

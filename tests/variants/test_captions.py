@@ -4,11 +4,11 @@ import pytest
 
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
-from mmcontent.variants.captions.models import REWORD, CaptionWriter, is_faithful
+from mmcontent.variants.captions.instances import named_things
+from mmcontent.variants.captions.models import CaptionWriter, is_faithful
 from mmcontent.variants.captions.prompts import Prompt
-from mmcontent.variants.captions.rules import mark_style, named_things
 from mmcontent.variants.edits import load_vocabulary
-from mmcontent.variants.wording import word_records
+from mmcontent.variants.wording import mark_style, word_records
 from support.variants import settings
 
 
@@ -88,19 +88,12 @@ def test_a_rewrite_may_not_lose_invent_or_swap_words(rewrite, verdict):
     assert is_faithful("a red cup with a blue lid", rewrite) == verdict
 
 
-def test_what_a_model_says_is_checked(monkeypatch):
-    answers = {"a red cup in a garage": "a garage", "a red cup in a box": "in a shed"}
+def test_only_faithful_rewrites_are_added_and_they_keep_the_setting(monkeypatch):
     rewrites = ["a cup that is red", "a red mug", "A red cup", "a big red cup"]
-    monkeypatch.setattr(
-        CaptionWriter, "_answers", lambda _, task, __, one, ___: rewrites if task == REWORD else [answers[one]]
-    )
-    records = [Record(f"{index}.png", str(index), caption) for index, caption in enumerate(answers)]
-    found = word_records(records, settings({"captions.model": "scripted"}))
-    assert [(one.caption, Prompt.of(one).subject, dict(one.style)) for one in found] == [
-        ("a red cup in a garage", "a red cup", {"background": "in a garage"}),
-        ("a cup that is red, in a garage", "a cup that is red", {"background": "in a garage"}),
-        ("a red cup in a box", "a red cup in a box", {}),
-    ]
+    monkeypatch.setattr(CaptionWriter, "_rewordings", lambda *_: rewrites)
+    found = word_records([Record("a.png", "a", "a red cup in a kitchen")], settings({"captions.model": "scripted"}))
+    assert [one.caption for one in found] == ["a red cup in a kitchen", "a cup that is red, in a kitchen"]
+    assert found[1].style == {"background": "in a kitchen"}
 
 
 @pytest.mark.slow

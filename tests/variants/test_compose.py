@@ -3,27 +3,22 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmcontent.config.sections.variants import Gate, Masks, Variants
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
-from mmcontent.records.scan import DatasetScan
 from mmcontent.variants.edits import Choice, Edit, draw_edit, load_vocabulary
-from mmcontent.variants.engines.compose.camera import CAMERAS, expose
-from mmcontent.variants.engines.compose.effects import EFFECTS, compose, is_camera_shot, paintable
-from mmcontent.variants.engines.compose.shapes import SHAPES
-from mmcontent.variants.generation import generate_variants
+from mmcontent.variants.engines.compose.engine import EFFECTS, compose, is_camera_shot, paintable
+from mmcontent.variants.engines.compose.finishes import CAMERAS, expose
 from mmcontent.variants.masks.cutouts import Source, load_source
-from mmcontent.variants.settings import VariantSettings
-from support.drawings import SHIRT, draw
-from support.helpers import noise_image
+from support.drawings import SHIRT, draw, scene
+from support.helpers import words
+from support.variants import NO_MODELS
+from support.variants import vary as make
 
 PENCIL = [(46, 5), (54, 5), (54, 95), (46, 95)]
 
 
 def vary(records, folder, **variants):
-    variants = Variants(size=64, **{"vocabulary": "store"} | variants)
-    settings = VariantSettings(variants, gate=Gate(enabled=False), masks=Masks(auto=False), cache=False)
-    return generate_variants(DatasetScan.of(records), settings, folder).variants
+    return make(records, folder, **{"vocabulary": "store", "size": 64} | variants).variants
 
 
 def edit(**effects):
@@ -46,7 +41,7 @@ def test_every_effect_changes_the_picture_and_leaves_the_object(tmp_path, shirt,
     plain, edited = (compose(shirt, edit(**{name: one}), clutter, 1, 96).pixels for one in (None, effect))
     assert edited.dtype == np.uint8 and max(edited.shape) == 96
     assert np.abs(plain.astype(int) - cv2.resize(edited, (96, 96))).mean() > 0.3
-    if effect not in ("sketch", *SHAPES):
+    if effect != "sketch":
         assert is_magenta(edited).mean() > {"small": 0.03, "tiny": 0.01}.get(effect, 0.08)
 
 
@@ -73,7 +68,7 @@ def test_any_shape_of_source_takes_any_general_edit(shape, is_cut_out):
     source = Source(pixels, np.ones(shape, np.float32) if is_cut_out else None)
     choices = paintable(load_vocabulary("general").properties, is_cut_out, True)
     for index in range(15):
-        made = compose(source, draw_edit(choices, 0, index), [source.cutout()], index, 32, source)
+        made = compose(source, draw_edit(choices, 0, index), [source.cutout()], index, 32)
         assert made.pixels.ndim == 3 and made.pixels.size and np.isfinite(made.placement).all()
 
 
@@ -88,31 +83,25 @@ def test_cameras_lose_detail_and_exposures_are_ordered():
     assert levels == sorted(levels) and levels[0] < 0.16
 
 
-def test_a_borrowed_background_shows_the_other_place_without_the_other_object(shirt):
-    place = np.zeros((96, 96, 3), np.float32)
-    place[::2, :, 1] = 0.9
-    mask = np.zeros((96, 96), np.float32)
-    mask[4:24, 4:24] = 1
-    place[mask > 0] = (0, 0, 1)
-    wanted = edit(background="borrowed", pose="small")
-    pixels = compose(shirt, wanted, [], 0, 96, Source(place, mask)).pixels.astype(int)
-    assert (pixels[..., 1] > pixels[..., 0] + 30).mean() > 0.4
-    assert not (pixels[..., 2] > pixels[..., 0] + 60).any()
-    studio = Source(np.ones_like(place), mask)
-    assert compose(shirt, wanted, [], 0, 96, studio).pixels.mean() < 200
+@pytest.mark.parametrize("vocabulary", ["general", "store"])
+def test_no_variant_depends_on_another_instances_picture(tmp_path, vocabulary):
+    """Outside its mask, the other's photo shows a second copy of it, so even its background must not be used."""
+    shirt = Record(draw(tmp_path / "a.png", "red"), "shirt", "a red shirt", content={"pattern": "plain"})
+    mask = Image.new("L", (240, 180))
+    mask.paste(255, (110, 20, 125, 160))
+    mask.save(tmp_path / "mask.png")
 
+    def shirts(colour):
+        photo = Image.open(scene(tmp_path / "b.png", {colour: (140, 30, 220, 150)}))
+        photo.paste(colour, mask=mask)
+        photo.save(tmp_path / "b.png")
+        other = Record(tmp_path / "b.png", "pen", mask=tmp_path / "mask.png")
+        variants = vary([shirt, other], tmp_path / colour, per_image=40, vocabulary=vocabulary, size=32)
+        return [(one.style.get("background"), one.image.read_bytes()) for one in variants if one.instance == "shirt"]
 
-def test_other_objects_of_the_data_are_clutter_only_where_a_vocabulary_surrounds_with_them(tmp_path, shirt):
-    red, green = (load_source(Record(draw(tmp_path / "b.png", one), "b"), 100).cutout() for one in ("red", "lime"))
-
-    def depends_on_the_others(one):
-        with_red, with_green = (compose(shirt, one, [other], 0, 48).pixels for other in (red, green))
-        return not np.array_equal(with_red, with_green)
-
-    assert depends_on_the_others(edit(clutter="surrounded"))
-    for name in ("general", "camera", "store"):
-        choices = paintable(load_vocabulary(name).properties, True, True)
-        assert not any(depends_on_the_others(draw_edit(choices, 0, index)) for index in range(20))
+    beside_lime = shirts("lime")
+    assert beside_lime == shirts("blue")
+    assert ("in a cluttered place" in dict(beside_lime)) == (vocabulary == "general")
 
 
 def test_only_variants_that_could_lose_their_object_face_the_gate():
@@ -120,38 +109,6 @@ def test_only_variants_that_could_lose_their_object_face_the_gate():
     assert not is_camera_shot(edit(pose="tight", occlusion="hand"))
     store = load_vocabulary("store").properties
     assert not any(is_camera_shot(draw_edit(store, 0, index)) for index in range(50))
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_shape_media_keep_the_shape_and_drop_the_colour(tmp_path, seed):
-    source = load_source(Record(draw(tmp_path / "a.png", "#800080"), "a"), 100)
-    others = [load_source(Record(draw(tmp_path / "b.png", "#00a000", PENCIL), "b"), 100).cutout()]
-    made = {one: compose(source, Edit({"medium": Choice(effect=one)}, {}), others, seed, 128) for one in SHAPES}
-    corners = (np.array(SHIRT) - (5, 15)) / (90, 75)  # in the unit square of the shirt's bounds
-    placed = cv2.perspectiveTransform(corners[None], np.asarray(made["silhouette"].placement))
-    shirt = cv2.fillPoly(np.zeros((128, 128), np.uint8), placed.round().astype(np.int32), 1)
-    rim = cv2.morphologyEx(shirt, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)) > 0
-    inside, outside = (shirt > 0) & ~rim, (shirt == 0) & ~rim
-    filled, lines = (made[one].pixels.max(axis=2) < 170 for one in ("silhouette", "outline"))
-    assert filled[inside].all() and not filled[outside].any()
-    assert lines[rim].sum() > 150 and not lines[~rim].any()
-    red, green, blue = made["retextured"].pixels.astype(float).transpose(2, 0, 1)
-    assert green[inside].mean() > 2 * (red + blue)[inside].mean() and green[inside].mean() < 0.9 * green[outside].mean()
-
-
-def test_shape_media_are_left_out_where_they_cannot_be_painted(tmp_path):
-    def media(*records):
-        variants = vary(records, tmp_path / str(len(records)), per_image=14, vocabulary="data/shape_edits.yaml")
-        return {one.style["medium"] for one in variants if one.instance == records[0].instance} - set(photos)
-
-    photos = ("a photo of", "a picture of")
-    noise_image(0).save(tmp_path / "scene.png")
-    scene = Record(tmp_path / "scene.png", "scene", "a scene")
-    shirt = Record(draw(tmp_path / "a.png", "red"), "shirt", "a shirt")
-    pencil = Record(draw(tmp_path / "b.png", "green", PENCIL), "pencil", "a pencil")
-    assert media(scene) == set()
-    assert media(shirt, scene) == {"a silhouette of", "a line drawing of"}
-    assert media(shirt, scene, pencil) == {"a silhouette of", "a line drawing of", "a patterned picture of"}
 
 
 @pytest.mark.slow
@@ -200,6 +157,23 @@ def test_a_users_vocabulary_and_photos_replace_ours(cli, catalog, tmp_path):
         assert green > red + 100
     vocabulary.write_text("properties:\n  light:\n    - {effect: neon}\n")
     assert "cannot paint the light 'neon'" in cli(*command).err
+
+
+def test_a_folder_of_places_becomes_the_borrowed_background(cli, tmp_path):
+    for folder in ("places", "empty", "things"):
+        (tmp_path / folder).mkdir()
+    Image.new("RGB", (80, 80), "lime").save(tmp_path / "places/lawn.png")
+    draw(tmp_path / "things/a.png", "red")
+    command = ["variants", tmp_path / "things", "--out", tmp_path / "out", "--per-image", 40, *words(NO_MODELS)]
+    assert cli(*command, "--backgrounds", tmp_path / "places").code == 0
+    borrowed = [one for one in read_records(tmp_path / "out") if one.style.get("background") == "in a cluttered place"]
+    photos = [one for one in borrowed if "photo" in one.style["medium"]]
+    assert photos
+    for variant in photos:
+        red, green, blue = np.median(np.asarray(Image.open(variant.image)), axis=(0, 1))
+        assert green > max(red, blue) + 50
+    assert "empty" in cli(*command, "--backgrounds", tmp_path / "empty").err
+    assert "no 'borrowed'" in cli(*command, "--backgrounds", tmp_path / "places", "--vocabulary", "store").err
 
 
 def test_backgrounds_added_between_two_jobs_of_one_process_are_used(tmp_path):

@@ -332,7 +332,7 @@ def test_failed_pictures_are_recorded_and_retried_a_bounded_number_of_times(vary
 
 
 def test_the_gate_keeps_scenes_and_stops_a_generator_that_loses_the_object(vary, models, tmp_path, monkeypatch):
-    monkeypatch.setattr("mmcontent.variants.gate.identity.TRIALS", 9)
+    monkeypatch.setattr("mmcontent.variants.gate.TRIALS", 9)
     gate = {"gate__enabled": True, "gate__model": models("dino"), "variants__size": 128}
     assert len(vary("scenes", per_image=1, **gate)) == 3
     assert len(vary("lookalikes", per_image=1, diffusion__modes="lookalike", **gate)) == 3

@@ -4,7 +4,7 @@ import pytest
 
 from mmcontent.utils.errors import UserError
 from mmcontent.variants.edits import VOCABULARIES, draw_edit, load_vocabulary
-from mmcontent.variants.engines.compose.effects import check_vocabulary, paintable
+from mmcontent.variants.engines.compose.engine import check_vocabulary, paintable
 
 GENERAL = load_vocabulary("general")
 
@@ -44,10 +44,6 @@ def test_each_scene_draws_only_its_own_choices_in_its_share():
         assert bool(edit.effect("count")) == (scene == "store")
         assert (edit.effect("pose") in ("tight", "partial")) == (scene == "camera")
         assert "scene" not in edit.style
-
-
-def test_the_camera_vocabulary_is_one_scene_of_the_general_one():
-    assert {edit.effect("pose") for edit in edits(load_vocabulary("camera").properties)} == {"tight", "partial"}
 
 
 def test_an_engine_without_scenes_draws_from_all_of_them():

@@ -10,10 +10,9 @@ from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
+from mmcontent.variants import gate as identity
 from mmcontent.variants.engines.base import ENGINES, Engine, engine_names
-from mmcontent.variants.gate import identity
-from mmcontent.variants.gate.descriptors import as_generated
-from mmcontent.variants.gate.identity import IdentityGate, threshold
+from mmcontent.variants.gate import IdentityGate, as_generated, threshold
 from mmcontent.variants.sources import Sources
 from support.drawings import draw
 from support.variants import settings, vary

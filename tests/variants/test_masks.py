@@ -19,7 +19,7 @@ from mmcontent.variants.wording import word_records
 from support.drawings import draw, scene
 from support.helpers import noise_image
 from support.tiny_generators import owlvit, sam2
-from support.variants import settings
+from support.variants import settings, vary
 
 LEFT = (20, 50, 100, 130)
 RIGHT = (130, 40, 225, 135)
@@ -141,22 +141,28 @@ def test_tight_crops_cost_no_masks(calls, cut_out, tmp_path, capsys):
     assert cut_out(photos("scene", LEFT, (168, 168))) == [{"red"}] * 26
 
 
-@pytest.mark.slow
-def test_the_models_run_in_the_precision_that_the_launcher_names(monkeypatch):
-    detector, segmenter = Detector("tiny"), Segmenter("tiny")
-    detector._loaded, segmenter._loaded = owlvit(), sam2(SIDE)
-    dtypes = []
-    for layer in (detector._loaded[0].box_head.dense0, segmenter._loaded[0].mask_decoder.iou_prediction_head.proj_in):
-        layer.register_forward_hook(lambda _, __, output: dtypes.append(output.dtype))
-    image = noise_image(0, (48, 64))
-    found = []
-    for precision in ("no", "bf16"):
-        monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", precision)
-        found.append(detector.detect(image, ["a mug"]))
-        mask, quality = segmenter.outline(image, torch.tensor([[0.2, 0.2, 0.8, 0.8]]))
-        assert mask.shape == (48, 64) and 0 <= quality <= 1
-    assert dtypes == [torch.float32] * 2 + [torch.bfloat16] * 2
-    torch.testing.assert_close(*found, atol=0.03, rtol=0)
+@pytest.mark.parametrize(
+    ("has_bf16", "asked", "dtype"),
+    [(True, "auto", torch.bfloat16), (True, "fp32", torch.float32), (False, "auto", torch.float32)],
+)
+def test_masks_and_the_gate_run_in_the_hardwares_precision(tmp_path, models, monkeypatch, has_bf16, asked, dtype):
+    monkeypatch.delenv("ACCELERATE_MIXED_PRECISION")
+    monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": has_bf16})
+    monkeypatch.setattr("mmcontent.variants.gate.TRIALS", 2)
+    monkeypatch.setattr(Detector, "_loaded", owlvit())
+    monkeypatch.setattr(Segmenter, "_loaded", sam2(SIDE))
+    seen = set()
+
+    def note(module, _, output):
+        if (name := type(module).__name__) in ("OwlViTMLP", "Sam2FeedForward", "Dinov2MLP"):
+            seen.add((name, output.dtype))
+
+    named = {"masks.auto": True, "masks.confidence": 0, "gate.enabled": True, "gate.model": models("dino")}
+    record = Record(scene(tmp_path / "a.png", {"red": LEFT}), "a", "a red ball")
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        vary([record], tmp_path / "out", named | {"train.precision": asked}, per_image=2, vocabulary="store")
+    assert len(seen) == 3 and {one for _, one in seen} == {dtype}
 
 
 @pytest.mark.slow

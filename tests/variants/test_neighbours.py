@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from mmcontent.records.record import Record
-from mmcontent.variants.gate.negatives import HardNegatives
 from mmcontent.variants.lookalikes import Look, LookAlikes
-from mmcontent.variants.neighbours import MAX_COMPARISONS, nearest_neighbours
+from mmcontent.variants.neighbours import MAX_COMPARISONS, HardNegatives, nearest_neighbours
 
 COUNT = 1200
 

@@ -8,12 +8,7 @@ from mmcontent.config.fields import MAY_CHANGE, PATH, AsList, Count, Fraction, N
 
 Mode = Literal["scene", "restyle", "lookalike", "caption"]
 
-VOCABULARIES = {
-    "general": "data/general_edits.yaml",
-    "camera": "data/general_edits.yaml",
-    "store": "data/edits.yaml",
-    "shape": "data/shape_edits.yaml",
-}
+VOCABULARIES = {"general": "data/general_edits.yaml", "store": "data/edits.yaml"}
 
 
 class Variants(Section):
@@ -38,10 +33,10 @@ class Variants(Section):
     """A variant's longer side in pixels. Raise it for a model with larger input."""
 
     vocabulary: Annotated[Text, PATH, MAY_CHANGE] = "general"
-    """The [edits](variants.md#edits) to draw from: `general`, `camera`, `store`, `shape`, or your own file."""
+    """The [edits](variants.md#edits) to draw from: `general`, `store` or your own file."""
 
     backgrounds: Annotated[Text | None, PATH, MAY_CHANGE] = None
-    """A folder of photos of places, for the `borrowed` background. By default it comes from the data's own photos."""
+    """A folder of photos of places, for [real backgrounds](variants.md#real-backgrounds)."""
 
     prompts: Annotated[int, Field(ge=0)] = 0
     """Augmented [prompts](variants.md#prompts) for each caption of an instance."""
@@ -133,7 +128,7 @@ class Captions(Section):
     """Find the instance's words in each [caption](variants.md#captions), and treat the other words as style."""
 
     model: Annotated[Text | None, PATH] = None
-    """An instruction-tuned model that splits and rewords captions."""
+    """An instruction-tuned model that rewords captions."""
 
     rewrites: Annotated[int, Field(ge=0, le=8)] = 2
     """The most rewrites that it adds to a caption."""

@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mmcontent.records.record import Record
+from mmcontent.variants.captions.prompts import caption_prompt
 from mmcontent.variants.captions.words import (
     BESIDE,
     COLOUR_WORDS,
@@ -35,6 +37,7 @@ DOUBTFUL_SETTING = re.compile(rf",?\s+(?!in\s){RELATION}\s+{DETERMINER}\s+[a-z]"
 COMPANION = re.compile(rf"\s+and\s+{_ANOTHER}")
 ANY_SETTING = re.compile(rf"(?:^|\s)(?:{_PLACE}|{VERB}\b|(?:and|with|[a-z]+ing)\s+{_ANOTHER})")
 FILLER = re.compile(r"(?:there|this|here|these|it)\s+(?:is|are)\s+", re.IGNORECASE)
+PLURAL = re.compile(r"(?:two|three|four|five|several|some|many|\d+)\s|(?!an?\s).*[^s]s$")
 
 
 class Span(NamedTuple):
@@ -81,6 +84,18 @@ def name_words(name: str | None) -> str:
     """An id as it would stand in a caption, or nothing if it is no name."""
     words = re.findall(r"[^\W\d_]+(?:'[^\W\d_]+)?", name or "")
     return "" if all(len(word) < 2 or word.lower() in FUNCTION_WORDS for word in words) else " ".join(words)
+
+
+def named_things(record: Record) -> list[str]:
+    """Each thing that the content words name: three for "a man and his dog before a house"."""
+    prompt = caption_prompt(record)
+    words = prompt.subject if prompt else record.label or ""
+    if prompt and not re.search(rf"\b{DETERMINER}\b", words, re.IGNORECASE) and re.search(r"[A-Z]", words[1:]):
+        return [words]  # a product's name, like "Salt and Vinegar Crisps"
+    words = re.sub(rf"({COLOUR_WORDS.pattern}) and (?={COLOUR_WORDS.pattern})", r"\1-and-", words.lower())
+    parts = re.split(rf"\s+(?:and|{RELATION})\s+|(?<!\bof)\s+(?={DETERMINER}\s)", words)
+    trimmed = [re.sub(r"(?<=\w)(?:,|\s+(?:with|is|are|to))*$", "", part.strip()) for part in parts]
+    return [part for part in trimmed if part and not COLOUR_WORDS.fullmatch(part)]
 
 
 def _known_phrase(captions: Sequence[str], name: str | None) -> tuple[str, bool]:

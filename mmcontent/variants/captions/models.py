@@ -1,7 +1,6 @@
-"""Captions from models: for images that have none, and split or reworded by an instruction-tuned model."""
+"""Captions from models: for images that have none, and reworded by an instruction-tuned model, as in LaCLIP."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -16,19 +15,11 @@ from mmcontent.records.record import Record
 from mmcontent.utils.cache import cache_get_or_compute
 from mmcontent.utils.devices import inference
 from mmcontent.utils.hashing import digest, file_digest, model_cache_key, stable_hash
-from mmcontent.variants.captions.prompts import INSTANCE, SETTING, caption_prompt, content_words
-from mmcontent.variants.captions.rules import with_style
-from mmcontent.variants.captions.words import COLOUR_WORDS, FUNCTION_WORDS, PLACING
+from mmcontent.variants.captions.prompts import INSTANCE, caption_prompt, content_words
+from mmcontent.variants.captions.words import COLOUR_WORDS, FUNCTION_WORDS
 
 MAX_TOKENS = 48
 TRIES = 8  # rewordings sampled for each caption
-WHERE = 'Copy the words of this caption that say where the picture was taken, or answer "none".'
-WHERE_EXAMPLES = {
-    "a brown horse at a riding school": "at a riding school",
-    "a green ski jacket": "none",
-    "two kettles in a hardware shop": "in a hardware shop",
-    "a ship in a bottle": "none",
-}
 REWORD = "Say this caption in another order. Keep every noun and adjective, and add none."
 REWORD_EXAMPLES = {
     "a brown horse with a white mane": "a horse that is brown and has a white mane",
@@ -70,29 +61,14 @@ class CaptionWriter:
         self.seed = seed
         self.cache_key = model_cache_key(name)
 
-    def split(self, record: Record) -> Record:
-        """Marks a setting that the rules missed, if the model's answer is truly the caption's last phrase."""
-        prompt = caption_prompt(record)
-        if prompt is None or SETTING in record.style or not re.search(rf"\s{PLACING}\s", prompt.subject):
-            return record
-        answer = self._ask(WHERE, WHERE_EXAMPLES, prompt.subject, samples=0)[0]
-        place = re.escape(re.sub(rf"^(?:{PLACING}\s+)?(?:an?\s+|the\s+)?", "", answer))
-        found = re.search(rf"(?<=\s){PLACING}\s+(?:an?|the)\s+{place}$", prompt.subject, re.IGNORECASE)
-        if not found:
-            return record
-        if not prompt.is_parsed:
-            return with_style(record, SETTING, found[0])
-        marked = with_style(replace(record, content={}), SETTING, found[0])
-        shorter = caption_prompt(marked) or prompt
-        return replace(marked, content={**record.content, INSTANCE: shorter.subject})
-
     def rewrites(self, record: Record, count: int) -> list[Record]:
         """Up to `count` more rows for the image. Only the content words are reworded; style words stay as they are."""
         if not count or (prompt := caption_prompt(record)) is None:
             return []
+        key = digest(self.cache_key, REWORD, REWORD_EXAMPLES, prompt.subject, (TRIES, self.seed))
         faithful = {
             content_words(answer): answer
-            for answer in self._ask(REWORD, REWORD_EXAMPLES, prompt.subject, samples=TRIES)
+            for answer in cache_get_or_compute("captions", key, lambda: self._rewordings(prompt.subject))
             if is_faithful(prompt.subject, answer) and content_words(answer) != content_words(prompt.subject)
         }
         rows = []
@@ -101,30 +77,25 @@ class CaptionWriter:
             rows.append(replace(record, caption=str(replace(prompt, subject=subject, sentence=None)), content=content))
         return rows
 
-    def _ask(self, task: str, examples: dict[str, str], caption: str, samples: int) -> Sequence[str]:
-        key = digest(self.cache_key, task, examples, caption, samples and (samples, self.seed))
-        return cache_get_or_compute("captions", key, lambda: self._answers(task, examples, caption, samples))
-
-    def _answers(self, task: str, examples: dict[str, str], caption: str, samples: int) -> list[str]:
+    def _rewordings(self, caption: str) -> list[str]:
         model, tokenizer = self._loaded
         if tokenizer.chat_template:
             turns = [
                 {"role": role, "content": words}
-                for asked, answer in [*examples.items(), (caption, None)]
-                for role, words in (("user", f"{task}\n{asked}"), ("assistant", answer))
+                for asked, answer in [*REWORD_EXAMPLES.items(), (caption, None)]
+                for role, words in (("user", f"{REWORD}\n{asked}"), ("assistant", answer))
                 if words
             ]
             inputs = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
         else:
-            shown = [f"Caption: {asked}\nAnswer: {answer}" for asked, answer in [*examples.items(), (caption, "")]]
-            inputs = tokenizer("\n\n".join([task, *shown]).strip(), return_tensors="pt")
-        sampling = {"do_sample": True, "num_return_sequences": samples, "temperature": 0.8} if samples else {}
+            pairs = [*REWORD_EXAMPLES.items(), (caption, "")]
+            shown = [f"Caption: {asked}\nAnswer: {answer}" for asked, answer in pairs]
+            inputs = tokenizer("\n\n".join([REWORD, *shown]).strip(), return_tensors="pt")
+        sampling = {"do_sample": True, "num_return_sequences": TRIES, "temperature": 0.8}
         gpus = [model.device] if model.device.type == "cuda" else []
         with quiet(), inference(model.device), torch.random.fork_rng(devices=gpus):
             torch.manual_seed(stable_hash(self.seed, caption))
-            tokens = model.generate(
-                **inputs.to(model.device), max_new_tokens=MAX_TOKENS, **{"do_sample": False} | sampling
-            )
+            tokens = model.generate(**inputs.to(model.device), max_new_tokens=MAX_TOKENS, **sampling)
         tokens = tokens if model.config.is_encoder_decoder else tokens[:, inputs["input_ids"].shape[1] :]
         return [
             one.strip().partition("\n")[0].strip(' ."')

@@ -23,8 +23,9 @@ OTHERWISE = "or set masks.auto=false"
 class Detector:
     """OWL-ViT (Minderer et al., ECCV 2022) or OWLv2. The weights load on first use."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, precision: str = "auto") -> None:
         self.name = name
+        self.precision = precision
         self.cache_key = model_cache_key(name)
 
     def detect(self, image: Image.Image, names: Sequence[str]) -> tuple[Tensor, Tensor]:
@@ -39,7 +40,7 @@ class Detector:
         )
         # Made square here, so that boxes mean the same whether the processor stretches or pads.
         pixels = processor.image_processor(image.resize((max(image.size),) * 2), return_tensors="pt")
-        with inference(model.device):
+        with inference(model.device, self.precision):
             output = model(**texts.to(model.device), **pixels.to(model.device))
         boxes = box_convert(output.pred_boxes[0].float().cpu(), "cxcywh", "xyxy").clamp(0, 1)
         return boxes, output.logits[0].float().cpu().sigmoid()
@@ -57,15 +58,16 @@ class Detector:
 class Segmenter:
     """SAM 2 (Ravi et al., 2024). The weights load on first use."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, precision: str = "auto") -> None:
         self.name = name
+        self.precision = precision
         self.cache_key = model_cache_key(name)
 
     def outline(self, image: Image.Image, boxes: Tensor) -> tuple[np.ndarray, float]:
         """One mask of what is in the boxes [n, 4], as booleans of the image's size, and how good its worst part is."""
         model, processor = self._loaded
         pixels = processor(image, size={"height": SIDE, "width": SIDE}, return_tensors="pt")["pixel_values"]
-        with inference(model.device):
+        with inference(model.device, self.precision):
             features = model.get_image_embeddings(pixels.to(model.device))
             output = model(image_embeddings=features, input_boxes=(boxes * SIDE)[None].to(model.device))
         outlines = output.pred_masks[0].float().cpu()

@@ -10,12 +10,10 @@ import numpy as np
 from mmcontent.records.record import Record
 from mmcontent.utils.logging import info
 from mmcontent.utils.progress import distributed_map
-from mmcontent.variants.captions.instances import name_words
+from mmcontent.variants.captions.instances import PLURAL, name_words, named_things
 from mmcontent.variants.captions.prompts import content_words, instance_words
-from mmcontent.variants.captions.rules import PLURAL, named_things
 from mmcontent.variants.captions.words import MEANS
 from mmcontent.variants.masks.cutouts import box_shares, load_source
-from mmcontent.variants.masks.models import Detector, Segmenter
 from mmcontent.variants.masks.selection import Candidates, Masker, choose_box
 from mmcontent.variants.settings import VariantSettings
 
@@ -31,7 +29,7 @@ def predict_masks(
 ) -> dict[int, Path | None]:
     """The mask of each of the records at `indices`, or None where the models are in doubt."""
     min_confidence = settings.masks.confidence
-    masker = Masker(Detector(settings.masks.detector), Segmenter(settings.masks.segmenter), settings.gate.model)
+    masker = Masker(settings)
     boxed = [index for index in indices if records[index].box]
     unboxed = [index for index in indices if not records[index].box]
     single = {index for index in unboxed if shows_one_thing(records[index])}

@@ -18,10 +18,11 @@ from mmcontent.records.record import Record
 from mmcontent.utils.cache import cache_get_or_compute
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest, file_digest, model_cache_key
+from mmcontent.variants.captions.instances import PLURAL, named_things
 from mmcontent.variants.captions.prompts import caption_prompt
-from mmcontent.variants.captions.rules import PLURAL, named_things
 from mmcontent.variants.masks.cutouts import LONGEST, cached_mask
 from mmcontent.variants.masks.models import OTHERWISE, Detector, Segmenter, prominence
+from mmcontent.variants.settings import VariantSettings
 
 VERSION = 1  # part of the cache's keys: raise it when an image would get other candidates or another outline
 CANDIDATES = 6
@@ -74,17 +75,16 @@ def choose_box(own: Candidates, others: Sequence[Candidates]) -> tuple[np.ndarra
 class Masker:
     """The steps that need a model. Each result is cached, and a model loads when the first one is missing.
 
-    Args:
+    Attributes:
         detector: Proposes boxes.
         segmenter: Outlines the chosen box.
-        backbone: The name of the DINO model that compares crops.
     """
 
-    def __init__(self, detector: Detector, segmenter: Segmenter, backbone: str) -> None:
-        self.detector = detector
-        self.segmenter = segmenter
-        self.backbone_name = backbone
-        self._backbone_key = model_cache_key(backbone)
+    def __init__(self, settings: VariantSettings) -> None:
+        self.settings = settings
+        self.detector = Detector(settings.masks.detector, settings.precision)
+        self.segmenter = Segmenter(settings.masks.segmenter, settings.precision)
+        self._backbone_key = model_cache_key(settings.gate.model)
 
     def propose(self, record: Record) -> Candidates:
         """Boxes that score well for the instance's words or its class, and some for any object at all."""
@@ -150,7 +150,7 @@ class Masker:
     @cached_property
     def _backbone(self) -> Activations:
         try:
-            return load_backbone(self.backbone_name, cache=False)
+            return load_backbone(self.settings.gate.model, False, self.settings.precision)
         except UserError as error:  # its advice is to turn off the gate, which would not help here
             raise UserError(f"{str(error).partition(', or turn')[0]}, {OTHERWISE}.") from None
 

@@ -12,11 +12,7 @@ from mmcontent.records.folders import read_folder
 from mmcontent.records.images import load_image
 from mmcontent.utils.errors import UserError
 from mmcontent.variants.edits import BORROWED, Choice
-from mmcontent.variants.engines.compose.canvas import Rng, blur, log_uniform, noise, to_bytes
-from mmcontent.variants.masks.cutouts import Source
-
-MIN_DETAIL = 0.08  # the spread of a borrowed background; a studio backdrop has less
-MAX_HOLE = 0.5  # the share of it that its own object may cover
+from mmcontent.variants.engines.compose.canvas import Rng, blur, log_uniform, noise
 
 
 def paint_background(choice: Choice | None, size: int, rng: Rng) -> np.ndarray:
@@ -33,20 +29,6 @@ def paint_background(choice: Choice | None, size: int, rng: Rng) -> np.ndarray:
         BACKGROUNDS[choice.effect](canvas, rng)
     canvas *= 1 + 0.07 * noise(canvas.shape, (3, 3), rng)
     return blur(canvas, rng.uniform(0.001, 0.006) * size)
-
-
-def borrow_background(other: Source, size: int, rng: Rng) -> np.ndarray | None:
-    """Another instance's photo with that object painted out, or None if it shows too little of a real place."""
-    if other.mask is None:
-        return None
-    side = min(other.mask.shape)
-    top, left = (int(rng.integers(length - side + 1)) for length in other.mask.shape)
-    square = np.s_[top : top + side, left : left + side]
-    canvas = cv2.resize(other.pixels[square], (size, size), interpolation=cv2.INTER_AREA)
-    hole = cv2.dilate(cv2.resize(other.mask[square], (size, size)), np.ones((size // 24 | 1,) * 2)) > 0.1
-    if hole.mean() > MAX_HOLE or canvas[~hole].std(axis=0).max() < MIN_DETAIL:
-        return None
-    return cv2.inpaint(to_bytes(255 * canvas), hole.astype(np.uint8), 3, cv2.INPAINT_TELEA).astype(np.float32) / 255
 
 
 @cache
@@ -136,7 +118,7 @@ def jumble(canvas: np.ndarray, rng: Rng) -> None:
 
 BACKGROUNDS = {
     paint.__name__: paint for paint in (wall, grain, planks, tiles, cloth, landscape, shelves, crate, jumble)
-} | {BORROWED: jumble}  # where there is nothing to borrow
+} | {BORROWED: jumble}  # unless `variants.backgrounds` names photos
 
 
 def _muted(rng: Rng) -> np.ndarray:

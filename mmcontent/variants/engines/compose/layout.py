@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from mmcontent.variants.engines.compose.canvas import Rng, Spot, centred, motion, paste, resized
+from mmcontent.variants.engines.compose.canvas import Rng, Spot, centred, log_uniform, motion, paste, resized
 
 
 class Pose(NamedTuple):
@@ -27,6 +27,20 @@ class Copy(NamedTuple):
     gain: float = 1
 
 
+class Window(NamedTuple):
+    """What the camera sees of a sprite."""
+
+    size: tuple[int, int]  # width and height in pixels
+    sprite: np.ndarray
+    matrix: np.ndarray  # from the sprite's centre to the window
+    degrees: float
+
+    def spot(self) -> Spot:
+        x, y = self.matrix[:2, 2] / self.matrix[2, 2]
+        width, height = self.size
+        return Spot(x, y, width, height, self.degrees, self.matrix @ centred(self.sprite))
+
+
 Layout = tuple[float, list[Copy]]  # the object's longest side in canvas widths, and its copies back to front
 
 POSES = {
@@ -36,10 +50,12 @@ POSES = {
     "slanted": Pose(degrees=(0, 20), slant=(0.35, 0.7)),
     "small": Pose(zoom=(0.38, 0.6), degrees=(0, 10)),
     "tiny": Pose(zoom=(0.24, 0.42), degrees=(0, 20), slant=(0, 0.4)),
-    # A single copy in these two poses is cropped to its bounds instead: see framing.py.
+    # A single copy in these two poses is cropped to its bounds instead, by `frame_object`.
     "tight": Pose(zoom=(1.05, 1.2)),
     "partial": Pose(zoom=(1.4, 1.9)),
 }
+FRAMINGS = ("tight", "partial")
+MAX_ASPECT = 4.0  # of such a crop
 
 
 def one(sprite: np.ndarray, zoom: float, rng: Rng) -> Layout:
@@ -109,15 +125,6 @@ def arrange(
     return canvas, Spot(x, y, sprite.shape[1], sprite.shape[0], degrees + copy.degrees, matrix @ centred(sprite))
 
 
-def alone(cutout: np.ndarray, pose: str | None, side: int, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
-    """One copy on an empty canvas, as premultiplied RGBA, and its placement."""
-    zoom, _, view = _camera(pose, side, rng)
-    size, (copy,) = one(cutout, zoom, rng)
-    sprite, matrix = resized(cutout, size * side), view @ motion(copy.x * side, copy.y * side)
-    corner = motion(-sprite.shape[1] / 2, -sprite.shape[0] / 2)
-    return cv2.warpPerspective(sprite, matrix @ corner, (side, side)), matrix @ centred(sprite)
-
-
 def reframe(pixels: np.ndarray, pose: str | None, side: int, rng: Rng) -> tuple[np.ndarray, Spot]:
     """Pose for an image that cannot be cut out. It crops little, because the object may be anywhere."""
     zoom, degrees, view = _camera(pose, side, rng)
@@ -128,6 +135,28 @@ def reframe(pixels: np.ndarray, pose: str | None, side: int, rng: Rng) -> tuple[
     canvas = cv2.warpPerspective(pixels, matrix, (width, height), borderValue=pixels.mean(axis=(0, 1)).tolist())
     placement = motion(*shift) @ view @ centred(pixels)
     return canvas, Spot(width / 2, height / 2, 0.6 * width, 0.6 * height, degrees, placement)
+
+
+def frame_object(canvas: np.ndarray, cutout: np.ndarray, framing: str, rng: Rng) -> tuple[np.ndarray, Spot]:
+    """Paste one upright copy of the cut-out, and crop the canvas to about its bounds, as a detector's box does."""
+    if framing == "partial":
+        span = rng.permutation([rng.uniform(0.5, 0.85), rng.uniform(0.75, 1.1)])
+    else:
+        span = rng.uniform(1.0, 1.35) * rng.uniform(0.93, 1.07, 2)
+    window = _window(cutout, span, len(canvas), rng)
+    width, height = window.size
+    canvas = canvas[:height, :width] * np.float32(log_uniform(0.35, 1.6, rng))  # the two are seldom lit alike
+    paste(canvas, window.sprite, window.matrix, shadow=rng.uniform(0, 0.5))
+    return canvas, window.spot()
+
+
+def frame_photo(pixels: np.ndarray, framing: str, side: int, rng: Rng) -> tuple[np.ndarray, Spot]:
+    """The same for an image that cannot be cut out. It crops less, because the object may be anywhere."""
+    span = rng.uniform(0.65, 0.9, 2) if framing == "partial" else rng.uniform(0.85, 1, 2)
+    window = _window(pixels, span, side, rng)
+    corner = motion(-window.sprite.shape[1] / 2, -window.sprite.shape[0] / 2)
+    canvas = cv2.warpPerspective(window.sprite, window.matrix @ corner, window.size, borderMode=cv2.BORDER_REPLICATE)
+    return canvas, window.spot()
 
 
 def place(cutout: np.ndarray, pose: str | None, side: int, rng: Rng) -> np.ndarray:
@@ -146,6 +175,23 @@ def _camera(name: str | None, side: int, rng: Rng) -> tuple[float, float, np.nda
     lean = np.array([[1 - 0.35 * slant, 0, 0], [0, 1, 0], [slant / side, 0, 1]])
     view = motion(side / 2, side / 2, degrees + towards) @ lean @ motion(0, 0, -towards)
     return rng.uniform(*pose.zoom), degrees, view
+
+
+def _window(picture: np.ndarray, span: np.ndarray, side: int, rng: Rng) -> Window:
+    """A window whose longer side is `side`, over the shares `span` of the picture's width and height."""
+    extent = span * picture.shape[1::-1]
+    extent = np.maximum(extent, extent.max() / MAX_ASPECT)
+    scale = side / extent.max()
+    sprite = resized(picture, scale * max(picture.shape[:2]))
+    bounds = np.array(sprite.shape[1::-1])
+    width, height = (max(2, round(scale * length)) for length in extent)
+    play = np.abs(1 - span) * (0.6 if span.min() > 1 else 1) + 0.06
+    x, y = rng.uniform(-0.5, 0.5, 2) * play * bounds
+    degrees = rng.normal(0, 4) * np.sqrt(bounds.min() / bounds.max())
+    slant = np.eye(3)
+    slant[2, :2] = rng.normal(0, 0.12, 2).clip(-0.4, 0.4) / bounds
+    slant[0, 1] = rng.normal(0, 0.04) * bounds[0] / bounds[1]
+    return Window((width, height), sprite, motion(width / 2 + x, height / 2 + y, degrees) @ slant, degrees)
 
 
 def _shaded(sprite: np.ndarray, depth: float) -> np.ndarray:

@@ -9,9 +9,8 @@ from PIL import Image
 
 from mmcontent.variants.edits import SCENE, Choice
 from mmcontent.variants.engines.base import VariantSpec
-from mmcontent.variants.engines.compose.canvas import resized
-from mmcontent.variants.engines.compose.framing import FRAMINGS
-from mmcontent.variants.engines.compose.layout import place
+from mmcontent.variants.engines.compose.canvas import resized, to_bytes
+from mmcontent.variants.engines.compose.layout import FRAMINGS, place
 from mmcontent.variants.engines.diffusion.generator import GRID
 from mmcontent.variants.masks.cutouts import Source
 from mmcontent.variants.store import GeneratedImage
@@ -58,7 +57,7 @@ def restyle(source: Source, spec: VariantSpec, native: int, size: int) -> Plan:
     """Paint over all of the image, starting from its pixels."""
     canvas, small = _sizes(source, native, size)
     return Plan(
-        Image.fromarray(_scaled(_bytes(source.pixels), canvas)),
+        Image.fromarray(_scaled(np.asarray(source.image), canvas)),
         Image.new("L", canvas, 255),
         lambda pixels: GeneratedImage(_scaled(pixels, small), source.placement(*small)),
     )
@@ -75,7 +74,7 @@ def lookalike(source: Source, spec: VariantSpec, native: int, size: int) -> Plan
     kept = 1 - _scaled(cv2.blur(room, (1 + reach // 4,) * 2), small)[..., None]
     scenery = np.dstack([_scaled(source.pixels, small) * kept, kept])
     return Plan(
-        Image.fromarray(_scaled(_bytes(source.pixels), canvas)),
+        Image.fromarray(_scaled(np.asarray(source.image), canvas)),
         Image.fromarray((_scaled(room, canvas) > 0.5) * np.uint8(255)),
         lambda pixels: GeneratedImage(_over(scenery, _scaled(pixels, small)), source.placement(*small)),
     )
@@ -126,12 +125,8 @@ def _sizes(source: Source, native: int, size: int) -> tuple[tuple[int, int], tup
 
 
 def _over(layer: np.ndarray, ground: np.ndarray) -> np.ndarray:
-    return _bytes(layer[..., :3] + (1 - layer[..., 3:]) * ground / 255)
+    return to_bytes(255 * layer[..., :3] + (1 - layer[..., 3:]) * ground)
 
 
 def _scaled(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return cv2.resize(values, size, interpolation=cv2.INTER_AREA if size[0] < values.shape[1] else cv2.INTER_LINEAR)
-
-
-def _bytes(values: np.ndarray) -> np.ndarray:
-    return (values.clip(0, 1) * 255).round().astype(np.uint8)

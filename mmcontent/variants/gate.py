@@ -1,11 +1,15 @@
-"""The identity gate: it keeps a variant only if the object in it is still the source's."""
+"""The identity gate: it keeps a variant only if the object in it is still the source's.
+
+The object is described so that its setting, pose and light count for little, and compared with hard negatives.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from mmcontent.utils import distributed
 from mmcontent.utils.hashing import digest, model_cache_key, stable_hash
@@ -14,19 +18,25 @@ from mmcontent.utils.progress import bar
 from mmcontent.utils.threads import threaded
 from mmcontent.variants.edits import draw_edit, load_vocabulary
 from mmcontent.variants.engines.base import VariantSpec
-from mmcontent.variants.engines.compose.effects import compose, paintable
-from mmcontent.variants.gate.descriptors import as_generated, describe, flattened, object_view, outline
-from mmcontent.variants.gate.negatives import NEAR_DUPLICATE, NEGATIVES, HardNegatives
-from mmcontent.variants.neighbours import MAX_EXACT
+from mmcontent.variants.engines.compose.canvas import to_bytes
+from mmcontent.variants.engines.compose.engine import compose, paintable
+from mmcontent.variants.masks.cutouts import Source
+from mmcontent.variants.neighbours import MAX_EXACT, NEAR_DUPLICATE, NEGATIVES, HardNegatives
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import Sources
 from mmcontent.variants.store import GeneratedImage
+
+if TYPE_CHECKING:
+    from mmcontent.encoders.cache import Activations
 
 VERSION = 1  # part of the key of cached verdicts: raise it when a variant would get another
 TRIALS = 64  # true composites, and as many false ones, that set a threshold
 TRIAL_VOCABULARY = "store"  # whichever the variants use, so that a threshold depends on the data alone
 MIN_CHANGE = 3  # the mean difference from the source, out of 255
 BATCH = 32
+SIDE = 112  # of the square in which an object is described
+GREY = 0.5
+WEIGHTS = 1.0, 0.5, 3.0  # of the backbone's features, the local pattern and the mean colour; chosen on ETH-80's train
 
 
 class Verdict(NamedTuple):
@@ -88,7 +98,8 @@ class IdentityGate:
         from mmcontent.encoders.backbone import load_backbone
 
         # Large sets stay out of the cache, where each variant would be one more file, and take half the memory.
-        self.backbone = load_backbone(self.settings.gate.model, cache=self.settings.cache and self.is_exact)
+        cache = self.settings.cache and self.is_exact
+        self.backbone = load_backbone(self.settings.gate.model, cache, self.settings.precision)
         dtype = np.float32 if self.is_exact else np.float16
         self.objects = self._describe_all(self._view, self.members, dtype)
         self.shapes = self._describe_all(lambda index: flattened(self._view(index)), self.members, dtype)
@@ -103,7 +114,7 @@ class IdentityGate:
             reason = "blank"
         elif spec.identity == "other":
             reason = "the object did not change" if score >= threshold else None
-        elif _change(as_generated(self.sources.load(spec.source, 256)).pixels, image.pixels) < MIN_CHANGE:
+        elif _change(np.asarray(self.sources.load(spec.source, 256).image), image.pixels) < MIN_CHANGE:
             reason = "changed too little"
         elif score < threshold and spec.identity == "same":
             reason = "the object drifted"
@@ -140,7 +151,7 @@ class IdentityGate:
         def view(trial: Trial) -> np.ndarray:
             media = [choice for choice in all_media if not set(choice.removes) & self._protected(trial.source)]
             is_cut_out = self.sources.looks[trial.shown].is_cut_out
-            usable = paintable(choices | {"medium": media or all_media}, is_cut_out, False)
+            usable = paintable(choices | {"medium": media or all_media}, is_cut_out)
             edit = draw_edit(usable, stable_hash("gate"), trial.seed)
             image = compose(self.sources.load(trial.shown, 2 * size), edit, [], trial.seed, size)
             return object_view(self.outline(trial.source), image)
@@ -180,11 +191,64 @@ class IdentityGate:
         return np.concatenate([part for parts in distributed.on_all(describe_mine) for part in parts])
 
 
+def outline(source: Source) -> np.ndarray:
+    """The mask of a source, stretched to fill a square."""
+    return cv2.resize(source.cutout()[..., 3], (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+
+
+def as_generated(source: Source) -> GeneratedImage:
+    """A source as if an engine had painted it unchanged."""
+    height, width = source.pixels.shape[:2]
+    return GeneratedImage(np.asarray(source.image), source.placement(width, height))
+
+
+def object_view(mask: np.ndarray, image: GeneratedImage) -> np.ndarray:
+    """Whatever lies where the object should be, with the placement undone, as premultiplied RGBA."""
+    large = 2 * SIDE
+    pixels = cv2.warpPerspective(
+        np.dstack([image.pixels, np.full(image.pixels.shape[:2], 255, np.uint8)]),
+        image.placement @ np.diag([1 / large, 1 / large, 1]),
+        (large, large),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+    )
+    return cv2.resize(pixels, (SIDE, SIDE), interpolation=cv2.INTER_AREA) / np.float32(255) * mask[..., None]
+
+
+def flattened(view: np.ndarray) -> np.ndarray:
+    """The same shape in one flat colour."""
+    return view[..., 3:] * view.sum(axis=(0, 1)) / max(view[..., 3].sum(), 1)
+
+
+def describe(views: Sequence[np.ndarray], backbone: "Activations") -> np.ndarray:
+    """A unit vector for each result of `object_view`."""
+    on_grey = [view[..., :3] + GREY * (1 - view[..., 3:]) for view in views]
+    rows = backbone.rows([Image.fromarray(to_bytes(255 * one)) for one in on_grey])
+    vectors = []
+    for view, row in zip(views, rows, strict=True):
+        parts = _unit(row.float().cpu().numpy()), _unit(_pattern(view), 0.3), _unit(view[..., :3].sum(axis=(0, 1)))
+        vectors.append(_unit(np.concatenate([weight**0.5 * part for weight, part in zip(WEIGHTS, parts, strict=True)])))
+    return np.array(vectors, np.float32)
+
+
 def threshold(true: np.ndarray, false: np.ndarray, keep: float) -> float:
     """Midway between the lowest true scores and the highest false ones, but low enough to `keep` that share."""
     lowest = float(np.quantile(true, 1 - keep))
     highest = float(np.quantile(false, keep)) if len(false) else 0.0
     return min(lowest, (lowest + highest) / 2)
+
+
+def _pattern(view: np.ndarray) -> np.ndarray:
+    """Each place's colour relative to its surroundings, which uneven or tinted light hardly changes."""
+    small = cv2.resize(view, (32, 32), interpolation=cv2.INTER_AREA)
+    around = cv2.blur(small, (9, 9), borderType=cv2.BORDER_CONSTANT)
+    local = around[..., :3] / (around[..., 3:] + 1e-3)
+    contrast = (small[..., :3] - local * small[..., 3:]) / (local + 0.1)
+    return cv2.resize(contrast, (16, 16), interpolation=cv2.INTER_AREA).ravel()
+
+
+def _unit(vector: np.ndarray, floor: float = 1e-6) -> np.ndarray:
+    """Shorter than `floor` stays short, so that the noise on a plain surface is not taken for a pattern."""
+    return vector / max(float(np.linalg.norm(vector)), floor)
 
 
 def _change(first: np.ndarray, second: np.ndarray) -> float:

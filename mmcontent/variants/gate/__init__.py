@@ -1,1 +1,0 @@
-"""The identity gate, which rejects variants that no longer show their instance."""
