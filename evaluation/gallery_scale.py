@@ -1,26 +1,19 @@
 """Processor time and peak memory of large galleries, on random embeddings. Run each part in a process of its own.
 
 python evaluation/gallery_scale.py search  [--rows 100000]
-python evaluation/gallery_scale.py add     [--rows 100000] [--holds cosine|full] [--model M]
 python evaluation/gallery_scale.py cluster [--rows 200000]
 """
 
 import argparse
 import resource
-import tempfile
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch.nn.functional import normalize
 
 import mmcontent
-from mmcontent.search.descriptors import REGIONS
-from mmcontent.search.scoring import Descriptors
-from mmcontent.search.storage import write_gallery
 
 WIDTH = 768
 
@@ -61,33 +54,6 @@ def search(options):
     assert all(matches[0].instance == row["instance"] for matches, row in zip(results, gallery.rows, strict=True))
 
 
-def add(options):
-    model = mmcontent.load(options.model)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "new").mkdir()
-        Image.effect_noise((640, 480), 64).convert("RGB").save(folder / "new/picture.jpg")
-        (folder / "new/picture.txt").write_text("a new product")
-        embedding, tokens = model.embed_with_patches(folder / "new/picture.jpg")
-        parts = {"embeddings": unit_vectors(options.rows, embedding.shape[1])}
-        if options.holds == "full":
-            parts["patches"] = torch.randint(1, 256, (options.rows, REGIONS, tokens.shape[2] // 8), dtype=torch.uint8)
-            parts["captions"] = parts["embeddings"].half()
-        with measured("Hashing the model, once after loading"):
-            metadata = {"identity": model.identity, "holds": options.holds}
-        path = folder / "gallery.parquet"
-        write_gallery(path, make_rows(options.rows, folder), Descriptors(**parts), metadata)
-        del parts
-        print(f"{options.rows:,} pictures, {path.stat().st_size / 1e6:.0f} MB")
-        with measured("Open, add and save"):
-            with measured("  open"):
-                gallery = mmcontent.Gallery.open(path, model)
-            with measured("  add"):
-                assert gallery.add(folder / "new") == 1
-            with measured("  save"):
-                gallery.save(path)
-
-
 def cluster(options):
     from sklearn.metrics import adjusted_rand_score
 
@@ -101,12 +67,10 @@ def cluster(options):
 
 
 def main():
-    parts = {"search": search, "add": add, "cluster": cluster}
+    parts = {"search": search, "cluster": cluster}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--holds", choices=["cosine", "full"], default="cosine")
-    parser.add_argument("--model", default="google/siglip-base-patch16-224")
     options = parser.parse_args()
     torch.manual_seed(0)
     parts[options.part](options)

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from mmcontent.encoders.tower import Stage, Tower
     from mmcontent.encoders.tuning import TUNING_MODES, TuningMode
     from mmcontent.evaluation.api import (
-        compare_identity,
         evaluate_boxes,
         evaluate_identity,
         evaluate_suite,
@@ -74,7 +73,6 @@ __all__ = [
     "VariantSpec",
     "__version__",
     "cluster",
-    "compare_identity",
     "evaluate_boxes",
     "evaluate_identity",
     "evaluate_suite",
@@ -119,7 +117,6 @@ _MODULES = {
     "TUNING_MODES": "encoders.tuning",
     "evaluate_boxes": "evaluation.api",
     "evaluate_identity": "evaluation.api",
-    "compare_identity": "evaluation.api",
     "evaluate_zeroshot": "evaluation.api",
     "evaluate_suite": "evaluation.api",
     "Gallery": "search.gallery",

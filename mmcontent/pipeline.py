@@ -204,11 +204,10 @@ def evaluate_model(
     run: Run,
     overwrite: bool,
 ) -> dict[str, Any]:
-    """Stage 5. Other degrees of interpolation are plotted where that costs next to nothing."""
+    """Stage 5."""
     assert settings.train.interpolate is not None
-    is_cheap = settings.trains_no_block and base.images.folder is not None
     with run.reporting(overwrite):
-        return report_run(run, base, weights, validation, alpha=settings.train.interpolate, sweep=is_cheap)
+        return report_run(run, base, weights, validation, alpha=settings.train.interpolate)
 
 
 def _require_streamable(recipe: Recipe, name: str) -> None:

@@ -2,7 +2,7 @@ title: Unseen objects of ETH-80, and zero-shot skill
 sets:
   eth80:
     data: eth80/test.csv
-    tasks: [identity, geometry]
+    tasks: identity
     source: the ETH-80 archive, laid out as data/README.md says
   pacs:
     data: [PACS, pacs]

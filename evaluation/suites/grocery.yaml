@@ -3,7 +3,7 @@ sets:
   store:
     data: grocery/store_test.csv
     gallery: grocery/catalog.csv
-    tasks: [identity, geometry]
+    tasks: identity
     source: github.com/marcusklasson/GroceryStoreDataset, then run `mmcontent prepare grocery`
   pacs:
     data: [PACS, pacs]

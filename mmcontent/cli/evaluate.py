@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from mmcontent.cli.gallery import Precision
 from mmcontent.cli.options import Data, Folders, JsonFile, Out, Overwrite, Space
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
@@ -24,7 +25,6 @@ Models = Annotated[
         show_default=False,
     ),
 ]
-Precision = Annotated[str, Option(help="auto (from the hardware), fp32, bf16 or fp16.")]
 Scoring = Annotated[str, Option(help="How pictures are matched: cosine, fused, or full as `identify` does.")]
 
 

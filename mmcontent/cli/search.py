@@ -1,6 +1,5 @@
-"""The commands that query or project a gallery: `search` and `project`."""
+"""The commands that use embeddings: `search`, `cluster` and `project`."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from mmcontent.cli import cluster
 from mmcontent.cli import gallery as gallery_commands
-from mmcontent.cli.gallery import Calibrate, Embedded, FalseAccept, Precision, Scoring, ScoringName, Threshold
+from mmcontent.cli.gallery import Embedded, Precision, Scoring, ScoringName, Threshold
 from mmcontent.cli.options import Folders, JsonFile, ModelName, OutFile, Overwrite, Space
 from mmcontent.config.migrate import FORMAT
 from mmcontent.utils.errors import UserError
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 app.add_typer(gallery_commands.app)
-app.add_typer(cluster.app)
 
 
 @app.command()
@@ -35,12 +32,9 @@ def search(
     where: Annotated[
         str | None, Option(help='Find pictures of each --image\'s object that these words fit, such as "on a shelf".')
     ] = None,
-    add: Annotated[str | None, Option(help="Data to add to the gallery's file first.")] = None,
     top: Annotated[int, Option(min=1, help="How many results to show.")] = 5,
     scoring: Scoring = ScoringName.full,
     threshold: Threshold = None,
-    false_accept: FalseAccept = None,
-    calibrate: Calibrate = None,
     json_file: JsonFile = None,
     folders: Folders = None,
     space: Space = "content",
@@ -48,48 +42,92 @@ def search(
     overwrite: Overwrite = False,
 ) -> None:
     """Find the instances nearest to a photo or to words, or the pictures that fit both."""
-    _check_queries(image or [], text or [], where, false_accept)
+    _check_queries(image or [], text or [], where)
     from mmcontent.cli.tables.search import print_matches
     from mmcontent.records.spec import input_paths
     from mmcontent.search.calibration import check_options
     from mmcontent.search.gallery import Gallery
-    from mmcontent.search.identification import choose_threshold, describe_scoring
-    from mmcontent.search.storage import is_gallery, load_model
+    from mmcontent.search.identification import describe_scoring
+    from mmcontent.search.storage import load_model
 
-    check_options(threshold, false_accept, calibrate)
-    if add and not is_gallery(gallery):
-        raise UserError(f"--add extends a file of embeddings, which {gallery} is not. Make one with `mmcontent embed`.")
-    inputs = input_paths(gallery, add, calibrate, *(image or ()))
-    with output_file(json_file, "search", inputs=inputs, overwrite=overwrite):
+    check_options(threshold, None, None)
+    with output_file(json_file, "search", inputs=input_paths(gallery, *(image or ())), overwrite=overwrite):
         loaded = load_model(model, gallery, space=space, cache=True, precision=precision)
-        image_scoring = scoring.value if image and not where else "cosine"
-        if add:
-            with Gallery.editing(gallery, loaded) as known:
-                known.add(add, folders)
-        else:
-            known = Gallery.of(gallery, loaded, folders, holds=image_scoring)
+        known = Gallery.of(gallery, loaded, folders, holds=scoring.value if image and not where else "cosine")
         searches: list[dict[str, Any]] = []
 
-        def run(queries: Sequence[dict[str, str]], scoring: str, threshold: float | None, **inputs: Any) -> None:
-            least = -math.inf if threshold is None else threshold
+        def run(queries: Sequence[dict[str, str]], scoring: str, least: float | None, **inputs: Any) -> None:
             results = known.search_batch(**inputs, top=top, scoring=scoring, threshold=least)
             for query, matches in zip(queries, results, strict=True):
                 print_matches(", ".join(query.values()), matches)
-                searches.append(query | {"scoring": scoring, "threshold": threshold, "matches": _as_json(matches)})
+                searches.append(query | {"scoring": scoring, "threshold": least, "matches": _as_json(matches)})
 
         if image and where:
-            run(
-                [{"image": str(path), "where": where} for path in image], "cosine", threshold, images=image, texts=where
-            )
+            queries = [{"image": str(path), "where": where} for path in image]
+            run(queries, "cosine", threshold, images=image, texts=where)
         elif image:
-            least = choose_threshold(known, image_scoring, threshold, false_accept, calibrate)
-            info(describe_scoring(known, image_scoring, least))
-            run([{"image": str(path)} for path in image], image_scoring, least, images=image)
+            least = known.stored_threshold(scoring.value) if threshold is None else threshold
+            info(describe_scoring(known, scoring.value, least))
+            run([{"image": str(path)} for path in image], scoring.value, least, images=image)
         if text:
-            least = known.threshold(false_accept, text=True, examples=calibrate) if false_accept else threshold
-            run([{"text": words} for words in text], "cosine", least, texts=text)
+            run([{"text": words} for words in text], "cosine", threshold, texts=text)
         if json_file:
             write_json(json_file, {"format": FORMAT, "searches": searches})
+
+
+@app.command()
+def cluster(
+    data: Embedded,
+    model: ModelName,
+    out: OutFile,
+    degrees: Annotated[
+        float | None, Option(min=0, max=180, help="The widest mean angle in a group. By default, the best silhouette.")
+    ] = None,
+    gallery: Annotated[
+        str | None, Option(help="Name groups after these known instances: a file that `embed` wrote, or any data.")
+    ] = None,
+    scoring: Scoring = ScoringName.full,
+    threshold: Threshold = None,
+    folders: Folders = None,
+    space: Space = "content",
+    precision: Precision = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Group unlabelled photos into instances, and write a manifest to check and train on."""
+    if gallery is None and threshold is not None:
+        raise UserError("A threshold decides which groups are known instances. Add --gallery, or leave it out.")
+    from mmcontent.cli.tables.search import print_line
+    from mmcontent.records.manifest import write_rows
+    from mmcontent.records.spec import input_paths
+    from mmcontent.search import clusters
+    from mmcontent.search.calibration import check_options
+    from mmcontent.search.gallery import Gallery
+    from mmcontent.search.grouping import group_rows, name_groups, read_clusterable
+    from mmcontent.search.photos import keep_cached_files
+    from mmcontent.search.storage import load_model
+
+    check_options(threshold, None, None)
+    inputs = input_paths(data, gallery)
+    with output_file(out, "cluster", inputs=inputs, overwrite=overwrite):
+        source = read_clusterable(data, folders, degrees)
+        if isinstance(source, list):
+            source = keep_cached_files(source, out, "cluster", inputs, overwrite)
+        loaded = load_model(model, gallery or data, space=space, cache=True, precision=precision)
+        known = Gallery.of(gallery, loaded, folders, holds=scoring.value) if gallery else None
+        if known and threshold is None and (threshold := known.stored_threshold(scoring.value)) is None:
+            raise UserError(
+                f"{gallery} has no threshold, so groups of other objects would get its ids. "
+                "Store one with `mmcontent gallery calibrate`, or give --threshold."
+            )
+        needs_patches = known and known.scorer(scoring.value).uses_patches
+        photos = Gallery.of(source, loaded, holds="full" if needs_patches else "cosine")
+        groups = clusters.cluster(photos.embeddings, degrees)
+        names = name_groups(groups, photos, known, scoring.value, threshold) if known and threshold is not None else {}
+        taken = {row["instance"] for row in known.rows} if known else set()
+        rows = group_rows(photos.rows, groups, names, taken)
+        write_rows(out, rows)
+    summary = f"{out}: {len(rows)} images in {len({row['instance'] for row in rows})} groups"
+    print_line(f"{summary}, {len(set(names.values()))} of them known instances" if known else summary)
 
 
 @app.command()
@@ -135,15 +173,13 @@ def project(
     print_line(f"{out}: projected {'onto' if onto else 'away from'} {len(subspace.basis)} directions")
 
 
-def _check_queries(images: Sequence[Path], texts: Sequence[str], where: str | None, false_accept: float | None) -> None:
+def _check_queries(images: Sequence[Path], texts: Sequence[str], where: str | None) -> None:
     if missing := [path for path in images if not path.is_file()]:
         raise UserError(f"{missing[0]} is not a file. Correct --image.")
     if not (images or texts) or not all(map(str.strip, texts)):
         raise UserError("There is nothing to search with. Add --image or --text.")
     if where is not None and not (images and where.strip()):
         raise UserError('--where needs words and a photo, as in --image mug.jpg --where "on a shelf".')
-    if where and false_accept is not None:
-        raise UserError("--false-accept cannot be calibrated for --where. Leave it out, or give --threshold.")
 
 
 def _as_json(matches: Sequence["Match"]) -> list[dict[str, Any]]:

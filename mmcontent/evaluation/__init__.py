@@ -1,1 +1,1 @@
-"""Scoring models: identity retrieval, zero-shot classification, found boxes, probes, and reports on them."""
+"""Scoring models: identity retrieval, zero-shot classification, found boxes, and reports on them."""

@@ -99,39 +99,6 @@ def evaluate_identity(
     return results[0] if isinstance(model, AnyModel) else _side_by_side(named, results, [one.metrics for one in scores])
 
 
-def compare_identity(
-    queries: Data,
-    gallery: Data | None,
-    systems: Mapping[str, tuple[AnyModel, str]],
-    *,
-    template: str = TEMPLATE,
-    folders: str | None = None,
-) -> dict[str, dict[str, dict[str, Any]]]:
-    """Score several pairs of a model and a scoring on the same queries, with paired bootstrap intervals.
-
-    Args:
-        queries: As in `evaluate_identity`, and so are `gallery`, `template` and `folders`.
-        systems: A model and a scoring for each name. The first is the one that the others are compared with.
-
-    Returns:
-        For each metric and name: `value`, `low` and `high`, and the same for its `change` from the first, which has
-        None there. So `result["recall@1"]["tuned"]["change"]["low"] > 0` says that a gain is clear.
-    """
-    for _, scoring in systems.values():
-        require_scoring(scoring)
-    named = _name_models({name: model for name, (model, _) in systems.items()})
-    task = _unseen(TestSet.of(name_of(queries), IdentityTask.read(queries, gallery, template, folders)), named).identity
-    assert task is not None
-    figures = compare_metrics([task.score(_load(model), scoring).metrics for model, scoring in systems.values()])
-    return {
-        key: {
-            name: value | {"change": change}
-            for name, value, change in zip(systems, row["values"], [None, *row["changes"]], strict=True)
-        }
-        for key, row in figures.items()
-    }
-
-
 def evaluate_boxes(
     truth: Data,
     found: str | Path | Iterable[str | Path] | Mapping[str, Data] | None = None,

@@ -15,9 +15,9 @@ from torch import Tensor
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.inputs import Prompts
 from mmcontent.evaluation.metrics import Metric, Metrics, Resampler, mean_metrics
+from mmcontent.evaluation.ranking import Ranking, rank_by_cosine
 from mmcontent.records.record import Record
-from mmcontent.search.ranking import Pairs, Ranking, Search, codes, equal, rank
-from mmcontent.search.scoring import compose_query
+from mmcontent.search.scoring import Pairs, codes, compose_query, equal
 from mmcontent.variants.captions.instances import find_instance, name_words
 
 NAME_SLOT = "{instance}"
@@ -53,12 +53,11 @@ class CaptionTask:
         """For each query, whether its nearest caption is one of its instance's. NaN if the instance has none."""
         if not self.owners:
             return np.full(len(queries), np.nan)
-        search = Search.by_cosine(embeddings, model.embed_texts(self.prompts.texts))
-        nearest = torch.cat([search.scores(rows, None).argmax(dim=1) for rows in search.chunks()]).tolist()
-        instances = list(self.owners.values())
-        described = set().union(*instances)
-        hits = [query.instance in instances[text] for query, text in zip(queries, nearest, strict=True)]
-        return np.where([query.instance in described for query in queries], hits, np.nan)
+        texts = [text for text, own in self.owners.items() for _ in own]
+        instances = [instance for own in self.owners.values() for instance in own]
+        describes = _listed_pairs(instances, texts, [query.instance for query in queries])
+        ranking = rank_by_cosine(embeddings, model.embed_texts(self.prompts.texts), describes)
+        return np.where(ranking.average_precision.isnan(), np.nan, ranking.first_match == 0)
 
 
 class ComposedQuery(NamedTuple):
@@ -127,12 +126,10 @@ class SentenceTask:
         """Whether each finds a photo of its instance with its sentence. Its reference photo is not searched."""
         images = list(dict.fromkeys(photo.picture for photo in self.photos))
         meanings = [(photo.instance, photo.caption) for photo in self.photos]
-        shows = _listed_pairs(meanings, [photo.picture for photo in self.photos])
-        numbers = dict(zip(meanings, codes(meanings).tolist(), strict=True))
-        meant = torch.tensor([numbers[query.target.instance, query.target.caption] for query in self.composed])
+        meant = [(query.target.instance, query.target.caption) for query in self.composed]
+        shows = _listed_pairs(meanings, [photo.picture for photo in self.photos], meant)
         is_reference = equal([query.reference.picture for query in self.composed], images)
-        search = Search.by_cosine(queries, model.embed_images(images))
-        return rank(search, lambda rows: shows(meant[rows]), is_reference).first_match.numpy() == 0
+        return rank_by_cosine(queries, model.embed_images(images), shows, is_reference).first_match.numpy() == 0
 
 
 def retrieval_metrics(records: Sequence[Record], model: Model) -> Metrics:
@@ -164,14 +161,20 @@ def _retrieve(captioned: Sequence[Record], model: Model, sought: str) -> tuple[R
     of_images = [record.picture for record in captioned]
     of_texts = [record.caption for record in captioned]
     if sought == "image":
-        return rank(Search.by_cosine(texts, images), _listed_pairs(of_texts, of_images)), list(captions.values())
-    return rank(Search.by_cosine(images, texts), _listed_pairs(of_images, of_texts)), list(pictures.values())
+        return rank_by_cosine(texts, images, _listed_pairs(of_texts, of_images, captions)), list(captions.values())
+    return rank_by_cosine(images, texts, _listed_pairs(of_images, of_texts, pictures)), list(pictures.values())
 
 
-def _listed_pairs(queries: Sequence[Hashable], answers: Sequence[Hashable]) -> Pairs:
-    """The pairs of the two lists, with each side's distinct values numbered in order of first appearance."""
-    matrix = sparse.csr_array((np.ones(len(queries), bool), (codes(queries), codes(answers))))
-    return lambda rows: torch.from_numpy(matrix[rows.numpy()].toarray())
+def _listed_pairs(keys: Sequence[Hashable], answers: Sequence[Hashable], queries: Iterable[Hashable]) -> Pairs:
+    """The right answers of each query, where `keys[i]` has the answer `answers[i]`.
+
+    The gallery is the distinct answers, in order of first appearance. A query that is not among the keys has none.
+    """
+    numbers = codes([*keys, *queries])
+    listed, asked = numbers[: len(keys)], numbers[len(keys) :]
+    shape = (numbers.max() + 1, len(set(answers)))
+    matrix = sparse.csr_array((np.ones(len(keys), bool), (listed, codes(answers))), shape)
+    return lambda rows: torch.from_numpy(matrix[asked[rows.numpy()]].toarray())
 
 
 def without_name(captions: Sequence[str], instance: str) -> list[str | None]:

@@ -10,8 +10,8 @@ from mmcontent.config.migrate import FORMAT
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.metrics import COVERAGE, Metric, Metrics, compare_metrics
 from mmcontent.evaluation.mistakes import confused_pairs, instance_accuracies
+from mmcontent.evaluation.ranking import Ranking
 from mmcontent.evaluation.testsets import SetScores, TestSet
-from mmcontent.search.ranking import Ranking
 
 
 @dataclass
@@ -94,7 +94,7 @@ class Comparison:
         scores = self.scores[test.name]
         guesses = [one.zeroshot.guesses if one.zeroshot else None for one in scores]
         return {
-            "n": len(test.pictures),
+            "n": len({record.picture for record in test.records}),
             "notes": list(test.notes),
             "overlaps": [model in test.trained_models for model in range(len(self.models))],
             "figures": self.figures(test),

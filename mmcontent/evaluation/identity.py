@@ -15,12 +15,13 @@ from mmcontent.evaluation.inputs import HELD_OUT, Data, gallery_rows, held_out_r
 from mmcontent.evaluation.metrics import LABELS, Metrics, Resampler, as_result, mean_metrics
 from mmcontent.evaluation.open_set import OpenSet
 from mmcontent.evaluation.overlap import copy_groups
+from mmcontent.evaluation.ranking import Ranking, rank, rank_by_cosine
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
+from mmcontent.search.descriptors import Descriptors, describe_images
 from mmcontent.search.inputs import usable, with_gallery_ids
-from mmcontent.search.ranking import Pairs, Ranking, Search, best_scores, either, equal, rank
-from mmcontent.search.scoring import TEMPLATE, Scorer
+from mmcontent.search.scoring import TEMPLATE, Pairs, Scorer, equal
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
 
@@ -164,11 +165,11 @@ class IdentityTask:
         model = model.remembering()
         template = TEMPLATE if NAME_SLOT in self.captions.template else self.captions.template
         scorer = Scorer.from_records(model, self.gallery_records, scoring, template, variants)
-        described = scorer.describe([query.picture for query in self.all_queries])
-        search = Search(lambda rows, hidden: scorer.scores(described[rows], hidden), len(described), len(self.gallery))
+        described = describe_images(model, [query.picture for query in self.all_queries], scorer.uses_patches)
         embeddings = described.embeddings[: len(self.queries)]
 
-        ranking = rank(search, self._equal("instance"), self._hidden())
+        matches = self._equal("instance")
+        ranking = rank(scorer, described, matches, self._hidden())
         outcomes = self._outcomes(ranking)
         if model.has_text:
             outcomes["text_acc1"] = self.captions.hits(model, self.queries, embeddings)
@@ -176,7 +177,7 @@ class IdentityTask:
         if brief:
             return IdentityScores(mean_metrics(resampler, outcomes), ranking, scoring)
 
-        others = {name: rank(search, self._equal("instance"), hidden) for name, hidden in self._narrower().items()}
+        others = {name: rank(scorer, described, matches, hidden) for name, hidden in self._narrower().items()}
         if scoring != COSINE:
             others[COSINE] = self.rank(described.embeddings, scorer.gallery.embeddings)
         for name, other in others.items():
@@ -187,13 +188,13 @@ class IdentityTask:
         metrics = mean_metrics(resampler, outcomes)
         if model.has_text and self.sentences:
             metrics |= self.sentences.metrics(model)
-        if open_set := self._open_set(search, ranking):
+        if open_set := self._open_set(scorer, described, ranking):
             metrics |= open_set.metrics()
         return IdentityScores({key: metrics[key] for key in LABELS if key in metrics}, ranking, scoring, open_set)
 
     def rank(self, queries: Tensor, gallery: Tensor) -> Ranking:
         """Rank by cosine, given the embeddings of the queries and of `gallery`."""
-        return rank(Search.by_cosine(queries, gallery), self._equal("instance"), self._hidden())
+        return rank_by_cosine(queries, gallery, self._equal("instance"), self._hidden())
 
     def _outcomes(self, ranking: Ranking) -> dict[str, np.ndarray]:
         """For each query. They are NaN where no match was visible."""
@@ -207,12 +208,12 @@ class IdentityTask:
         searches = {}
         if self._varies("label"):
             same_class = self._equal("label")
-            searches["within_class"] = either(self._hidden(), lambda rows: ~same_class(rows))
+            searches["within_class"] = _either(self._hidden(), lambda rows: ~same_class(rows))
         if self._varies("domain"):
-            searches["across_domains"] = either(self._hidden(), self._equal("domain"))
+            searches["across_domains"] = _either(self._hidden(), self._equal("domain"))
         return searches
 
-    def _open_set(self, search: Search, ranking: Ranking) -> OpenSet | None:
+    def _open_set(self, scorer: Scorer, queries: Descriptors, ranking: Ranking) -> OpenSet | None:
         """With no unknown queries, known ones stand in for them, each with its own instance hidden.
 
         Those of `trained` instances cannot: training pushes them away from all other instances, so they are easier
@@ -227,7 +228,7 @@ class IdentityTask:
             if not rows or len({record.instance for record in self.gallery}) < 2:
                 return None
             unknowns = [self.queries[row] for row in rows]
-            scores = best_scores(search, either(self._hidden(), self._equal("instance")))[rows]
+            scores = scorer.best(queries, 1, _either(self._hidden(), self._equal("instance"))).scores[rows, 0]
         instances = [query.instance for query in (*self.queries, *unknowns)]
         return OpenSet(best[:count].numpy(), ranking.first_match[:count].numpy() == 0, scores.numpy(), instances)
 
@@ -237,7 +238,7 @@ class IdentityTask:
         if not any(record.group for record in self.gallery):
             return hidden
         of_queries = [(query.instance, query.group or "") for query in self.all_queries]
-        return either(hidden, equal(of_queries, [(record.instance, record.group) for record in self.gallery]))
+        return _either(hidden, equal(of_queries, [(record.instance, record.group) for record in self.gallery]))
 
     def _equal(self, field: str) -> Pairs:
         of_queries = [getattr(record, field) for record in self.all_queries]
@@ -289,6 +290,10 @@ def count_matches(queries: Sequence[Record], gallery: Sequence[Record]) -> tuple
     known = {record.instance for record in gallery}
     photos = Counter(instance for instance, _ in {(record.instance, record.image) for record in queries})
     return sum(photos[instance] for instance in known), sum(count for count in photos.values() if count > 1)
+
+
+def _either(first: Pairs | None, second: Pairs) -> Pairs:
+    return second if first is None else lambda rows: first(rows) | second(rows)
 
 
 def _pictures(records: Sequence[Record]) -> list[Record]:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mmcontent.config.migrate import FORMAT
-from mmcontent.search.ranking import codes
+from mmcontent.search.scoring import codes
 
 RESAMPLES = 1000
 COVERAGE = 0.95
@@ -98,14 +98,12 @@ class Metric(NamedTuple):
         label: What tables call it.
         estimate: Its value, followed by its value on each bootstrap resample.
         is_share: Whether it is a fraction that is shown in percent and is better when higher.
-        domain: The one domain that it is about, if any.
         n: The number of samples behind it, where that is known.
     """
 
     label: str
     estimate: np.ndarray
     is_share: bool = True
-    domain: str | None = None
     n: int | None = None
 
     @property
@@ -152,7 +150,7 @@ def compare_metrics(models: Sequence[Mapping[str, Metric]]) -> dict[str, dict[st
     """Set several models' metrics on the same data side by side. Results call this their `figures`.
 
     Returns:
-        For each key, its `label`, `is_share`, `domain` and `n`; `values`, with a `summary` for each model; and
+        For each key, its `label`, `is_share` and `n`; `values`, with a `summary` for each model; and
         `changes`, with that of each later model's paired difference from the first.
     """
     compared = {}
@@ -162,7 +160,6 @@ def compare_metrics(models: Sequence[Mapping[str, Metric]]) -> dict[str, dict[st
         compared[key] = {
             "label": known.label,
             "is_share": known.is_share,
-            "domain": known.domain,
             "n": known.n,
             "values": [summary(one) for one in (first, *later)],
             "changes": [summary(None if one is None or first is None else one - first) for one in later],

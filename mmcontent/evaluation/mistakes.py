@@ -8,7 +8,7 @@ import numpy as np
 
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.evaluation.inputs import short_name
-from mmcontent.search.ranking import Ranking
+from mmcontent.evaluation.ranking import Ranking
 
 MAX_PAIRS = 8
 
@@ -67,16 +67,6 @@ def sort_searches(task: IdentityTask, before: Ranking, after: Ranking) -> dict[s
         "still right": was_right & is_right,
     }
     return {name: np.flatnonzero(applies) for name, applies in outcomes.items()}
-
-
-def evenly_spaced(indices: np.ndarray, count: int) -> list[int]:
-    """At most `count` of the indices, from the first to the last."""
-    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)].tolist()
-
-
-def first_results(ranking: Ranking, query: int, count: int) -> list[int]:
-    """The gallery indices of a query's first results, without those that were hidden from it."""
-    return ranking.top[query, :count][ranking.top_scores[query, :count].isfinite()].tolist()
 
 
 def _mistakes(task: IdentityTask, ranking: Ranking) -> Iterator[tuple[tuple[str, str], int, int]]:

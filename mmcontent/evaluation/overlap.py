@@ -6,13 +6,13 @@ catalogue and then recognising the same products in new photos is the usual task
 
 import base64
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from mmcontent.encoders.lineage import Lineage
-from mmcontent.records.duplicates import SIGNATURE, connected_groups, duplicate_groups, find_near_copies
+from mmcontent.records.duplicates import SIGNATURE, duplicate_groups, find_near_copies
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
 from mmcontent.search.inputs import scan_images
@@ -69,12 +69,3 @@ def copy_groups(records: Sequence[Record]) -> list[int]:
     """
     signatures = scan_images(records).signatures([record.picture for record in records])
     return duplicate_groups(list(signatures)).tolist()
-
-
-def linked_groups(*labelings: Sequence[Hashable]) -> list[int]:
-    """For each sample, the first one that a chain of equal labels, in any of the labelings, links it to."""
-    links = []
-    for labels in labelings:
-        first: dict[Hashable, int] = {}
-        links += [(row, first.setdefault(label, row)) for row, label in enumerate(labels)]
-    return connected_groups(len(labelings[0]), np.array(links)).tolist()

@@ -14,7 +14,7 @@ from mmcontent.records.spec import DataSpec, input_paths
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import asset, own_or_shipped
 
-Task = Literal["zeroshot", "prompts", "probe", "identity", "retrieval", "geometry"]
+Task = Literal["zeroshot", "prompts", "identity", "retrieval"]
 
 
 class Entry(Section):

@@ -14,7 +14,6 @@ from mmcontent.evaluation.inputs import Prompts, held_out_rows, require_slot
 from mmcontent.evaluation.labels import imagenet_templates, read_labelled
 from mmcontent.evaluation.metrics import Metrics
 from mmcontent.evaluation.overlap import trained_images, trained_instances
-from mmcontent.evaluation.probes import few_shot_metrics, geometry_metrics
 from mmcontent.evaluation.suites import Entry, Task
 from mmcontent.evaluation.zeroshot import ZeroShotScores, ZeroShotTask
 from mmcontent.records.folders import BY_CLASS, BY_INSTANCE
@@ -70,8 +69,10 @@ class TestSet:
         labelled = read_labelled(entry.data[0], entry.labels, entry.folders, usual)
         records = usable(held_out_rows(labelled.records, name))
         tasks = entry.tasks or _possible_tasks(records, entry)
+        if not tasks:
+            raise UserError(f"{name} has nothing to score. Give it a 'class', an 'instance' or a 'caption' column.")
         zeroshot = identity = None
-        if {"zeroshot", "prompts", "probe"} & set(tasks):
+        if {"zeroshot", "prompts"} & set(tasks):
             zeroshot = ZeroShotTask.of(labelled._replace(records=records), name, templates)
         if "identity" in tasks:
             gallery = choose_gallery(records, labelled.records, entry.gallery, entry.folders)
@@ -87,14 +88,6 @@ class TestSet:
         if identity and set(tasks) == {"identity"}:
             records = identity.all_queries
         return cls(name, records, tasks, zeroshot, identity, entry.published, notes)
-
-    @property
-    def pictures(self) -> list[Record]:
-        """The first record of each picture."""
-        first: dict[object, Record] = {}
-        for record in self.records:
-            first.setdefault(record.picture, record)
-        return list(first.values())
 
     @property
     def prompts(self) -> dict[str, Prompts]:
@@ -148,12 +141,8 @@ class TestSet:
             by_task["zeroshot"] = zeroshot.metrics
         if self.zeroshot and "prompts" in self.tasks and model.has_text:
             by_task["prompts"] = self.zeroshot.prompt_metrics(model)
-        if self.zeroshot and "probe" in self.tasks:
-            by_task["probe"] = few_shot_metrics(self.zeroshot.records, model)
         if "retrieval" in self.tasks and model.has_text:
             by_task["retrieval"] = retrieval_metrics(self.records, model)
-        if "geometry" in self.tasks:
-            by_task["geometry"] = geometry_metrics(self.pictures, model)
         metrics = {f"{task}/{key}": metric for task, found in by_task.items() for key, metric in found.items()}
         return SetScores(metrics, identity, zeroshot)
 
@@ -164,9 +153,7 @@ def _possible_tasks(records: list[Record], entry: Entry) -> list[Task]:
     possible: dict[Task, bool] = {
         "zeroshot": has_classes,
         "prompts": has_classes,
-        "probe": has_classes,
         "identity": entry.gallery is not None or records[0].split == "query" or max(occasions.values()) > 1,
         "retrieval": len({record.caption for record in records if record.caption}) > 1,
-        "geometry": True,
     }
     return [task for task, is_possible in possible.items() if is_possible]

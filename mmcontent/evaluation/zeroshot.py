@@ -13,11 +13,11 @@ from mmcontent.encoders.model import Model
 from mmcontent.evaluation.inputs import Data, Prompts, held_out_rows, name_of, require_slot
 from mmcontent.evaluation.labels import Labelled, plain_names, read_labelled
 from mmcontent.evaluation.metrics import LABELS, Metric, Metrics, Resampler, as_result
+from mmcontent.evaluation.ranking import rank_by_cosine
 from mmcontent.records.record import Record
 from mmcontent.search.inputs import usable
-from mmcontent.search.ranking import SHOWN, Search, codes, equal, rank
+from mmcontent.search.scoring import codes, equal
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.logging import warn
 
 TEMPLATE = "a photo of a {}."
 COMPARED_TEMPLATES = ("{}", "a {} in a photo", "a photo of a {}")  # as in CLAP (Cai et al., ECCV 2024)
@@ -41,10 +41,7 @@ class ZeroShotScores(NamedTuple):
         return self.overall | {
             "mean_domain": Metric("zero-shot, mean of domains", _mean_of_known(by_domain)),
             "worst_domain": Metric("zero-shot, worst domain", np.nanmin(by_domain, axis=1)),
-            **{
-                f"domain/{name}": one._replace(label=f"zero-shot in {name}", domain=name)
-                for name, one in accuracies.items()
-            },
+            **{f"domain/{name}": one._replace(label=f"zero-shot in {name}") for name, one in accuracies.items()},
         }
 
 
@@ -93,9 +90,13 @@ class ZeroShotTask:
             raise UserError(
                 f"{name} has only the class '{next(iter(names), '')}'. Zero-shot accuracy needs two or more."
             )
-        if all(words.isdigit() for words in names.values()):
-            warn(f"The classes of {name} are numbers, which mean nothing to a text encoder. Name them in words.")
-        return cls(list(images.values()), names, templates or labelled.templates or [TEMPLATE])
+        templates = templates or labelled.templates
+        if not templates and all(map(str.isdigit, names.values())) and any(words[1:] for words in names.values()):
+            raise UserError(
+                f"The classes of {name} are numbers, which tell a text encoder nothing. Name them in words. For "
+                "ImageNet's indices use `eval suite imagenet`; if the pictures show these numbers, give a --template."
+            )
+        return cls(list(images.values()), names, templates or [TEMPLATE])
 
     @property
     def prompts(self) -> Prompts:
@@ -124,8 +125,8 @@ class ZeroShotTask:
             raise UserError("This model has no text tower, so it cannot classify by name. Use `eval identity`.")
         classifier = model.embed_texts(self.prompts.texts).unflatten(0, (len(self.names), -1)).mean(dim=1)
         images = model.embed_images([record.picture for record in self.records])
-        matches = equal([record.label for record in self.records], self.names)
-        ranking = rank(Search.by_cosine(images, torch.nn.functional.normalize(classifier, dim=1)), matches)
+        matches = equal([record.label for record in self.records], list(self.names))
+        ranking = rank_by_cosine(images, torch.nn.functional.normalize(classifier, dim=1), matches)
 
         places = ranking.first_match.numpy()
         resampler = Resampler([record.instance for record in self.records], intervals=not brief)
@@ -175,7 +176,7 @@ class ZeroShotTask:
     def _accuracies(self, places: np.ndarray, resampler: Resampler, parts: np.ndarray) -> list[Metrics]:
         """The metrics within each part of the images, given the rank of each image's true class."""
         estimates = {"acc1": resampler.means(places == 0, parts)}
-        if len(self.names) > SHOWN:
+        if len(self.names) > 5:
             estimates["acc5"] = resampler.means(places < 5, parts)
         cells = list(zip(parts.tolist(), (record.label for record in self.records), strict=True))
         recalls = resampler.means(places == 0, codes(cells))

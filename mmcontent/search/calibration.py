@@ -14,12 +14,10 @@ from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.search.inputs import scan_images, with_gallery_ids
-from mmcontent.search.ranking import codes
+from mmcontent.search.scoring import codes
 from mmcontent.search.storage import Row
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
-
-MAX_EXAMPLES = 5000
 
 
 class Calibration(NamedTuple):
@@ -89,7 +87,7 @@ def examples_needed(false_accept: float) -> int:
 
 
 def require_enough(count: int, false_accept: float, note: str = "") -> None:
-    """Refuse a rate that `count` examples cannot support."""
+    """Refuse a rate that photos of `count` objects cannot support."""
     if count < examples_needed(false_accept):
         raise UserError(
             f"{_what_is_needed(false_accept)} The examples hold {count}.{note} Add some with `unknown` as their "
@@ -100,19 +98,23 @@ def require_enough(count: int, false_accept: float, note: str = "") -> None:
 def conformal_threshold(unknown_scores: Tensor, false_accept: float, objects: Sequence[Hashable] = ()) -> float:
     """The score that one more unknown object, drawn like these, exceeds with a probability of at most `false_accept`.
 
-    It is the ⌈(n + 1)(1 − rate)⌉-th smallest of the n best scores of unknown objects.
+    It is the ⌈(n + 1)(1 − rate)⌉-th smallest of the best scores of n unknown objects.
 
     Args:
         objects: The object in each photo, if some share one. Such photos score alike, so each object counts once
-            and its photos share that weight. With too few objects for the rate, the threshold is the highest score.
+            and its photos share that weight.
     """
-    require_enough(len(unknown_scores), false_accept)
+    require_enough(len(set(objects) or unknown_scores), false_accept)
     scores, order = unknown_scores.sort()
     groups = torch.from_numpy(codes(objects or range(len(scores))))
     sizes = groups.bincount()
     weights = 1 / sizes[groups[order]].double()
-    rank = int((weights.cumsum(0) < (len(sizes) + 1) * (1 - false_accept) - 1e-9).sum())
-    return scores[min(rank, len(scores) - 1)].item()
+    return scores[(weights.cumsum(0) < (len(sizes) + 1) * (1 - false_accept) - 1e-9).sum()].item()
+
+
+def object_of(record: Record) -> Hashable:
+    """Equal for photos that are known to show one object: by their id, or else by their `group`."""
+    return record.instance if record.has_id and not record.unknown else record.group or record.key
 
 
 def read_examples(examples: Any, gallery: Sequence[Row], lineage: Lineage, whole_photos: bool = False) -> list[Record]:
@@ -128,14 +130,16 @@ def read_examples(examples: Any, gallery: Sequence[Row], lineage: Lineage, whole
     familiar = {row.get("digest") for row in gallery} | _trained_pictures(lineage)
     real = [record for record in scan.records if record.source is None and not record.is_pending]
     new = [record for record in real if scan.seen[record.picture].digest not in familiar]
-    if whole_photos:
+    if not whole_photos:  # a second caption, or a copy of a file, is no second example
+        new = list({scan.seen[record.picture].digest: record for record in new}.values())
+    else:
         counts = Counter(record.image for record in scan.records)
         counts.subtract(record.image for record in new)
         new = [record for record in new if not counts[record.image]]
     if left_out := len(scan.records) - len(new):
         info(
-            f"{left_out:,} of {len(scan.records):,} examples are left out: they are variants, unreviewed guesses, "
-            "pictures of the gallery, or pictures that the model was trained on."
+            f"{left_out:,} of {len(scan.records):,} examples are left out: they are repeats, variants, unreviewed "
+            "guesses, pictures of the gallery, or pictures that the model was trained on."
         )
     return new
 
@@ -153,22 +157,20 @@ def choose_unknowns(
     chosen = [record for record in records if record.unknown or record.instance not in ids]
     trained = _trained_instances(gallery, lineage)
     untrained = ids - trained
-    if len(chosen) < examples_needed(false_accept) and len(ids) > 1:
-        stand_ins = [record for record in records if not record.unknown and record.instance in untrained]
-        if len(chosen) + len({record.instance for record in stand_ins}) >= examples_needed(false_accept):
-            chosen += stand_ins
+    if len(set(map(object_of, chosen))) < examples_needed(false_accept) and len(ids) > 1:
+        chosen += [record for record in records if not record.unknown and record.instance in untrained]
     if any(record.instance in trained for record in records):
         note = " Photos of objects that the model was trained on cannot stand in for them."
     else:
-        note = " Photos of as many different objects of the gallery would also do." if untrained else ""
-    require_enough(len(chosen), false_accept, note)
-    return chosen[:: 1 + len(chosen) // max(MAX_EXAMPLES, 2 * examples_needed(false_accept))]
+        note = " Photos of the gallery's own objects count too, once for each object." if untrained else ""
+    require_enough(len(set(map(object_of, chosen))), false_accept, note)
+    return chosen
 
 
 def _what_is_needed(false_accept: float) -> str:
     return (
         f"A false-accept rate of {false_accept:g} needs at least {examples_needed(false_accept)} real photos of "
-        "objects that are not in the gallery."
+        "different objects that are not in the gallery."
     )
 
 

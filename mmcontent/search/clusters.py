@@ -15,7 +15,7 @@ from scipy.spatial.distance import pdist, squareform
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmcontent.search.ranking import codes
+from mmcontent.search.scoring import codes
 from mmcontent.utils.errors import UserError
 from mmcontent.variants.neighbours import nearest_neighbours
 

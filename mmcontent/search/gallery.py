@@ -18,12 +18,18 @@ from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.spec import input_paths
 from mmcontent.search import storage
-from mmcontent.search.calibration import Calibration, check_options, choose_unknowns, conformal_threshold, read_examples
-from mmcontent.search.descriptors import Descriptors
+from mmcontent.search.calibration import (
+    Calibration,
+    check_options,
+    choose_unknowns,
+    conformal_threshold,
+    object_of,
+    read_examples,
+)
+from mmcontent.search.descriptors import Descriptors, describe_images
 from mmcontent.search.inputs import fill
 from mmcontent.search.matches import Match, list_matches
-from mmcontent.search.ranking import equal
-from mmcontent.search.scoring import DEFAULT_SCORING, SCORINGS, TEMPLATE, Scorer, compose_query, require_scoring
+from mmcontent.search.scoring import DEFAULT_SCORING, SCORINGS, TEMPLATE, Scorer, compose_query, equal, require_scoring
 from mmcontent.search.storage import Row
 from mmcontent.search.subspaces import Subspace
 from mmcontent.search.updates import merge_rows, rows_without, update_captions, update_pictures, update_variants
@@ -250,20 +256,16 @@ class Gallery:
         found = scorer.best(queries, top, distinct=images is None or texts is None)
         return list_matches(found, queries.embeddings, self.embeddings, self.rows, threshold)
 
-    def threshold(
-        self, false_accept: float, *, text: bool = False, examples: Any = None, scoring: str = DEFAULT_SCORING
-    ) -> float:
-        """The score that a query of an unknown object exceeds with a probability of at most `false_accept`.
+    def threshold(self, false_accept: float, *, examples: Any = None, scoring: str = DEFAULT_SCORING) -> float:
+        """The score that a photo of an unknown object exceeds with a probability of at most `false_accept`.
 
         Args:
             false_accept: The probability, such as 0.05.
-            text: Whether the queries will be words. The examples' captions then stand for them.
             examples: Real photos like the queries, of objects that are not in the gallery. Photos of known objects
                 also serve if the model was not trained on those objects.
             scoring: That of the searches.
         """
-        scoring = "cosine" if text else scoring
-        return self._thresholds(false_accept, examples, [scoring], text)[scoring]
+        return self._thresholds(false_accept, examples, [scoring])[scoring]
 
     def calibrate(
         self,
@@ -307,13 +309,13 @@ class Gallery:
         instances = [row["instance"] for row in self.rows]
         seen, scorer = self._scorers.get(scoring, (None, None))
         if scorer is None or seen != instances or scorer.gallery is not self.descriptors:
-            scorer = Scorer(self.model, self.descriptors, instances, scoring if self._is_content_space() else "cosine")
+            scorer = Scorer(self.descriptors, instances, scoring if self._is_content_space() else "cosine")
             self._scorers[scoring] = instances, scorer
         return scorer
 
     def describe(self, images: Sequence[Any], scorer: Scorer) -> Descriptors:
         """Query images in the gallery's space, with what the scorer needs of them."""
-        return self._project(scorer.describe(images))
+        return self._project(describe_images(self.model, images, scorer.uses_patches))
 
     def embed(self, *, images: Any = (), texts: Iterable[str] = ()) -> Tensor:
         """Queries in the gallery's space, [images + texts, d]: the images, then the texts."""
@@ -337,19 +339,15 @@ class Gallery:
         projections = [(subspace.basis.tolist(), onto) for subspace, onto in self.projections]
         return digest(self.model.identity, list(map(_contents, self.rows)), list(parts), variants, projections)
 
-    def _thresholds(self, rate: float, examples: Any, scorings: Sequence[str], text: bool = False) -> dict[str, float]:
+    def _thresholds(self, rate: float, examples: Any, scorings: Sequence[str]) -> dict[str, float]:
         """The threshold under each scoring. The last must be the one that needs the most of the queries."""
         check_options(None, rate, examples)
         records = read_examples(examples, self.rows, self.model.lineage)
-        distinct = {(one.caption if text else one.key): one for one in records if one.caption or not text}
-        chosen = choose_unknowns(list(distinct.values()), self.rows, self.model.lineage, rate)
-        info(f"Setting the threshold on {len(chosen):,} {'captions' if text else 'photos'}.")
-        if text:
-            queries = Descriptors(self.embed(texts=[one.caption or "" for one in chosen]))
-        else:
-            queries = self.describe([one.picture for one in chosen], self.scorer(scorings[-1]))
+        chosen = choose_unknowns(records, self.rows, self.model.lineage, rate)
+        objects = list(map(object_of, chosen))
+        info(f"Setting the threshold on {len(chosen):,} photos, taken to show {len(set(objects)):,} different objects.")
+        queries = self.describe([one.picture for one in chosen], self.scorer(scorings[-1]))
         own = equal([None if one.unknown else one.instance for one in chosen], [row["instance"] for row in self.rows])
-        objects = [one.instance if one.has_id else one.key for one in chosen]
         scores = {scoring: self.scorer(scoring).best(queries, 1, own).scores[:, 0] for scoring in scorings}
         return {scoring: conformal_threshold(scores[scoring], rate, objects) for scoring in scorings}
 

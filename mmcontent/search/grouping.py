@@ -1,12 +1,12 @@
 """From clusters of photos to a manifest, with groups named after a gallery's instances where they match one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow.parquet as pq
 
@@ -17,13 +17,6 @@ from mmcontent.search.answers import OWN_COLUMN
 from mmcontent.search.clusters import require_clusterable
 from mmcontent.search.gallery import Gallery
 from mmcontent.search.storage import DIGEST_COLUMNS, PATH_COLUMNS, Row, is_gallery
-
-
-class Vote(NamedTuple):
-    """The instance that more than half of a group's photos match best, and their mean score."""
-
-    instance: str
-    score: float
 
 
 def read_clusterable(data: str, folders: str | None, degrees: float | None) -> Any:
@@ -37,45 +30,31 @@ def read_clusterable(data: str, folders: str | None, degrees: float | None) -> A
 
 
 def name_groups(
-    groups: Sequence[int], photos: Gallery, gallery: Gallery, scoring: str, threshold: float | None
+    groups: Sequence[int], photos: Gallery, gallery: Gallery, scoring: str, threshold: float
 ) -> dict[int, str]:
-    """The known instance of each group that has one.
-
-    More than half of a group's photos must agree on it, and their mean score must exceed the threshold. With no
-    threshold, an instance names only the group that matches it best.
-    """
+    """For each group, the instance that most of its photos match best, if their mean score exceeds the threshold."""
     scorer = gallery.scorer(scoring)
     queries = photos.descriptors
     if photos.projections or gallery.projections or (scorer.uses_patches and queries.patches is None):
         queries = gallery.describe(list(map(photos.picture, photos.rows)), scorer)
     best = scorer.best(queries, 1)
-    guesses: dict[int, list[Vote]] = defaultdict(list)
+    votes: dict[tuple[int, str], list[float]] = defaultdict(list)
     for group, picture, score in zip(groups, best.pictures[:, 0].tolist(), best.scores[:, 0].tolist(), strict=True):
-        guesses[group].append(Vote(gallery.rows[picture]["instance"], score))
-    votes = {group: vote for group, own in guesses.items() if (vote := _majority(own))}
-    if threshold is not None:
-        return {group: vote.instance for group, vote in votes.items() if vote.score > threshold}
-    winners = {votes[group].instance: group for group in sorted(votes, key=lambda group: votes[group].score)}
-    return {group: instance for instance, group in winners.items()}
+        votes[group, gallery.rows[picture]["instance"]].append(score)
+    sizes = Counter(groups)
+    return {
+        group: instance
+        for (group, instance), scores in votes.items()
+        if 2 * len(scores) > sizes[group] and fmean(scores) > threshold
+    }
 
 
 def group_rows(rows: Sequence[Row], groups: Sequence[int], names: dict[int, str], taken: set[str]) -> list[Row]:
     """Manifest rows, group by group. A group with no name gets `group-N`, which is none of the `taken` ids."""
-    free_names = _free_names(taken)
+    free_names = (name for number in count(1) if (name := f"group-{number}") not in taken)
     names = {group: names.get(group) or next(free_names) for group in sorted(set(groups))}
     order = sorted(range(len(rows)), key=groups.__getitem__)
     return [_manifest_cells(rows[index]) | {"instance": names[groups[index]]} for index in order]
-
-
-def _majority(guesses: Sequence[Vote]) -> Vote | None:
-    instance, votes = Counter(guess.instance for guess in guesses).most_common(1)[0]
-    if 2 * votes <= len(guesses):
-        return None
-    return Vote(instance, fmean(guess.score for guess in guesses if guess.instance == instance))
-
-
-def _free_names(taken: set[str]) -> Iterator[str]:
-    return (name for number in count(1) if (name := f"group-{number}") not in taken)
 
 
 def _manifest_cells(row: Row) -> dict[str, Any]:

@@ -108,10 +108,12 @@ def identify(
         records = with_gallery_ids(records, {row["instance"] for row in gallery.rows})
 
         finder = Finder(gallery, scoring, top, detector or DETECTOR) if find else None
-        if not finder:
-            threshold = choose_threshold(gallery, scoring, threshold, false_accept, calibrate)
-        elif threshold is None:
+        if threshold is None and finder:
             threshold = find_threshold(finder, detector, false_accept, calibrate)
+        elif false_accept is not None:
+            threshold = gallery.threshold(false_accept, examples=calibrate, scoring=scoring)
+        elif threshold is None:
+            threshold = gallery.stored_threshold(scoring)
         info(describe_scoring(gallery, scoring, threshold))
 
         settings = digest(manifest and gallery.fingerprint(), scoring, top, find, detector)
@@ -130,15 +132,6 @@ def identify(
         for answer in answers:
             (on_row or rows.append)(answer.row)
     return rows
-
-
-def choose_threshold(
-    gallery: Gallery, scoring: str, threshold: float | None, false_accept: float | None, examples: Any
-) -> float | None:
-    """The threshold that was given, or that for a rate, or else the stored one. None rejects nothing."""
-    if false_accept is not None:
-        return gallery.threshold(false_accept, examples=examples, scoring=scoring)
-    return gallery.stored_threshold(scoring) if threshold is None else threshold
 
 
 def describe_scoring(gallery: Gallery, scoring: str, threshold: float | None) -> str:

@@ -7,11 +7,12 @@ nothing but one picture to go by, the score is the cosine.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -26,7 +27,6 @@ from mmcontent.search.descriptors import (
     patch_similarity,
     texts_of,
 )
-from mmcontent.search.ranking import SCORES_AT_ONCE, Pairs, codes
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.progress import bar
 
@@ -41,6 +41,7 @@ ROUNDING = 1e-5  # a smaller distance is that between two copies of a picture
 MIN_CAPTION_AGREEMENT = 0.75  # chance is 0.5
 MAX_CAPTIONS_CHECKED = 1000
 MIN_PICTURES_SORTED = 32
+SCORES_AT_ONCE = 2**24  # with fewer, a large gallery is read from memory again for every handful of queries
 
 # For a query made of a picture and words.
 IMAGE_WEIGHT = 0.65  # against 1 for the words
@@ -48,12 +49,27 @@ NEUTRAL_TEXT = "a photo of it."
 MAX_PHOTOS_SAMPLED = 2048
 MIN_SPREAD = 1e-6
 
+Pairs = Callable[[Tensor], Tensor]  # from the indices of some queries to a mask, [those queries, gallery rows]
+
 
 class Candidates(NamedTuple):
     """The best instances for each query, best first, each as the index of its best picture. All are [queries, k]."""
 
     pictures: Tensor
     scores: Tensor  # -inf where fewer than k instances are in view
+
+
+def codes(values: Sequence[Hashable]) -> np.ndarray:
+    """A number for each value: 0, 1, 2 and so on, in order of first appearance."""
+    seen: dict[Hashable, int] = {}
+    return np.array([seen.setdefault(value, len(seen)) for value in values])
+
+
+def equal(of_queries: Sequence[Hashable], of_gallery: Sequence[Hashable]) -> Pairs:
+    """The pairs of a query and a gallery row whose values are equal."""
+    numbers = torch.from_numpy(codes([*of_queries, *of_gallery])).int()
+    left, right = numbers.split([len(of_queries), len(of_gallery)])
+    return lambda rows: left[rows, None] == right
 
 
 def require_scoring(scoring: str) -> None:
@@ -65,15 +81,13 @@ class Scorer:
     """Scores queries against the pictures of a gallery.
 
     Args:
-        model: What made the descriptors.
         gallery: The pictures. A part that they lack is left out of the score.
         instances: The instance of each picture.
         scoring: "cosine" for the picture alone; "fused" adds prototypes and captions; "full" adds patches.
     """
 
-    def __init__(self, model: Model, gallery: Descriptors, instances: Sequence[Hashable], scoring: str) -> None:
+    def __init__(self, gallery: Descriptors, instances: Sequence[Hashable], scoring: str) -> None:
         require_scoring(scoring)
-        self.model = model
         self.gallery = gallery
         self.instances = torch.from_numpy(codes(instances)).long()
         self._sizes = self.instances.bincount()
@@ -103,7 +117,7 @@ class Scorer:
             captions = describe_captions(model, [texts_of(own) for own in pictures.values()], template)
             sources = [(first.image, first.instance if first.box else None) for first, *_ in pictures.values()]
             gallery = replace(gallery, captions=captions, variants=describe_variants(model, sources, variants))
-        return cls(model, gallery, [instance for _, instance in pictures], scoring)
+        return cls(gallery, [instance for _, instance in pictures], scoring)
 
     @property
     def evidence(self) -> list[str]:
@@ -115,10 +129,6 @@ class Scorer:
             "patches": self.uses_patches,
         }
         return [name for name in is_used if is_used[name]]
-
-    def describe(self, images: Sequence[Any]) -> Descriptors:
-        """Query images, with what this scoring needs of them."""
-        return describe_images(self.model, images, self.uses_patches)
 
     def scores(self, queries: Descriptors, hidden: Tensor | None = None) -> Tensor:
         """The scores of a chunk of queries, [queries, pictures]. Queries without patch codes are not re-ranked.
@@ -141,6 +151,13 @@ class Scorer:
             self._rerank(queries, scores, WEIGHTS["patches"] / total)
         return scores
 
+    def chunks(self, queries: Descriptors, hidden: Pairs | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """The indices of some queries and their `scores`, as many at a time as fit in memory."""
+        with bar("Searching", len(queries), transient=True) as advance:
+            for rows in torch.arange(len(queries)).split(max(1, SCORES_AT_ONCE // len(self.gallery))):
+                yield rows, self.scores(queries[rows], hidden(rows) if hidden else None)
+                advance(len(rows))
+
     def best(self, queries: Descriptors, count: int, hidden: Pairs | None = None, distinct: bool = True) -> Candidates:
         """The `count` best instances of any number of queries, in bounded memory. Ties go to the earlier picture.
 
@@ -151,17 +168,13 @@ class Scorer:
         count = min(count, len(self._sizes) if distinct else len(self.gallery))
         found = Candidates(torch.empty(len(queries), count, dtype=torch.long), torch.empty(len(queries), count))
         enough = max(MIN_PICTURES_SORTED, int(self._sizes.topk(min(count, len(self._sizes))).values.sum()))
-        chunks = torch.arange(len(queries)).split(max(1, SCORES_AT_ONCE // len(self.gallery)))
-        with bar("Searching", len(queries), transient=True) as advance:
-            for rows in chunks:
-                scores = self.scores(queries[rows], hidden(rows) if hidden else None)
-                pictures = scores.topk(min(enough, len(self.gallery)), sorted=False).indices.sort().values
-                pictures = pictures.gather(1, scores.gather(1, pictures).argsort(descending=True, stable=True))
-                if distinct:
-                    pictures = pictures.gather(1, _is_repeat(self.instances[pictures]).argsort(stable=True))
-                found.pictures[rows] = pictures[:, :count]
-                found.scores[rows] = scores.gather(1, pictures[:, :count])
-                advance(len(rows))
+        for rows, scores in self.chunks(queries, hidden):
+            pictures = scores.topk(min(enough, len(self.gallery)), sorted=False).indices.sort().values
+            pictures = pictures.gather(1, scores.gather(1, pictures).argsort(descending=True, stable=True))
+            if distinct:
+                pictures = pictures.gather(1, _is_repeat(self.instances[pictures]).argsort(stable=True))
+            found.pictures[rows] = pictures[:, :count]
+            found.scores[rows] = scores.gather(1, pictures[:, :count])
         return found
 
     def _fuse(self, queries: Tensor, cosines: Tensor, weights: dict[str, float], hidden: Tensor | None) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmcontent.encoders.model import Model
-from mmcontent.search.ranking import codes
+from mmcontent.search.scoring import codes
 from mmcontent.utils.errors import UserError
 
 SUBJECTS = ("an object", "an animal", "a person", "a product")  # a phrase is embedded with each

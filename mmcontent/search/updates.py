@@ -174,15 +174,14 @@ def _labelled(records: Sequence[Record], old: Sequence[Row]) -> list[Record]:
     labelled = [record for record in records if not (record.unknown or record.is_pending)]
     if left_out := len(records) - len(labelled):
         info(f"{left_out:,} rows are unknown objects or unreviewed guesses, and are not added to the gallery.")
-    if taken := sorted({name for record in labelled for name in record.extra if name in RESERVED_COLUMNS}):
-        warn(f"The column '{taken[0]}' is left out, because a gallery has its own. Rename it to keep it.")
     return _numbered_after(old, with_gallery_ids(labelled, {row["instance"] for row in old}))
 
 
 def _merged_row(base: Row, record: Record, filled: set[str], is_named: bool) -> Row:
     """An empty cell erases the old one only if the record has its own id, and other records fill that column."""
     cells = {
-        name: as_text(cell) for name, cell in replace(record, box=None).row().items() if name not in RESERVED_COLUMNS
+        f"given_{name}" if name in RESERVED_COLUMNS else name: as_text(cell)
+        for name, cell in replace(record, box=None).row().items()
     }
     row = dict.fromkeys(cells) | base
     if is_named:

@@ -11,21 +11,19 @@ from sklearn.metrics import accuracy_score, average_precision_score, roc_auc_sco
 
 import mmcontent
 from mmcontent import UserError
-from mmcontent.evaluation.api import compare_identity
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.evaluation.open_set import OpenSet
 from mmcontent.records.images import load_image
 from mmcontent.records.manifest import write_manifest, write_rows
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
-from mmcontent.search import ranking as ranking_module
 
 
 @pytest.mark.parametrize("leave_one_out", [False, True])
 @pytest.mark.parametrize("few", [0, 99])
 def test_ranking_equals_scikit_learn(leave_one_out, few, monkeypatch):
-    monkeypatch.setattr(ranking_module, "SCORES_AT_ONCE", 100)
-    monkeypatch.setattr(ranking_module, "FEW_MATCHES", few)
+    monkeypatch.setattr("mmcontent.search.scoring.SCORES_AT_ONCE", 100)
+    monkeypatch.setattr("mmcontent.evaluation.ranking.FEW_MATCHES", few)
     records = [Record(f"{index}.png", str(index % 7)) for index in range(40)]
     points = torch.randn(40, 8, generator=torch.Generator().manual_seed(0))
     queries, gallery = (slice(None), slice(None)) if leave_one_out else (slice(15), slice(15, None))
@@ -261,25 +259,16 @@ def test_photos_marked_unknown_are_unknown_objects_and_unreviewed_guesses_are_no
 
 
 @pytest.mark.slow
-def test_a_scoring_ranks_as_search_does_and_changes_are_paired(tiny):
+def test_a_scoring_ranks_as_search_does(tiny):
     queries = read_records("world:queries:12")
-    systems = {scoring: (tiny, scoring) for scoring in ("cosine", "full")} | {"again": (tiny, "cosine")}
-    found = compare_identity("world:queries:12", "world:gallery:12", systems)
+    found = mmcontent.evaluate_identity("world:queries:12", tiny, gallery="world:gallery:12", scoring="full")
     gallery = mmcontent.Gallery.of("world:gallery:12", tiny)
-    for scoring in ("cosine", "full"):
-        answers = [gallery.search(image=one.image, top=12, scoring=scoring) for one in queries]
+    for scoring, key in (("cosine", "cosine/map"), ("full", "map")):
+        answers = gallery.search(image=[one.image for one in queries], top=12, scoring=scoring)
         ranks = [
             [hit.instance for hit in hits].index(one.instance) + 1 for one, hits in zip(queries, answers, strict=True)
         ]
-        assert found["map"][scoring]["value"] == pytest.approx(np.mean(1 / np.array(ranks)))
-    cosine, full, again = found["map"].values()
-    assert full["change"]["value"] == pytest.approx(full["value"] - cosine["value"]) != 0
-    assert found["cosine/map"]["full"]["value"] == pytest.approx(cosine["value"])
-    assert cosine["low"] < cosine["high"] and again["change"] == {"value": 0, "low": 0, "high": 0}
-    assert (
-        mmcontent.evaluate_identity("world:queries:12", tiny, gallery="world:gallery:12")["metrics"]["map"]
-        == cosine["value"]
-    )
+        assert found["metrics"][key] == pytest.approx(np.mean(1 / np.array(ranks)))
 
 
 def test_the_means_of_variants_count_in_a_fused_scoring(planted, tmp_path):

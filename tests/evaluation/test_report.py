@@ -47,7 +47,7 @@ def test_the_report_stands_alone_and_shows_text_as_text(plain_settings, tmp_path
         assert [url for url in requests if not url.startswith("data:")] == [address]
         assert page.locator("script").count() == 0 and HOSTILE in page.inner_text("body")
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert page.locator("img.plot").count() == 4 and page.locator(".pairs figure img").count() >= 3
+        assert page.locator("img.plot").count() == 2 and page.locator(".pairs figure img").count() >= 3
         assert "Wrong with both models" in page.inner_text("body")
         assert page.inner_text("h1 + .summary > p").startswith("The model ")
         page.set_viewport_size({"width": 400, "height": 800})

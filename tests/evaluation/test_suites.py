@@ -204,12 +204,4 @@ def test_metrics_equal_clip_benchmarks_on_its_own_shards(models, plain_settings,
         for test in report["sets"].values()
         for key, metric in test["figures"].items()
     }
-    flat = [c for two in captions for c in two]
-    with torch.no_grad():
-        T = library_model.encode_text(tokenizer(flat), normalize=True); I = library_model.encode_image(pixels, normalize=True)
-    m = mmcontent.load(tmp_path / "run/export")
-    print("DIFF", (m.embed_texts(flat) - T).abs().max(), (m.embed_images(pictures) - I).abs().max(), len(set(flat)), len(tokenizer(flat).unique(dim=0)), len(T.unique(dim=0)))
-    v, ix = (I @ T.T).sort(descending=True)
-    for i in range(40):
-        if (ix[i, 8:12] // 2 == i).any(): print("ROW", i, v[i, 8:12].tolist(), [flat[j] for j in ix[i, 8:12]])
     assert len(theirs) == 9 and {key: ours[key] for key in theirs} == pytest.approx(theirs, abs=1e-6)

@@ -83,6 +83,15 @@ def test_folder_names_give_plain_names(names):
     assert plain_names(names) == names
 
 
+def test_class_indices_are_not_taken_for_names(cli, tmp_path):
+    for name, record in zip(("0", "10"), read_records("world:train:2"), strict=True):
+        (tmp_path / name).mkdir()
+        shutil.copy(record.image, tmp_path / name)
+    command = ["eval", "zeroshot", tmp_path, "--model", "tiny:clip"]
+    assert "are numbers" in cli(*command).err
+    assert "the number 10" in cli(*command, "--template", "the number {}").out
+
+
 def test_the_prompts_are_printed_and_stored(cli, tmp_path):
     for name, record in zip(("n03063599-coffee_mug", "n03124043-boot"), read_records("world:train:2"), strict=True):
         (tmp_path / "set" / name).mkdir(parents=True)

@@ -60,7 +60,22 @@ def test_many_photos_of_one_object_count_once():
     scores = torch.arange(9.0)
     objects = [0] * 50 + list(range(9))
     assert conformal_threshold(scores[objects], 0.2, objects) == conformal_threshold(scores, 0.2) == 7
-    assert conformal_threshold(scores[objects], 0.05, objects) == 8
+    with pytest.raises(UserError, match=r"at least 19 .* hold 9\."):
+        conformal_threshold(scores[objects], 0.05, objects)
+
+
+@pytest.mark.parametrize("link", ["instance", "group", "copy"])
+def test_photos_of_too_few_objects_are_refused(gallery, strangers, link):
+    files = sorted(strangers.iterdir())
+    records = [Record(file, file.name, unknown=link != "instance") for file in files]
+    if link == "copy":
+        for at, file in enumerate(files):
+            file.write_bytes(files[at % 3].read_bytes())
+    else:
+        records = [replace(one, **{link: f"stranger {at % 3}"}) for at, one in enumerate(records)]
+    write_manifest(strangers / "m.csv", records)
+    with pytest.raises(UserError, match="The examples hold 3"):
+        gallery.threshold(0.2, examples=strangers / "m.csv")
 
 
 def test_a_rate_is_refused_without_new_real_photos(cli, gallery, catalog, strangers, tmp_path):

@@ -70,12 +70,13 @@ def test_cluster_writes_a_manifest_to_train_on(cli, copies, tmp_path):
     assert cli(*command, "--overwrite").code == 0
 
 
-@pytest.mark.parametrize("options", [[], ["--threshold", 0.99]])
-def test_groups_are_named_after_known_instances(cli, catalog, copies, tmp_path, options):
+def test_groups_are_named_after_known_instances(cli, catalog, copies, tmp_path):
     records = read_records(catalog)
     write_manifest(catalog, records[:3])
     catalog.write_text(catalog.read_text().replace(f",{records[2].instance},", ",group-1,"))
-    result = cli("cluster", copies, *MODEL, "--gallery", catalog, "--out", tmp_path / "groups.csv", *options)
+    command = ["cluster", copies, *MODEL, "--gallery", catalog, "--out", tmp_path / "groups.csv"]
+    assert "has no threshold" in cli(*command).err
+    result = cli(*command, "--threshold", 0.99)
     assert "8 groups, 3 of them known" in result.out
     names = {one.image.name.split()[-1]: one.instance for one in read_records(tmp_path / "groups.csv")}
     assert [names.pop(one.image.name) for one in records[:3]] == [records[0].instance, records[1].instance, "group-1"]

@@ -119,10 +119,11 @@ def test_the_users_columns_survive_pandas_and_later_updates(cli, model, stored, 
     table = pd.read_parquet(stored).assign(price=np.arange(8) / 2)
     table[table.price > 0].to_parquet(stored)
     assert_describes(Gallery.open(stored, model), records[1:])
-    pd.read_csv(catalog).assign(shelf="007").to_csv(catalog, index=False)
+    pd.read_csv(catalog).assign(shelf="007", digest="mine").to_csv(catalog, index=False)
     assert "8 images, 1 newly" in cli("embed", catalog, *MODEL, "--out", stored).out
     table = pd.read_parquet(stored)
     assert table.price.tolist()[1:] == [at / 2 for at in range(1, 8)] and set(table.shelf) == {"007"}
+    assert set(table.given_digest) == {"mine"}
     cli("search", stored, *MODEL, "--image", records[3].image, "--json", tmp_path / "found.json")
     columns = json.loads((tmp_path / "found.json").read_text())["searches"][0]["matches"][0]["columns"]
     assert (columns["price"], columns["shelf"]) == ("1.5", "007")

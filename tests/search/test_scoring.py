@@ -63,7 +63,7 @@ def naive_scores(query, gallery, instances):
 
 
 def test_scores_follow_the_documented_formula(gallery, queries):
-    full = Scorer(None, gallery, INSTANCES, "full")
+    full = Scorer(gallery, INSTANCES, "full")
     assert full.evidence == ["pictures", "captions", "variants", "patches"]
     expected = [naive_scores(queries[[row]], gallery, INSTANCES) for row in range(len(queries))]
     torch.testing.assert_close(full.scores(queries), torch.tensor(expected))
@@ -71,7 +71,7 @@ def test_scores_follow_the_documented_formula(gallery, queries):
 
 def test_hidden_pictures_are_as_good_as_gone(gallery, queries):
     hidden = noise(9, 14, seed=7) > 0.5
-    scores = Scorer(None, gallery, INSTANCES, "full").scores(queries, hidden)
+    scores = Scorer(gallery, INSTANCES, "full").scores(queries, hidden)
     assert (scores[hidden] == -math.inf).all()
     for row in range(len(queries)):
         kept = (~hidden[row]).nonzero()[:, 0].tolist()
@@ -81,22 +81,22 @@ def test_hidden_pictures_are_as_good_as_gone(gallery, queries):
 
 def test_with_nothing_else_to_go_by_the_score_is_the_cosine(gallery, queries):
     cosines = queries.embeddings @ gallery.embeddings.T
-    assert torch.equal(Scorer(None, gallery, INSTANCES, "cosine").scores(queries), cosines)
-    assert torch.equal(Scorer(None, Descriptors(gallery.embeddings), range(14), "full").scores(queries), cosines)
+    assert torch.equal(Scorer(gallery, INSTANCES, "cosine").scores(queries), cosines)
+    assert torch.equal(Scorer(Descriptors(gallery.embeddings), range(14), "full").scores(queries), cosines)
     with pytest.raises(UserError, match="cosine, fused, full"):
-        Scorer(None, gallery, INSTANCES, "best")
+        Scorer(gallery, INSTANCES, "best")
 
 
 @pytest.mark.parametrize("scoring", ["fused", "full"])
 def test_a_copy_of_a_picture_scores_one_whatever_the_captions_say(gallery, scoring):
-    found = Scorer(None, gallery, INSTANCES, scoring).best(gallery, 2)
+    found = Scorer(gallery, INSTANCES, scoring).best(gallery, 2)
     assert found.pictures[:, 0].tolist() == list(range(14))
     assert (found.scores[:, 0] == 1).all() and (found.scores[:, 1] < 0.9).all()
 
 
 def test_captions_that_do_not_describe_their_pictures_are_not_used(gallery):
     for captions in (normalize(noise(14, 32, seed=8)), gallery.captions[[0] * 14]):
-        assert "captions" not in Scorer(None, replace(gallery, captions=captions.half()), INSTANCES, "full").evidence
+        assert "captions" not in Scorer(replace(gallery, captions=captions.half()), INSTANCES, "full").evidence
 
 
 @pytest.mark.parametrize("distinct", [True, False])
@@ -106,7 +106,7 @@ def test_the_best_candidates_are_those_of_a_full_sort(monkeypatch, distinct):
     pictures = normalize(3 * noise(300, 8)[instances] + noise(300, 8, seed=1))
     pictures[200] = pictures[150]
     queries = Descriptors(pictures[::10])
-    ranker = Scorer(None, Descriptors(pictures), instances, "cosine")
+    ranker = Scorer(Descriptors(pictures), instances, "cosine")
     found = ranker.best(queries, 4, distinct=distinct)
     for row, scores in enumerate((queries.embeddings.double() @ pictures.double().T).tolist()):
         best = {}

@@ -12,6 +12,7 @@ from mmcontent import Gallery, Subspace, UserError
 from mmcontent.cli.gallery import ScoringName
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
+from mmcontent.search.descriptors import describe_images
 from mmcontent.search.scoring import SCORINGS, Scorer, compose_query
 from mmcontent.utils import cache
 from support.helpers import noise_image
@@ -40,9 +41,10 @@ def test_search_by_image_and_text(cli, searches, catalog, tmp_path):
     stranger = tmp_path / "noise.png"
     noise_image(0).save(stranger)
     cli("embed", "world:queries:6", *MODEL, "--out", out)
+    cli("embed", catalog, *MODEL, "--out", out)
     record = read_records(catalog)[2]
     queries = ["--image", record.image, "--image", stranger, "--text", "a red mug"]
-    own, _, worded = (one["matches"] for one in searches(out, *MODEL, "--add", catalog, *queries))
+    own, _, worded = (one["matches"] for one in searches(out, *MODEL, *queries))
     assert (own[0]["instance"], own[0]["score"]) == (record.instance, pytest.approx(1))
     assert len({match["instance"] for match in own}) == 5
     gallery = Gallery.open(out, mmcontent.load("tiny:clip"))
@@ -50,7 +52,6 @@ def test_search_by_image_and_text(cli, searches, catalog, tmp_path):
     assert len(scores) == 32 and worded[0]["instance"] == gallery.rows[scores.argmax()]["instance"]
     printed = cli("search", catalog, *MODEL, *queries[:4], "--threshold", 0.99).out
     assert f"{stranger}: not in the gallery" in printed and record.instance in printed
-    assert "--calibrate" in cli("search", out, *MODEL, *queries, "--false-accept", 0.001).err
 
 
 def test_the_command_scores_in_full_unless_told_otherwise(searches):
@@ -61,7 +62,7 @@ def test_the_command_scores_in_full_unless_told_otherwise(searches):
     best = {}
     for scoring in SCORINGS:
         scorer = Scorer.from_records(model, records, scoring, "a photo of {}.")
-        best[scoring] = scorer.scores(scorer.describe([query])).max().item()
+        best[scoring] = scorer.scores(describe_images(model, [query], scorer.uses_patches)).max().item()
         options = [] if scoring == "full" else ["--scoring", scoring]
         [found] = searches("world:queries:6", *MODEL, "--image", query, *options)
         assert (found["scoring"], found["matches"][0]["score"]) == (scoring, pytest.approx(best[scoring], abs=2e-3))

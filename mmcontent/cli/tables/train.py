@@ -22,7 +22,6 @@ def print_comparison(results: Mapping[str, Any], recipe: Recipe) -> None:
         console.print(note, style="yellow", soft_wrap=True)
     if results["queries"]:
         console.print(f"Queries:  {results['queries']}", soft_wrap=True)
-        console.print(f"Searches: {folder / 'searches.png'}", soft_wrap=True)
     console.print(f"Report:   {folder / 'report.html'}", soft_wrap=True)
     command = shlex.join(["mmcontent", "export", str(folder), "--out", str(folder / "export")])
     console.print(f"Model:    {folder / 'export'}" if recipe.export else f"Export:   {command}", soft_wrap=True)

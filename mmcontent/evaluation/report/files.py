@@ -1,4 +1,4 @@
-"""The files of a report, other than its page: JSON, Markdown, the predictions and a picture of searches."""
+"""The files of a report, other than its page: JSON, Markdown and the predictions."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -7,19 +7,13 @@ from typing import Any
 
 from mmcontent.evaluation.comparison import Comparison
 from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.evaluation.inputs import short_name
-from mmcontent.evaluation.mistakes import evenly_spaced, first_results, sort_searches
+from mmcontent.evaluation.ranking import Ranking
 from mmcontent.evaluation.report import tables
-from mmcontent.records.grid import Cell, draw_grid
 from mmcontent.records.manifest import write_rows
-from mmcontent.search.ranking import Ranking
 from mmcontent.utils.files import atomic, write_json
 from mmcontent.utils.pages import markdown_table, markdown_text
 
 REPORT_FILES = ("report.json", "report.md", "report.html", "predictions.csv")
-SEARCHES_DRAWN = 6
-RESULTS_DRAWN = 3
-MARKS = {True: ("✓", "#1a9641"), False: ("✗", "#d7191c")}
 
 
 def write_report(folder: Path, comparison: Comparison) -> None:
@@ -35,35 +29,6 @@ def write_report(folder: Path, comparison: Comparison) -> None:
     else:
         (folder / "predictions.csv").unlink(missing_ok=True)
     write_report_page(folder / "report.html", comparison, report)
-
-
-def draw_searches(path: Path, task: IdentityTask, before: Ranking, after: Ranking) -> None:
-    """Draw some queries, each with its first results under both rankings."""
-
-    def results(query: int, ranking: Ranking) -> list[Cell]:
-        cells = []
-        for found in (task.gallery[index] for index in first_results(ranking, query, RESULTS_DRAWN)):
-            mark, colour = MARKS[found.instance == task.queries[query].instance]
-            cells.append(Cell(found.picture, f"{mark} {short_name(found.instance)}", colour))
-        return cells + [Cell(None)] * (RESULTS_DRAWN - len(cells))
-
-    searches = sort_searches(task, before, after)
-    fixed, broken, kept = (len(searches[kind]) for kind in ("fixed", "broken", "still right"))
-    # Fixed and broken queries in about their true proportion, and then others if there is room.
-    chosen = evenly_spaced(searches["broken"], math.ceil(SEARCHES_DRAWN * broken / max(1, fixed + broken)))
-    chosen = evenly_spaced(searches["fixed"], SEARCHES_DRAWN - len(chosen)) + chosen
-    for kind in ("still wrong", "still right"):
-        chosen += evenly_spaced(searches[kind], SEARCHES_DRAWN - len(chosen))
-    queries = [Cell(task.queries[query].picture, short_name(task.queries[query].instance)) for query in chosen]
-    rows = [
-        [cell, *results(query, before), *results(query, after)] for query, cell in zip(chosen, queries, strict=True)
-    ]
-    headings = {
-        0: "Query",
-        1: f"Before: {kept + broken} of {len(task.queries)} right",
-        1 + RESULTS_DRAWN: f"After: {kept + fixed} of {len(task.queries)} right",
-    }
-    draw_grid(path, rows, headings, lines=2)
 
 
 def _markdown(report: Mapping[str, Any]) -> Iterator[str]:
@@ -99,7 +64,7 @@ def _predictions(comparison: Comparison) -> Iterator[dict[str, Any]]:
                 answers += zip(test.identity.all_queries, _answers(test.identity, scores.identity.ranking), strict=True)
             for record, answer in answers:
                 box = {"box": record.box} if record.box else {}
-                yield {"set": test.name, "model": model, "image": record.image, **box, **answer}
+                yield {"set": test.name, "model": model, "image": record.location, **box, **answer}
 
 
 def _answers(task: IdentityTask, ranking: Ranking) -> Iterator[dict[str, Any]]:

@@ -5,15 +5,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mmcontent.evaluation.comparison import Comparison
 from mmcontent.evaluation.identity import IdentityTask
 from mmcontent.evaluation.inputs import short_name
-from mmcontent.evaluation.mistakes import confused_pairs, evenly_spaced, first_results, sort_searches
+from mmcontent.evaluation.mistakes import confused_pairs, sort_searches
+from mmcontent.evaluation.ranking import Ranking
 from mmcontent.evaluation.report import plots, tables
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.records.images import load_image
 from mmcontent.records.record import Record
-from mmcontent.search.ranking import Ranking
 from mmcontent.utils.pages import inline, write_page
 
 THUMBNAIL = 192
@@ -23,7 +25,7 @@ SEARCHES = {"still wrong": 8, "broken": 4, "fixed": 4}  # how many of each are s
 
 def write_report_page(path: Path, comparison: Comparison, report: Mapping[str, Any]) -> None:
     """Write the page, which needs no other file and runs no script."""
-    sweeps = [one for one in comparison.sweeps if len(one["points"][0]) > 1]
+    sweeps = [one for one in comparison.sweeps if len(one["points"][0]) > 1]  # more than α was measured
 
     @lru_cache
     def thumbnail(picture: Any) -> str:
@@ -45,13 +47,11 @@ def write_report_page(path: Path, comparison: Comparison, report: Mapping[str, A
 
 
 def _section(test: TestSet, comparison: Comparison, reported: Mapping[str, Any]) -> dict[str, Any]:
-    domains = [figure for figure in reported["figures"].values() if figure["domain"]]
     section = {
         **reported,
         "name": test.name,
         "notes": tables.notes(reported),
         "prompts": [text for prompts in test.prompts.values() for text in prompts.texts],
-        "bars": domains and plots.domain_bars(comparison.models, domains),
     }
     if test.identity:
         curves = reported["identity"]["open_set_curves"]
@@ -67,7 +67,9 @@ def _mistakes(task: IdentityTask, rankings: Sequence[Ranking]) -> dict[str, Any]
     def search(query: int) -> dict[str, Any]:
         answers = [
             {
-                "results": [task.gallery[index] for index in first_results(ranking, query, RESULTS)],
+                "results": [
+                    task.gallery[at] for at in ranking.top[query][ranking.top_scores[query].isfinite()][:RESULTS]
+                ],
                 "rank": int(ranking.first_match[query]) + 1,
             }
             for ranking in shown
@@ -87,11 +89,15 @@ def _mistakes(task: IdentityTask, rankings: Sequence[Ranking]) -> dict[str, Any]
         ],
         "outcomes": {kind: len(queries) for kind, queries in kinds.items()},
         "searches": [
-            (kind, [search(query) for query in evenly_spaced(kinds[kind], count)])
+            (kind, [search(query) for query in _evenly_spaced(kinds[kind], count)])
             for kind, count in SEARCHES.items()
             if len(kinds[kind])
         ],
     }
+
+
+def _evenly_spaced(indices: np.ndarray, count: int) -> list[int]:
+    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)].tolist()
 
 
 def _a_match(task: IdentityTask, query: int) -> Record:

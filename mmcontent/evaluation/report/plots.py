@@ -32,27 +32,6 @@ MARGINS = {"left": 0.62, "right": 0.15, "bottom": 0.48, "top": 0.3}
 
 
 @matplotlib.rc_context(STYLE)
-def domain_bars(models: Sequence[str], metrics: Sequence[Mapping[str, Any]]) -> str:
-    """Each model's zero-shot top-1 in each domain, with its interval."""
-    figure = Figure((7, 1 + 0.22 * len(metrics) * (len(models) + 0.5)), layout="constrained")
-    axes = figure.subplots()
-    height = 0.8 / len(models)
-    bars = {}
-    for index, model in enumerate(models):
-        summaries = [metric["values"][index] for metric in metrics]
-        if summaries[0]["value"] is not None:
-            percent = {key: 100 * np.array([one[key] for one in summaries], float) for key in summaries[0]}
-            places = np.arange(len(metrics)) + (index + 0.5) * height - 0.4
-            bars[model] = axes.barh(places, percent["value"], height, color=f"C{index}")[0]
-            axes.hlines(places, percent["low"], percent["high"], "#1d2329", linewidth=1)
-    axes.set_yticks(range(len(metrics)), [_short(one["domain"]) for one in metrics])
-    axes.set(xlim=(0, 100), xlabel="zero-shot top-1, %")
-    axes.invert_yaxis()
-    figure.legend(bars.values(), list(map(_short, bars)), loc="outside upper center", ncols=2)
-    return _address(figure)
-
-
-@matplotlib.rc_context(STYLE)
 def open_set_curves(models: Sequence[str], curves: Sequence[Sequence[float]]) -> str:
     """Each model's share of known queries accepted against that of unknown ones, as the threshold falls."""
     figure, (axes,) = _panels(1)

@@ -10,10 +10,10 @@ from mmcontent.config.migrate import FORMAT
 from mmcontent.config.run import Run
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.comparison import Comparison
-from mmcontent.evaluation.report.files import draw_searches, write_report
+from mmcontent.evaluation.report.files import write_report
 from mmcontent.evaluation.report.tables import change_cell
-from mmcontent.evaluation.sweep import COARSE, FINE, best_alpha, sweep_alphas
-from mmcontent.evaluation.validation import TEST_SPLIT, Validation
+from mmcontent.evaluation.sweep import FINE, best_alpha, sweep_alphas
+from mmcontent.evaluation.validation import Validation
 from mmcontent.search.scoring import DEFAULT_SCORING
 from mmcontent.utils import distributed
 from mmcontent.utils.files import write_json
@@ -27,13 +27,7 @@ SKILLS = {
 
 
 def report_run(
-    run: Run,
-    base: Model,
-    weights: dict[str, Tensor],
-    validation: Validation,
-    *,
-    alpha: float | Literal["auto"],
-    sweep: bool = False,
+    run: Run, base: Model, weights: dict[str, Tensor], validation: Validation, *, alpha: float | Literal["auto"]
 ) -> dict[str, Any]:
     """Score a finished run as `identify` would, and write its results and its report. Every process must call it.
 
@@ -43,7 +37,6 @@ def report_run(
         weights: The trained weights, before interpolation.
         validation: What to score on.
         alpha: The degree of interpolation, or "auto" to choose it and record it in the run.
-        sweep: Whether to plot other degrees too. Each takes a pass through the trained layers.
 
     Returns:
         What `results.json` holds: a `summary` in words, each task's result `before` and `after`, their paired
@@ -57,15 +50,13 @@ def report_run(
     queried = [test for test in tests if test.identity][:1]
     classified = [test for test in tests if test.zeroshot and base.has_text]
 
-    if alpha == "auto" or sweep:
-        identity = [test.identity for test in queried if test.identity and test.name != TEST_SPLIT]
+    if alpha == "auto":
+        identity = [test.identity for test in queried if test.identity]
         zeroshot = [test.zeroshot for test in classified if test.zeroshot]
-        alphas = FINE if alpha == "auto" else [*COARSE, alpha]
-        points = sweep_alphas(model_at, alphas, identity, zeroshot, DEFAULT_SCORING)
-        if alpha == "auto":
-            alpha = best_alpha(points)
-            distributed.on_main(partial(run.add_facts, interpolate=alpha))
-            comparison.notes.append("α was chosen on these data, so the scores are a little optimistic.")
+        points = sweep_alphas(model_at, FINE, identity, zeroshot, DEFAULT_SCORING)
+        alpha = best_alpha(points)
+        distributed.on_main(partial(run.add_facts, interpolate=alpha))
+        comparison.notes.append("α was chosen on these data, so the scores are a little optimistic.")
         comparison.sweeps.append({"model": "", "alpha": alpha, "points": points})
     comparison.add("before", base)
     comparison.add("after", model_at(alpha))
@@ -90,9 +81,6 @@ def report_run(
 
     def write() -> None:
         write_json(run.folder / "results.json", results)
-        for test in queried:
-            assert test.identity is not None
-            draw_searches(run.folder / "searches.png", test.identity, *comparison.rankings(test))
         write_report(run.folder, comparison)
 
     distributed.on_main(write)
