@@ -47,7 +47,7 @@ def scenes(tmp_path):
             for _ in range(rng.integers(3)):
                 shifted = dict(zip(EDGES, (box + rng.uniform(-11, 11, 4)).round(2).tolist(), strict=True))
                 guess = name if rng.random() < 0.8 else str(rng.choice(NAMES))
-                guesses.append({"image": file, **shifted, "guess": guess, "score": rng.random() + 0.2 * is_real})
+                guesses.append({"image": file, **shifted, "guess": guess, "score": rng.uniform(0.2 * is_real, 1)})
     return files, truth, guesses
 
 

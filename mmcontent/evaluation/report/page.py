@@ -65,15 +65,11 @@ def _mistakes(task: IdentityTask, rankings: Sequence[Ranking]) -> dict[str, Any]
     shown = [rankings[0], rankings[-1]] if len(rankings) > 1 else rankings
 
     def search(query: int) -> dict[str, Any]:
-        answers = [
-            {
-                "results": [
-                    task.gallery[at] for at in ranking.top[query][ranking.top_scores[query].isfinite()][:RESULTS]
-                ],
-                "rank": int(ranking.first_match[query]) + 1,
-            }
-            for ranking in shown
-        ]
+        answers = []
+        for ranking in shown:
+            visible = ranking.top[query][ranking.top_scores[query].isfinite()]
+            results = [task.gallery[index] for index in visible[:RESULTS]]
+            answers.append({"results": results, "rank": int(ranking.first_match[query]) + 1})
         return {"query": task.queries[query], "match": _a_match(task, query), "answers": answers}
 
     kinds = sort_searches(task, rankings[0], rankings[-1])
