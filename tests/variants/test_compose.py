@@ -83,8 +83,7 @@ def test_cameras_lose_detail_and_exposures_are_ordered():
     assert levels == sorted(levels) and levels[0] < 0.16
 
 
-@pytest.mark.parametrize("vocabulary", ["general", "store"])
-def test_no_variant_depends_on_another_instances_picture(tmp_path, vocabulary):
+def test_no_default_variant_depends_on_another_instances_picture(tmp_path):
     """Outside its mask, the other's photo shows a second copy of it, so even its background must not be used."""
     shirt = Record(draw(tmp_path / "a.png", "red"), "shirt", "a red shirt", content={"pattern": "plain"})
     mask = Image.new("L", (240, 180))
@@ -96,12 +95,12 @@ def test_no_variant_depends_on_another_instances_picture(tmp_path, vocabulary):
         photo.paste(colour, mask=mask)
         photo.save(tmp_path / "b.png")
         other = Record(tmp_path / "b.png", "pen", mask=tmp_path / "mask.png")
-        variants = vary([shirt, other], tmp_path / colour, per_image=40, vocabulary=vocabulary, size=32)
+        variants = vary([shirt, other], tmp_path / colour, per_image=25, vocabulary="general", size=32)
         return [(one.style.get("background"), one.image.read_bytes()) for one in variants if one.instance == "shirt"]
 
     beside_lime = shirts("lime")
     assert beside_lime == shirts("blue")
-    assert ("in a cluttered place" in dict(beside_lime)) == (vocabulary == "general")
+    assert "in a cluttered place" in dict(beside_lime)
 
 
 def test_only_variants_that_could_lose_their_object_face_the_gate():

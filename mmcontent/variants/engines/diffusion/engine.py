@@ -129,7 +129,7 @@ class Diffuser(Engine):
         template = INSTRUCTIONS[str(mode)] if self.generator.is_editor else "{}"
         requests = [
             Request(
-                template.format(self._fitted(self._prompt(spec))),
+                self._fitted(template, self._prompt(spec)),
                 spec.seed,
                 plan.image,
                 plan.mask,
@@ -159,10 +159,10 @@ class Diffuser(Engine):
         subject = next(filter(None, subjects), "an object")
         return spec.prompt if subject == spec.prompt.subject else replace(spec.prompt, subject=subject, sentence=None)
 
-    def _fitted(self, prompt: Prompt) -> str:
-        """The prompt with its subject shortened, if the text encoder would otherwise cut off the scene at its end."""
+    def _fitted(self, template: str, prompt: Prompt) -> str:
+        """The template around the prompt, whose subject is shortened if the text encoder would cut off the end."""
         words = prompt.subject.split()[:MAX_SUBJECT_WORDS]
-        while len(words) > 1 and not self.generator.fits(str(prompt)):
+        while len(words) > 1 and not self.generator.fits(template.format(prompt)):
             words.pop()
             prompt = replace(prompt, subject=" ".join(words).rstrip(",;:"), sentence=None)
-        return str(prompt)
+        return template.format(prompt)
