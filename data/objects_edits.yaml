@@ -1,5 +1,6 @@
 # The edits of recipes/general.yaml, for a large set of objects of many kinds. docs/variants.md describes the keys.
 # Unlike the default vocabulary, it uses other objects of the data as clutter: a general model is not asked to find them.
+# And no edit is withheld from look-alikes, which in such a set would leave few objects that may be drawn or tilted.
 properties:
   scene:
     - {name: camera, weight: 7}  # the object fills the frame of a poor camera
@@ -14,9 +15,9 @@ properties:
     - {when: camera, weight: 4, effect: defocus, words: [a blurry photo of, an out-of-focus photo of]}
     - {when: [room, store], weight: 10, words: [a photo of, a picture of, an image of]}
     - {when: [room, store], weight: 7, effect: snapshot, words: [a phone photo of, a snapshot of]}
-    - {when: art, weight: 1, effect: painting, removes: [texture], words: [a painting of, an oil painting of]}
-    - {when: art, weight: 1, effect: cartoon, removes: [texture], words: [a cartoon of, a comic drawing of]}
-    - {when: art, weight: 2, effect: sketch, removes: [colour], words: [a sketch of, a pencil drawing of]}
+    - {when: art, weight: 1, effect: painting, words: [a painting of, an oil painting of]}
+    - {when: art, weight: 1, effect: cartoon, words: [a cartoon of, a comic drawing of]}
+    - {when: art, weight: 2, effect: sketch, words: [a sketch of, a pencil drawing of]}
 
   count:
     - {when: store, weight: 3, effect: few, words: [a group of, a handful of]}
