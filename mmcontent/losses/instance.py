@@ -192,8 +192,9 @@ class InstanceLoss(nn.Module):
                 f"InstanceLoss cannot know each view's {self.settings.positives}. "
                 "Leave positives unset, and pass the ids that should be positives as the instances."
             )
-        if self.settings.setting:
-            raise UserError("InstanceLoss: setting needs the data set. Unset it, or pass this loss to Trainer.")
+        for key in ("setting", "distill"):
+            if getattr(self.settings, key):
+                raise UserError(f"InstanceLoss: {key} needs the data set. Unset it, or pass this loss to Trainer.")
         if self.needs_base and not has_base:
             raise UserError("InstanceLoss has a keep term but no base embeddings. Pass base_images, or set keep=0.")
 

@@ -123,7 +123,8 @@ LOSS_TERMS: Registry[LossTerm] = Registry(
     "loss term",
     LossTerm,
     {
-        "keep": "mmcontent.losses.keep:KeepTerm",
+        "keep": "mmcontent.losses.base_model:KeepTerm",
+        "distill": "mmcontent.losses.base_model:DistillTerm",
         "setting": "mmcontent.losses.terms:SettingTerm",
     },
 )

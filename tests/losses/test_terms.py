@@ -4,7 +4,9 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy, normalize
 
+import mmcontent
 from mmcontent import InstanceLoss, UserError
+from mmcontent.losses.base_model import general_words
 from mmcontent.losses.gather import Embeddings
 from mmcontent.losses.relations import Identities, View, relate_by_setting
 
@@ -52,6 +54,21 @@ def test_the_setting_and_image_text_terms_equal_their_formulas():
     of_texts = (against(cosines[0], 0, [1, 2], 0.015) + against(cosines[3], 4, [3], 0.015)) / 2
     of_images = (against(cosines[:, 0], 0, [2], 0.015) + 0) / 2  # the last image has no wrong text to beat
     torch.testing.assert_close(terms["setting"], (of_texts + of_images) / 2)
+
+
+def test_the_distill_term_is_the_divergence_from_the_base_models_scores_for_the_source():
+    base = mmcontent.load("tiny:siglip", precision="fp32")
+    words = general_words(base.encoder.vocabulary())
+    assert "photo" in words and words.index("photo") < words.index("of")
+    texts = base.embed_texts([f"a photo of {word}." for word in words])
+    student, teacher = normalize(torch.randn(2, 5, texts.shape[1], generator=torch.Generator().manual_seed(0)), dim=2)
+    loss = InstanceLoss(image_image=0, image_text=0, distill=2)
+    loss.terms["distill"].prepare(base)
+    images = views(IMAGES, False, 0)._replace(embeddings=student)
+    no_texts = views([], True, 1)._replace(embeddings=student[:0])
+    ours, theirs = ((100 * one @ texts.T).double().softmax(dim=1) for one in (student, teacher))
+    expected = (theirs * (theirs / ours).log()).sum(dim=1).mean()
+    assert loss.score(images, no_texts, base_sources=teacher).total.item() == pytest.approx(2 * expected.item(), 1e-4)
 
 
 def test_training_orders_the_named_view_over_other_views_over_other_instances():

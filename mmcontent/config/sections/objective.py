@@ -34,6 +34,9 @@ class Objective(Section):
     keep: NonNegative = 0.0
     """Weight of the term that holds embeddings near the base model's."""
 
+    distill: NonNegative = 0.0
+    """Weight of the term by which each image scores general words as the base model scores its real source."""
+
     setting: NonNegative | None = None
     """Weight of the term that matches a text to the images that show its setting.
     See [defaults](training.md#defaults)."""
@@ -59,7 +62,7 @@ class Objective(Section):
 
     def named_terms(self) -> dict[str, float]:
         """The weight of each term that comes from the registry of loss terms."""
-        weights = {"keep": self.keep, "setting": self.setting}
+        weights = {"keep": self.keep, "distill": self.distill, "setting": self.setting}
         for term in self.terms:
             name, _, weight = term.partition("*")
             weights[name.strip()] = float(weight or 1)

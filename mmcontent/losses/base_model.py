@@ -1,0 +1,69 @@
+"""The terms that hold a model near the base model that it started from."""
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn.functional import kl_div, normalize
+
+from mmcontent.losses.gather import world_size
+from mmcontent.losses.terms import LossInputs, LossTerm
+from mmcontent.utils.errors import UserError
+from mmcontent.utils.hashing import stable_hash
+
+if TYPE_CHECKING:
+    from mmcontent.encoders.model import Model
+
+WORDS = 1024
+MIN_LETTERS = 4  # shorter tokens are mostly pieces of words
+WORD_TOKEN = re.compile(r"▁?([a-z]+)(?:</w>)?")  # with SentencePiece's or CLIP's mark of a word's boundary
+TEMPERATURE = 0.01  # about that of pretrained CLIP and SigLIP
+
+
+class KeepTerm(LossTerm):
+    """The mean of 1 - cos between each embedding and the base model's, averaged over the two towers."""
+
+    needs_base = True
+
+    def forward(self, inputs: LossInputs) -> Tensor:
+        towers = [
+            (inputs.images, inputs.all_images, inputs.base_images),
+            (inputs.texts, inputs.all_texts, inputs.base_texts),
+        ]
+        drifts = []
+        for mine, everyone, base in towers:
+            if base is not None and len(everyone.embeddings):
+                cosines = (mine.embeddings * normalize(base.detach().float(), dim=1)).sum(dim=1)
+                drifts.append((1 - cosines).sum() / len(everyone.embeddings))
+        return torch.stack(drifts).mean() * world_size()
+
+
+class DistillTerm(LossTerm):
+    """Self-distillation: each image should score general words as the base model scores the real picture behind it.
+
+    The term is the KL divergence between the two softmaxes over the words, as in Hinton et al. (2015). A real picture
+    so keeps its zero-shot scores, and a blurred or cluttered variant learns those of its clear source.
+    """
+
+    needs_sources = True
+    words: Tensor  # the base model's embeddings, [words, width]
+
+    def prepare(self, base: "Model") -> None:
+        if not (words := general_words(base.encoder.vocabulary())):
+            raise UserError("The model has no tokenizer to take words from. Set objective.distill=0.")
+        self.register_buffer("words", base.embed_texts([f"a photo of {word}." for word in words]), persistent=False)
+
+    def forward(self, inputs: LossInputs) -> Tensor:
+        assert inputs.base_sources is not None
+        student = (inputs.images.embeddings @ self.words.T / TEMPERATURE).log_softmax(dim=1)
+        teacher = (inputs.base_sources @ self.words.T / TEMPERATURE).log_softmax(dim=1)
+        divergence = kl_div(student, teacher, reduction="sum", log_target=True)
+        return divergence / len(inputs.all_images.embeddings) * world_size()
+
+
+def general_words(tokens: Iterable[str]) -> list[str]:
+    """A fixed random sample of the words that a tokenizer knows, so that no data set's classes are favoured."""
+    words = {match[1] for match in map(WORD_TOKEN.fullmatch, tokens) if match}
+    return sorted(words, key=lambda word: (len(word) < MIN_LETTERS, stable_hash(word)))[:WORDS]
