@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import resources
@@ -19,7 +19,6 @@ from mmcontent.utils.errors import UserError, optional
 
 Scheme = Literal["names", "imagenet", "imagenet-a", "imagenet-r", "objectnet"]
 
-CODED_NAME = re.compile(r"(?P<code>n\d{8}|\d+)[-_. ]+(?P<name>.*[^\W\d_].*)")
 OBJECTNET_FILES = ("folder_to_objectnet_label.json", "objectnet_to_imagenet_1k.json")
 
 
@@ -43,23 +42,6 @@ def read_labelled(
         return _clip_benchmark(records, folder)
     are_synsets = all(re.fullmatch(r"n\d{8}", record.label or "") for record in records)
     return _imagenet(records, scheme) if scheme != "names" or are_synsets else Labelled(records)
-
-
-def plain_names(labels: Iterable[str]) -> dict[str, str]:
-    """The words for each class label. Spellings such as `Alarm_Clock` and `alarm clock` get the same words.
-
-    A WordNet id before a name is dropped (`n02085620-Chihuahua`), and so is a number if all the labels are numbered
-    from 0 or with leading zeros (`001.Black_footed_Albatross`). Other numbers belong to the name (`7_up`).
-    """
-    matches = {label: CODED_NAME.fullmatch(label) for label in labels}
-    codes = [match["code"] for match in matches.values() if match]
-    are_numbered = len(codes) == len(matches) and any(code.startswith("0") for code in codes)
-    spellings: dict[str, str] = {}
-    names = {}
-    for label, match in matches.items():
-        words = (match["name"] if match and (are_numbered or label.startswith("n")) else label).replace("_", " ")
-        names[label] = spellings.setdefault(words.casefold(), words)
-    return names
 
 
 def imagenet_templates() -> list[str]:

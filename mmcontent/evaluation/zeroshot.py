@@ -11,9 +11,10 @@ import torch
 
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.inputs import Data, Prompts, held_out_rows, name_of, require_slot
-from mmcontent.evaluation.labels import Labelled, plain_names, read_labelled
+from mmcontent.evaluation.labels import Labelled, read_labelled
 from mmcontent.evaluation.metrics import LABELS, Metric, Metrics, Resampler, as_result
 from mmcontent.evaluation.ranking import rank_by_cosine
+from mmcontent.records.folders import plain_names
 from mmcontent.records.record import Record
 from mmcontent.search.inputs import usable
 from mmcontent.search.scoring import codes, equal

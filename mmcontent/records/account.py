@@ -1,6 +1,7 @@
 """How some data was read: what gave each of our columns, what went unused, and what to look at."""
 
 import difflib
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from mmcontent.utils.logging import info, warn
 
 MAIN_COLUMNS = ("image", "caption", "instance", "class")
 ABSENT = {"caption": "no captions", "instance": "each image or box is its own instance", "class": "no classes"}
+BOX_LIKE = re.compile(r"bbox|boxes|bounding|^[xy][ _]?(min|max|cent)|^(annotations|objects)$", re.IGNORECASE)
 
 
 @dataclass
@@ -95,6 +97,9 @@ class Account:
         for warning, (count, place) in self.tallies.items():
             cases = place if count == 1 else f"{place} and {count - 1:,} more"
             warnings.append(f"{self.name}: {warning.replace('{cases}', cases)}")
+        if (boxes := list(filter(BOX_LIKE.search, self.unused))) and not self.used.keys() & {"box", "bbox"}:
+            fix = "If they are boxes, give them as xmin, ymin, xmax and ymax, or as COCO"
+            warnings.append(f"{self.name}: {listing(map(repr, boxes))} went unused, so whole images are read. {fix}.")
         absent = [ours for ours in (*MAIN_COLUMNS, "mask", "domain") if ours not in self.used]
         for column in self.unused:
             for meant in difflib.get_close_matches(column.lower(), absent, n=1, cutoff=0.7):

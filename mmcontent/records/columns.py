@@ -40,8 +40,11 @@ PATTERNS = {
 }
 # A `box` has two corners. A `bbox` has the top left corner, the width and the height, as in COCO.
 BOX_NAMES = {
-    "box": ("xmin ymin xmax ymax", "x_min y_min x_max y_max", "left top right bottom", "x1 y1 x2 y2"),
-    "bbox": ("bbox", "x y w h", "x y width height", "left top width height", "bbox_x bbox_y bbox_width bbox_height"),
+    "box": ("xmin ymin xmax ymax", "x_min y_min x_max y_max", "left top right bottom", "x1 y1 x2 y2", "x0 y0 x1 y1"),
+    "bbox": (
+        *("bbox", "x y w h", "x y width height", "left top width height", "bbox_x bbox_y bbox_width bbox_height"),
+        *("xmin ymin width height", "x_min y_min width height"),
+    ),
 }
 REPEATED = re.compile(r" \(\d+\)$")  # how a spreadsheet's second column of one name is marked
 

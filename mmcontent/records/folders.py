@@ -1,6 +1,7 @@
 """Folders: of images, labelled by their subfolders and captioned by files beside them, or with a table or boxes."""
 
 import glob
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -25,6 +26,7 @@ LEVELS = ("domain", "class", "instance", "group", "split")
 BY_CLASS = ("", "class", "domain/class")
 BY_INSTANCE = ("", "instance", "class/instance", "domain/class/instance")
 
+CODED_NAME = re.compile(r"(?P<code>n\d{8}|\d+)[-_. ]+(?P<name>.*[^\W\d_].*)")
 SIDE_TABLES = ("captions", "caption", "labels", "annotations", "prompts", "metadata", "manifest")
 HARMLESS = ("readme", "license", "licence", "thumbs", "desktop")
 
@@ -81,6 +83,23 @@ def read_pattern(spec: DataSpec, usual: Sequence[str], account: Account) -> list
     return _of_images(root, files, replace(spec, folders=spec.folders or ""), usual, account)
 
 
+def plain_names(labels: Iterable[str]) -> dict[str, str]:
+    """The words for each class label. Spellings such as `Alarm_Clock` and `alarm clock` get the same words.
+
+    A WordNet id before a name is dropped (`n02085620-Chihuahua`), and so is a number if all the labels are numbered
+    from 0 or with leading zeros (`001.Black_footed_Albatross`). Other numbers belong to the name (`7_up`).
+    """
+    matches = {label: CODED_NAME.fullmatch(label) for label in labels}
+    codes = [match["code"] for match in matches.values() if match]
+    are_numbered = len(codes) == len(matches) and any(code.startswith("0") for code in codes)
+    spellings: dict[str, str] = {}
+    names = {}
+    for label, match in matches.items():
+        words = (match["name"] if match and (are_numbered or label.startswith("n")) else label).replace("_", " ")
+        names[label] = spellings.setdefault(words.casefold(), words)
+    return names
+
+
 def report_unused(root: Path, files: Iterable[Path], account: Account) -> None:
     """Name the files of a folder that gave nothing, and say how a table among them could."""
     kinds = defaultdict(list)
@@ -96,7 +115,7 @@ def report_unused(root: Path, files: Iterable[Path], account: Account) -> None:
 
 def _of_boxes(root: Path, files: set[Path], spec: DataSpec, account: Account) -> list[Record]:
     """The records of a folder that an annotation tool exported. Any other has none."""
-    if table := read_boxes_beside(root, files):
+    if table := read_boxes_beside(root, files, account):
         return read_table(table, root.resolve(), str(root), spec, account)
     return without_namesakes(
         replace(record, split=record.split or split_of(file.relative_to(root)))
@@ -110,7 +129,7 @@ def _of_images_and_table(
 ) -> list[Record]:
     """The rows of the folder's one table of captions or labels, with what the subfolders add, then the other images."""
     tables = [file for file in files if file.parent == root and file.suffix.lower() in TABLE_SUFFIXES]
-    tables = [file for file in tables if file.stem.lower() in SIDE_TABLES or spec.columns]
+    tables = [file for file in tables if file.stem.lower() in SIDE_TABLES or set(spec.columns.values()) - set(LEVELS)]
     try:
         of_table = Account(str(root))
         rows = read_manifest(tables[0], spec, of_table) if len(tables) == 1 else []
@@ -153,6 +172,11 @@ def _of_images(root: Path, files: set[Path], spec: DataSpec, usual: Sequence[str
         account.use(level, f"folders such as {'/'.join(paths[0].parts[: depth + 1])}/")
     files.difference_update(images)
     captions = _captions_beside(images, files, spec, account)
+    if (level := spec.columns.get("caption", "")) in levels:  # as in `photos#caption=class`
+        account.use("caption", f"'{level}'")
+        names = {image: path.parts[levels.index(level)] for image, path in zip(images, paths, strict=True)}
+        words = plain_names(names.values())
+        captions = {image: [clean(words[name])] for image, name in names.items()} | captions
     resolved = root.resolve()
     return [
         _record(resolved, path, levels, caption)
@@ -184,7 +208,7 @@ def _levels(root: Path, paths: Sequence[Path], spec: DataSpec, usual: Sequence[s
     if split is not None:
         levels.insert(split, "split")
         if spec.split is None:
-            train, other, *_ = sorted(names[split], key=lambda name: ("train", "val", "test").index(split_kind(name)))
+            train, other, *_ = sorted(names[split], key=lambda name: (split_kind(name) == "test", split_kind(name)))
             account.warnings.append(
                 f"The folders {', '.join(names[split])} of {root} are read as splits, and a run trains only on the "
                 f"training split. To choose, name one: data={root}@{train} validation.zeroshot={root}@{other}."

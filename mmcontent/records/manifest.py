@@ -12,7 +12,7 @@ from mmcontent.records.account import Account
 from mmcontent.records.answers import PAGE_COLUMNS, with_review
 from mmcontent.records.cells import Rows, Table, as_text, plain_cells
 from mmcontent.records.columns import simplified
-from mmcontent.records.formats.boxes import box_format, read_box_file, read_yolo_yaml
+from mmcontent.records.formats.boxes import box_format, one_box_each, read_box_file, read_yolo_yaml
 from mmcontent.records.formats.delimited import FORMULA, read_delimited, read_workbook
 from mmcontent.records.formats.json_files import read_json
 from mmcontent.records.formats.shops import as_shop_export, read_xml_feed
@@ -33,7 +33,7 @@ def read_manifest(path: Path, spec: DataSpec | None = None, account: Account | N
     """The records of one file. For users' data call `read_records`, which also downloads, checks and reports."""
     spec = spec or DataSpec(str(path))
     account = account or Account(str(path))
-    table = as_shop_export(open_table(path, spec, account), spec, account)
+    table = as_manifest(open_table(path, spec, account), spec, account)
     first = {simplified(name): as_text(cell) for cells in table.head()[:1] for name, cell in cells.items()}
     beside = path
     if set(PAGE_COLUMNS) <= set(first):
@@ -47,7 +47,7 @@ def open_table(path: Path, spec: DataSpec, account: Account) -> Table:
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_yolo_yaml(path, account)
     if (form := box_format(path)) and form != "YOLO":
-        return read_box_file(path, form)
+        return read_box_file(path, form, account)
     with path.open("rb") as file:
         start = file.read(1024)
     if start.startswith(b"PK\3\4"):
@@ -65,6 +65,11 @@ def open_table(path: Path, spec: DataSpec, account: Account) -> Table:
     if JSON_START.match(text) or ("json" in path.suffix.lower() and re.search(r"(?m)^\s*[\[{]", text[:1024])):
         return read_json(text, path, account)
     return read_delimited(text, path, spec, account)
+
+
+def as_manifest(table: Table, spec: DataSpec, account: Account) -> Table:
+    """The table with whole rows of one object each, where a shop's export or a detection set has other rows."""
+    return as_shop_export(Table(table.form, one_box_each(table.rows), table.preferred), spec, account)
 
 
 def write_manifest(path: Path, records: Iterable[Record]) -> None:

@@ -14,10 +14,9 @@ from mmcontent.records.account import Account, listing
 from mmcontent.records.downloads import download_all
 from mmcontent.records.folders import BY_CLASS, read_directory, read_pattern, report_unused
 from mmcontent.records.formats.memory import read_memory
-from mmcontent.records.formats.shops import as_shop_export
 from mmcontent.records.images import SUFFIXES, UnreadableImage, image_size
 from mmcontent.records.lazy import box_in_pixels
-from mmcontent.records.manifest import read_manifest
+from mmcontent.records.manifest import as_manifest, read_manifest
 from mmcontent.records.pack import read_shards
 from mmcontent.records.paths import visible_files
 from mmcontent.records.record import Record, split_kind, without_namesakes
@@ -79,6 +78,7 @@ def read_for_training(spec: DataSpec) -> tuple[list[Record], Account]:
         account.warnings.append(
             f"Each image of {spec} is its own instance, and its folder is its class. If each folder shows one "
             f"thing, set folders={'/'.join([*levels, 'instance'])} (in other commands, --folders)."
+            + ("" if "caption" in account.used else " To caption it with its class, add #caption=class to the name.")
         )
     elif any(record.has_id for record in records) and (bare := next(filter(_is_unlabelled, records), None)):
         account.warnings.append(f"Some rows {UNLABELLED} The first is {bare.origin}.")
@@ -109,7 +109,7 @@ def read_data(spec: DataSpec, usual: Sequence[str] = BY_CLASS) -> tuple[list[Rec
 
 def _read(spec: DataSpec, usual: Sequence[str], account: Account) -> list[Record]:
     if spec.table is not None:
-        return read_table(as_shop_export(read_memory(spec), spec, account), Path.cwd(), str(spec), spec, account)
+        return read_table(as_manifest(read_memory(spec), spec, account), Path.cwd(), str(spec), spec, account)
     if spec.words is not None:
         raise UserError(f"{spec} has no images yet. Make them with `mmcontent variants`, and name its manifest.")
     if spec.place.startswith("world:"):

@@ -90,7 +90,7 @@ def words_of(cells: Cells, columns: ColumnMap, origin: str, account: Account) ->
         numbers = as_numbers(text.replace(",", ".") if names[1:] else text)  # four cells may have decimal commas
         if len(numbers) == 4 and "bbox" in columns.sources:
             numbers[2:] = numbers[0] + numbers[2], numbers[1] + numbers[3]
-        if len(numbers) != 4 and not names[1:]:  # a column called `box` may mean a carton
+        if len(numbers) != 4 and not names[1:] and not text.startswith("["):  # `box` may mean a carton
             account.tally(f"'{names[0]}' is ignored where it is not four numbers, at {{cases}}.", origin)
         elif len(numbers) != 4 or numbers[0] > numbers[2] or numbers[1] > numbers[3]:
             raise UserError(f"{origin}: '{text}' is no box. Give xmin, ymin, xmax and ymax, or leave all four empty.")

@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import mmcontent
 from mmcontent.encoders.tiny import tiny_folder
-from mmcontent.evaluation.labels import plain_names
+from mmcontent.records.folders import plain_names
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 

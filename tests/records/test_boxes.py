@@ -76,6 +76,11 @@ SETS = {
         "labels.csv": 'path,label,bbox\na.png,mug,"[10, 20, 20, 20]"\na.png,boot,50 0 50 25\nb.png,,\n',
         **scenes(),
     },
+    "hugging face": {
+        "metadata.jsonl": '{"file_name": "a.png", "objects": {"bbox": [[10, 20, 20, 20], [50, 0, 50, 25]], '
+        '"categories": ["mug", "boot"]}}\n{"file_name": "b.png", "objects": {"bbox": [], "categories": []}}',
+        **scenes(),
+    },
     "ultralytics": {
         "data.yaml": "path: /elsewhere\ntrain: ../train/images\nval: train/images\nnames: [mug, boot]",
         **scenes("train/images/"),
@@ -137,6 +142,21 @@ def test_in_a_yolo_data_set_an_image_with_no_labels_is_an_empty_scene_unless_its
     assert seen(records) == EXPECTED and "has no labels are left out" in warnings
 
 
+def test_boxes_follow_an_image_that_was_resized_and_a_stated_size_of_0_is_passed_over(tmp_path):
+    path = write(tmp_path, {"m.json": coco(), "a.png": png(0, (25, 50)), "b.png": png(1)})
+    assert read_records(path)[0].box == (5, 10, 15, 20)
+    write(tmp_path, {"a.png": png(0, (100, 100))})
+    records, _, warnings = read(path)
+    assert records[0].box == BOXES["mug"] and "another shape" in warnings
+    path = write(tmp_path, {"a.xml": voc("a.png", BOXES).replace("<width>100", "<width>0")})
+    assert seen(read_records(path)) == EXPECTED[:2]
+
+
+def test_columns_that_look_like_boxes_are_never_passed_over_in_silence(tmp_path, capsys):
+    read_records(write(tmp_path, {"m.csv": "image,x_center,y_center,w,h\na.png,.5,.5,.2,.2\n"}))
+    assert "'x_center', 'y_center' went unused, so whole images are read" in capsys.readouterr().err
+
+
 def test_boxes_with_a_confidence_are_guesses(tmp_path):
     path = write(tmp_path, {"found.json": coco(score=0.5), **scenes()})
     records = read_records(path)
@@ -153,6 +173,7 @@ def test_boxes_with_a_confidence_are_guesses(tmp_path):
         ({"m.csv": "image,box\na.png,30 10 20 40\n"}, "line 2: '30 10 20 40' is no box"),
         ({"m.csv": "image,xmin,ymin,xmax,ymax\na.png,1,2,,4\n"}, "line 2: .* is no box"),
         ({"m.json": coco(bbox=[90, 0, 50, 20])}, "a.png, box 1: the box .* lies outside"),
+        ({"m.jsonl": '{"image": "a.png", "box": [null, 2, 3, 4]}'}, "item 1: .* is no box"),
         ({"m.json": coco(category_id=9)}, "m.json is not valid as COCO boxes"),
         ({"m.yaml": "train: .\nnames: [mug]", "a.txt": YOLO}, "a.txt, line 3: there is no class 1"),
         ({"m.yaml": "train: .\nnames: [mug]", "a.txt": "0 .5 .5 .1"}, "a.txt, line 1 is not valid as YOLO"),

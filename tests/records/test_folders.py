@@ -105,6 +105,12 @@ def test_a_folder_for_each_animal_is_pointed_out(tmp_path):
     assert ([record.instance for record in records], warnings) == (["Amber", "Amber", "Bibi"], "")
 
 
+def test_class_folders_can_give_the_captions(tmp_path):
+    write(tmp_path, ["n03063599-coffee_mug/1.png", "boot/1.png", "boot/2.png"])
+    write(tmp_path, {"boot/2.txt": "a red boot", "prices.csv": "image,price\nboot/1.png,3\n"})
+    assert pairs(f"{tmp_path}#caption=class") == [("1.png", "boot"), ("2.png", "a red boot"), ("1.png", "coffee mug")]
+
+
 def test_a_pattern_reads_images_at_any_depth(tmp_path):
     write(tmp_path, {"a.png": "", "a.txt": "a mug", "x/y/b.png": "", "x/c.jpg": ""})
     assert pairs(f"{tmp_path}/**/*.png") == [("a.png", "a mug"), ("b.png", None)]

@@ -219,10 +219,13 @@ def test_a_quote_that_swallows_rows_of_csv_is_refused_and_a_true_line_break_is_n
         ("cp1250", "žlutý banán, čerstvý"),
         ("cp1250", "żółty kubek"),
         ("cp1252", "crêpe pan for pâté"),
+        ("cp1252", "café mug"),
+        ("cp1252", "piñata"),
     ],
 )
-def test_older_encodings_are_read_and_named(tmp_path, encoding, caption):
-    text = f"image\tcaption\na.jpg\t{caption}\n"
+@pytest.mark.parametrize("english_rows", [0, 250])
+def test_older_encodings_are_read_and_named(tmp_path, encoding, caption, english_rows):
+    text = "image\tcaption\n" + f"a.jpg\t{'a plain mug ' * 80}\n" * english_rows + f"a.jpg\t{caption}\n"
     records, _, warnings = read(write(tmp_path, {"m.tsv": text.encode(encoding)}))
     assert records[-1].caption == caption
     assert "not UTF-8, and was read as" in warnings
@@ -237,7 +240,7 @@ def test_the_user_may_name_the_encoding(tmp_path):
 
 
 def test_two_encodings_in_one_file_are_refused_at_the_line(tmp_path):
-    content = "image,caption\na.jpg,crème\nb.jpg,tea\n".encode() + "c.jpg,café\n".encode("cp1252")
+    content = "image,caption\na.jpg,crème\nb.jpg,tea\n".encode() + "c.jpg,café\nd.jpg,pâté\n".encode("cp1252")
     with pytest.raises(UserError, match=r"m\.csv, line 4: not utf-8"):
         pairs(write(tmp_path, {"m.csv": content}))
 

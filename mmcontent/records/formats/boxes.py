@@ -3,14 +3,17 @@
 Each becomes a table with a row for each box, and a row with no box for a scene that has no object.
 """
 
+import math
 import mmap
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 from mmcontent.config.documents import read_yaml
 from mmcontent.records.account import Account
@@ -27,7 +30,7 @@ SIGNS = {
     "COCO": (".json", (b'"categories"', b'"images"', b'"annotations"', b'"bbox"')),
     "CVAT": (".xml", (b"<annotations", b"<image ")),
     "LabelMe": (".json", (b'"shapes"', b'"imagePath"')),
-    "Pascal VOC": (".xml", (b"<annotation", b"<size")),
+    "Pascal VOC": (".xml", (b"<annotation", b"</annotation>")),
 }
 YOLO_LINES = re.compile(rb"(?:\s*+\d++(?:[ \t]++-?[01]?\.?\d++(?:e-\d++)?){4,}+)++\s*+")
 NOT_OBJECTS = re.compile("keypoints|panoptic|stuff")  # COCO's other files that have boxes
@@ -39,6 +42,7 @@ class Scene(NamedTuple):
     image: str  # its path from the table's folder
     place: str  # of its boxes, for messages
     boxes: Sequence[Any]  # globox's
+    size: tuple[int, int] | None = None  # of the image on which they were drawn, if the file states it
     split: str | None = None
 
 
@@ -69,7 +73,7 @@ def box_files(root: Path, files: set[Path]) -> list[Path]:
     return found
 
 
-def read_box_file(path: Path, form: str) -> Table:
+def read_box_file(path: Path, form: str, account: Account) -> Table:
     """The boxes of one file in a format that `box_format` named."""
     from globox import AnnotationSet
 
@@ -81,7 +85,8 @@ def read_box_file(path: Path, form: str) -> Table:
         else:
             annotations = [_annotation(path, form)]
     images = coco_paths(path, [one.image_id for one in annotations])
-    return _table(form, [Scene(image, one.image_id, one.boxes) for image, one in zip(images, annotations, strict=True)])
+    scenes = [Scene(at, one.image_id, one.boxes, one.image_size) for at, one in zip(images, annotations, strict=True)]
+    return _table(form, scenes, path.parent, account)
 
 
 def read_yolo_yaml(path: Path, account: Account) -> Table:
@@ -104,13 +109,14 @@ def read_yolo_yaml(path: Path, account: Account) -> Table:
     for image, file in labels.items():
         if file.parent in labelled:  # where an image with no file of labels shows no object, as Ultralytics has it
             boxes = _yolo_boxes(file, image, names, "kpt_shape" in settings) if file.is_file() else []
-            scenes.append(Scene(os.path.relpath(image, folder), os.path.relpath(file, folder), boxes, images[image]))
+            name, place = os.path.relpath(image, folder), os.path.relpath(file, folder)
+            scenes.append(Scene(name, place, boxes, split=images[image]))
         else:
             account.tally("images in a folder that has no labels are left out: {cases}.", str(image))
-    return _table("YOLO", scenes)
+    return _table("YOLO", scenes, folder, account)
 
 
-def read_boxes_beside(root: Path, files: set[Path]) -> Table | None:
+def read_boxes_beside(root: Path, files: set[Path], account: Account) -> Table | None:
     """The boxes of a folder that has a file of them for each image, or else None. The files used leave `files`."""
     pairs = {} if _yolo_yaml(root, files) else _paired(root, files)
     forms = {file: box_format(file) for file in pairs}
@@ -129,13 +135,30 @@ def read_boxes_beside(root: Path, files: set[Path]) -> Table | None:
     for file, image in pairs.items():
         if forms[file] == form:
             with _parsing(file, form):
-                boxes = _yolo_boxes(file, image, names) if form == "YOLO" else _annotation(file, form).boxes
+                stated = None if form == "YOLO" else _annotation(file, form)
+            boxes, size = (
+                (_yolo_boxes(file, image, names), None) if stated is None else (stated.boxes, stated.image_size)
+            )
             name = image.relative_to(root)
             split = listed.get(image.stem) or split_of(name)
-            scenes.append(Scene(name.as_posix(), file.relative_to(root).as_posix(), boxes, split))
+            scenes.append(Scene(name.as_posix(), file.relative_to(root).as_posix(), boxes, size, split))
             files.discard(file)
     files.difference_update(lists)
-    return _table(form, scenes)
+    return _table(form, scenes, root, account)
+
+
+def one_box_each(rows: Rows) -> Rows:
+    """Hugging Face's detection sets list an image's boxes in one row, as `objects.bbox`, beside lists of labels."""
+    for place, cells in rows:
+        objects = cells.get("objects")
+        if not (isinstance(objects, dict) and isinstance(objects.get("bbox"), list)):
+            yield place, cells
+            continue
+        shared = {name: value for name, value in cells.items() if name != "objects"}
+        lists = {name: some for name, some in objects.items() if isinstance(some, list)}
+        names = ["category" if name == "categories" else name for name in lists]
+        for number, values in enumerate(zip_longest(*lists.values()) if lists["bbox"] else [[None] * len(names)], 1):
+            yield f"{place}, box {number}", shared | dict(zip(names, values, strict=True))
 
 
 def split_of(path: Path) -> str | None:
@@ -143,7 +166,7 @@ def split_of(path: Path) -> str | None:
     return next((part for part in (*path.parts[:-1], *re.findall("_([a-z]+)", path.stem)) if split_kind(part)), None)
 
 
-def _table(form: str, scenes: Sequence[Scene]) -> Table:
+def _table(form: str, scenes: Sequence[Scene], folder: Path, account: Account) -> Table:
     """A box with a confidence is a model's guess, so it gets the columns of an answers file that nobody reviewed."""
     is_found = any(box.confidence not in (None, 1) for scene in scenes for box in scene.boxes)
 
@@ -152,13 +175,25 @@ def _table(form: str, scenes: Sequence[Scene]) -> Table:
             shared = {"image": scene.image, "split": scene.split, "instance": ""}
             if not scene.boxes:
                 yield scene.place, shared | {"class": "", "box": ""} | ({"guess": "", "score": ""} if is_found else {})
+            scale = _scale(scene, folder, account)
             for number, box in enumerate(scene.boxes, start=1):
-                cells = shared | {"class": box.label, "box": " ".join(str(round(edge, 2)) for edge in box.ltrb)}
+                cells = shared | {"class": box.label, "box": " ".join(str(round(scale * at, 2)) for at in box.ltrb)}
                 if is_found and box.confidence is not None:
                     cells |= {"instance": box.label, "guess": box.label, "score": box.confidence}
                 yield f"{scene.place}, box {number}", cells
 
     return Table(f"{form} boxes", rows())
+
+
+def _scale(scene: Scene, folder: Path, account: Account) -> float:
+    """By how much an image was resized after its boxes were drawn."""
+    with suppress(UnreadableImage):  # the scan reports it
+        if scene.boxes and scene.size and (size := image_size(folder / scene.image)) != scene.size:
+            across, down = size[0] / scene.size[0], size[1] / scene.size[1]
+            if math.isclose(across, down, rel_tol=0.02):
+                return across
+            account.tally("boxes were drawn on an image of another shape, and may miss: {cases}.", scene.place)
+    return 1
 
 
 def _paired(root: Path, files: set[Path]) -> dict[Path, Path]:
@@ -183,9 +218,15 @@ def _voc_splits(files: set[Path]) -> dict[str, str]:
 
 
 def _annotation(file: Path, form: str) -> Any:
-    from globox import Annotation
+    from globox import Annotation, BoundingBox
 
-    return Annotation.from_labelme(file, include_poly=True) if form == "LabelMe" else Annotation.from_pascal_voc(file)
+    if form == "LabelMe":
+        return Annotation.from_labelme(file, include_poly=True)
+    root = ElementTree.fromstring(decode_text(file.read_bytes(), file).lstrip())
+    # globox's reader of whole files refuses the size of 0 that labelImg often writes.
+    size = tuple(round(float(root.findtext(f"size/{side}") or 0)) for side in ("width", "height"))
+    boxes = list(map(BoundingBox.from_xml, root.iter("object")))
+    return Annotation(root.findtext("filename") or file.stem, size if all(size) else None, boxes)
 
 
 def _yolo_yaml(root: Path, files: set[Path]) -> list[Path]:
