@@ -19,7 +19,6 @@ from statistics import fmean
 import numpy as np
 from PIL import Image, ImageOps
 
-from mmcontent.records.grid import Cell, draw_grid
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
@@ -30,6 +29,7 @@ from mmcontent.variants.engines.base import VariantSpec
 from mmcontent.variants.engines.compose.canvas import resized
 from mmcontent.variants.engines.compose.engine import compose, paintable
 from mmcontent.variants.gate import IdentityGate
+from mmcontent.variants.grid import Cell, draw_grid
 from mmcontent.variants.masks.cutouts import Source, load_source
 from mmcontent.variants.masks.prediction import predict_masks
 from mmcontent.variants.settings import VariantSettings

@@ -1,6 +1,5 @@
-"""Images that have no file of their own: a boxed region, and a member of a tar file."""
+"""Pictures that have no file of their own: a boxed region, and a member of a tar file that a manifest names."""
 
-import io
 import math
 import tarfile
 from collections.abc import Sequence
@@ -90,37 +89,6 @@ def box_in_pixels(box: Box, size: tuple[int, int], origin: str) -> Box:
 def _file_digest(path: Path, version: tuple[int, ...]) -> str:
     """Remembered for each version of a file, since one scene may have many boxes."""
     return file_digest(path)
-
-
-@dataclass(frozen=True)
-class ArchivedImage(LazyImage):
-    """A member of an uncompressed tar file, which is read by its offset."""
-
-    archive: Path
-    name: str
-    offset: int
-    size: int
-    digest: str  # of its bytes, as `file_digest` would give it
-
-    @property
-    def path(self) -> Path:
-        """How a manifest names it: `ARCHIVE.tar/NAME`."""
-        return self.archive / self.name
-
-    @property
-    def cache_key(self) -> str:
-        return self.digest
-
-    def read_bytes(self) -> bytes:
-        try:
-            with self.archive.open("rb") as file:
-                file.seek(self.offset)
-                return file.read(self.size)
-        except FileNotFoundError:
-            raise UnreadableImage(f"{self.archive} does not exist") from None
-
-    def load(self) -> Image.Image:
-        return load_image(io.BytesIO(self.read_bytes()), name=str(self.path))
 
 
 def unpacked_member(path: Path) -> Path | None:

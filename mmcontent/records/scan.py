@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,19 +54,14 @@ class DatasetScan:
     is_decoded: bool = True
 
     @classmethod
-    def of(cls, records: Sequence[Record], decode: bool = True, keep_reduced: bool = True) -> "DatasetScan":
-        """Look at the images, masks and negatives of some records.
-
-        Args:
-            decode: If false, files are only looked for, and their paths stand in for their digests.
-            keep_reduced: Whether to leave a reduced copy of each very large picture in the cache.
-        """
+    def of(cls, records: Sequence[Record], decode: bool = True) -> "DatasetScan":
+        """Look at the files of some records. Without `decode` they are only looked for, and paths stand for digests."""
         crops: dict[Path, list[Crop]] = {path: [] for record in records for path in record.files}
         for picture in dict.fromkeys(record.picture for record in records if record.box):
             if isinstance(picture, Crop):
                 crops[picture.path].append(picture)
         jobs = list(crops.items())
-        found = distributed_map("Reading images", partial(_look, keep_reduced), jobs) if decode else map(_find, jobs)
+        found = distributed_map("Reading images", _look, jobs) if decode else map(_find, jobs)
         scan = cls([], [], {}, decode)
         faults = {}
         for (path, regions), outcome in zip(jobs, found, strict=True):
@@ -167,13 +161,13 @@ def _find(job: tuple[Path, list[Crop]]) -> list[ImageInfo] | str:
     return [ImageInfo(str(picture), None) for picture in (path, *crops)]
 
 
-def _look(keep_reduced: bool, job: tuple[Path, list[Crop]]) -> list[ImageInfo] | str:
+def _look(job: tuple[Path, list[Crop]]) -> list[ImageInfo] | str:
     """What a file and its boxed regions show, or why it cannot be read."""
     path, crops = job
     if fault := _bad_name(path):
         return fault
     try:
-        image = images.decode(path, DECODED_SIDE, keep_reduced=keep_reduced).image
+        image = images.decode(path, DECODED_SIDE, keep_reduced=True).image
         found = [_info(file_digest(path), image)]
         if crops:
             scene = images.load_image(path)

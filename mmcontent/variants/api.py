@@ -76,7 +76,9 @@ def make_variants(
         named["variants.engine"] = engine_names(named["variants.engine"])
     is_several = isinstance(data, list | tuple) and not any(isinstance(row, Mapping) for row in data)
     given = list(data) if is_several else [data]
-    resolved = build_recipe(named | {"data": [str(DataSpec.of(one)) for one in given]})
+    names = [str(one if isinstance(one, str | Path) else DataSpec.of(one)) for one in given]
+    resolved = build_recipe(named | {"data": names})
+    given = [name if isinstance(one, str | Path) else one for one, name in zip(given, resolved.data, strict=True)]
     with distributed.init_distributed():
         return _make_variants(given, resolved, Path(out).expanduser(), overwrite)
 

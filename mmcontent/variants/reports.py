@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
-from mmcontent.records.grid import Cell, draw_grid
 from mmcontent.records.images import load_image
 from mmcontent.records.manifest import write_rows
 from mmcontent.records.record import Record
 from mmcontent.utils.pages import inline, write_page
+from mmcontent.variants.grid import Cell, draw_grid
 from mmcontent.variants.painting import Attempt, Painter
 
 SHEET_ROWS = 12
