@@ -35,12 +35,14 @@ def with_gallery_ids(records: Sequence[Record], ids: Collection[str]) -> list[Re
         for spelling in {number, f"{number}.0"} & given:
             if spelling not in ids:
                 originals.setdefault(spelling, []).append(one)
-    for spelling, candidates in originals.items():
-        origin = next(record.origin for record in records if record.instance == spelling)
-        fault = f"{origin}: a spreadsheet seems to have turned the gallery's id '{candidates[0]}' into '{spelling}'"
-        if len(candidates) > 1:
-            raise UserError(f"{fault}, unless that was '{candidates[1]}'. Format the column as text, and correct it.")
-        warn(f"{fault}, so it is read as '{candidates[0]}'. Format the column as text.")
+    if not originals:
+        return list(records)
+    spelling, candidates = max(originals.items(), key=lambda item: len(item[1]))
+    origin = next(record.origin for record in records if record.instance == spelling)
+    fault = f"{origin}: a spreadsheet seems to have turned the gallery's id '{candidates[0]}' into '{spelling}'"
+    if len(candidates) > 1:
+        raise UserError(f"{fault}, unless that was '{candidates[1]}'. Format the column as text, and correct it.")
+    warn(f"{fault}. Such ids are read as the gallery's. Format the column as text.")
     return [replace(one, instance=originals[one.instance][0]) if one.instance in originals else one for one in records]
 
 

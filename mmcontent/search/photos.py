@@ -1,5 +1,6 @@
 """Reading the photos to identify or cluster, and keeping copies of those that lie in the cache."""
 
+import re
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -16,22 +17,31 @@ from mmcontent.utils.cache import cache_home
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic
 from mmcontent.utils.hashing import file_digest
-from mmcontent.utils.logging import info
+from mmcontent.utils.logging import info, warn
 from mmcontent.utils.outputs import output_folder
+from mmcontent.utils.text import printable
+
+SURROGATE = re.compile("[\ud800-\udfff]")  # how Python holds the bytes of a file name that are not UTF-8
 
 
 def read_photos(photos: Any, folders: str | None = None) -> list[Record]:
     """One record for each photo or box of any data, of one image file, or of a list of either.
 
     Subfolders mean nothing unless `folders` names them. Of several rows for one picture, those that a person has
-    answered are kept, or else the first.
+    answered are kept, or else the first. A row of an answers file stays even if its photo has gone.
     """
     names = photos if isinstance(photos, list | tuple) else [photos]
     if names and all(isinstance(name, str | Path) for name in names):
         records = [record for name in names for record in _read(name, folders)]
     else:
         records = read_records(photos, folders, BY_INSTANCE)
-    if missing := next((record for record in records if not (record.address or record.image.exists())), None):
+    if unnamed := [record for record in records if SURROGATE.search(str(record.image))]:  # no CSV could list them
+        names = ", ".join(printable(str(record.image)) for record in unnamed)
+        warn(f"{len(unnamed):,} photos are skipped, because their names are not UTF-8. Rename them: {names}")
+        records = [record for record in records if not SURROGATE.search(str(record.image))]
+    if not records:
+        raise UserError("There is no photo to identify. Name a folder, a manifest or image files.")
+    if missing := next((one for one in records if not (one.review or one.address or one.image.exists())), None):
         raise UserError(f"{missing.origin}: {missing.image} does not exist. Correct the path or delete the row.")
     answered = {record.key for record in records if is_answered(record)}
     distinct: dict[tuple[RowKey, str | None], Record] = {}

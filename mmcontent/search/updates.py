@@ -46,14 +46,18 @@ def merge_rows(
     """A gallery's rows after an update: those that the data does not replace, and then one for each picture of it.
 
     A picture replaces the row that has its `row_key`. Failing that, it has moved, and replaces a row with the same
-    contents and id. It keeps the cells of that row which the data says nothing about.
+    contents and id. It keeps the cells of that row which the data says nothing about. A picture that the data marks
+    unknown loses its row. A bare file of which the gallery holds boxes stands for those boxes.
     """
-    labelled = _labelled(records, old)
+    boxed = {at: row_key(row["image"]) for at, row in enumerate(old) if row.get("box")}
+    scenes = {record.key for record in records if not (record.has_id or record.unknown)} & set(boxed.values())
+    labelled = _labelled([record for record in records if record.key not in scenes] if scenes else records, old)
     pictures: dict[RowKey, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in labelled:
         pictures[record.key][record.instance].append(record)
     pending = {record.key for record in records if record.is_pending}
-    stored = _rows_by_key(old, [*pictures, *pending])
+    unknown = {record.key for record in records if record.unknown} - pictures.keys()
+    stored = _rows_by_key(old, [*pictures, *pending, *unknown])
     digests, unreadable = _read_digests(labelled, stored)
     unlisted = defaultdict(list)
     for index in sorted(set(range(len(old))).difference(*stored.values())):
@@ -64,7 +68,7 @@ def merge_rows(
 
     fresh: list[Row] = []
     texts: Texts = {}
-    replaced: set[int] = set()
+    replaced = {at for key in unknown for at in stored.get(key, ())}
     for key, by_instance in pictures.items():
         if key not in digests:
             continue
@@ -84,6 +88,7 @@ def merge_rows(
                     row["caption_digest"] = _remember(texts, _own_texts(row))
                 fresh.append(row)
     listed = {at for key in unreadable | pending for at in stored.get(key, ())}
+    listed |= {at for at, key in boxed.items() if key in scenes}
     kept = [row for at, row in enumerate(old) if at not in replaced and (not sync or at in listed)]
     return kept + fresh, texts
 

@@ -233,11 +233,11 @@ def test_embedding_the_bare_folder_keeps_ids_and_captions(cli, model, catalog, t
     assert_describes(Gallery.open(out, model), records)
 
 
-def test_a_manifest_corrects_ids_and_clears_a_caption(model, stored, catalog):
-    first, second, *others = read_records(catalog)
+def test_a_manifest_corrects_ids_clears_a_caption_and_withdraws_a_picture(model, stored, catalog):
+    first, second, third, *others = read_records(catalog)
     records = [replace(first, instance="renamed"), replace(second, caption=None), *others]
     gallery = Gallery.open(stored, model)
-    assert gallery.add(records) == 0
+    assert gallery.add([*records, replace(third, unknown=True)]) == 0
     assert (gallery.rows[0]["instance"], gallery.rows[1]["caption"]) == ("renamed", None)
     assert_describes(gallery, records)
 
@@ -281,6 +281,7 @@ def test_each_box_is_a_picture(cli, model, tmp_path):
     command = ["embed", tmp_path / "boxes.csv", *MODEL, "--out", tmp_path / "gallery.parquet"]
     assert "2 images, 2 newly" in cli(*command).out
     assert "2 images, 0 newly" in cli(*command).out
+    assert "2 images, 0 newly embedded, 0 removed" in cli("embed", tmp_path / "*.png", *command[2:], "--sync").out
     gallery = Gallery.open(tmp_path / "gallery.parquet", model)
     assert [row["box"] for row in gallery.rows] == [boxes["left"], boxes["right"]]
     expected = model.embed_images([scene.crop(boxes["left"]), scene.crop(boxes["right"])])

@@ -92,6 +92,13 @@ def test_a_broken_photo_keeps_its_row(cli, catalog, photos, tmp_path):
     )
 
 
+def test_a_name_that_is_not_utf8_is_listed_as_skipped(cli, catalog, photos, tmp_path):
+    shutil.copy(photos / "a.png", photos / "caf\udce9.png")
+    result = cli("identify", photos, "--gallery", catalog, *MODEL, "--out", tmp_path / "answers.csv", "--no-review")
+    assert "not UTF-8" in result.err and "4 photos" in result.out
+    assert all((tmp_path / row["image"]).is_file() for row in rows_of(tmp_path / "answers.csv"))
+
+
 @pytest.mark.parametrize("header", [str, str.title])
 def test_corrections_are_never_overwritten_and_carry_into_the_next_round(cli, catalog, photos, tmp_path, header):
     out = tmp_path / "answers.csv"
@@ -111,6 +118,9 @@ def test_corrections_are_never_overwritten_and_carry_into_the_next_round(cli, ca
         assert [row["reviewed"] for row in rows] == ["yes", "unsure", "", "yes"]
         assert list(rows[0]) == list(table.columns)
     assert [record.instance for record in read_training_data([out])] == ["corrected", table.guess[3]]
+    (photos / "a.png").unlink()
+    assert "1 unreadable" in cli("identify", out, *options, tmp_path / "fourth.csv").out
+    assert rows_of(tmp_path / "fourth.csv")[0]["instance"] == "corrected"
 
 
 @pytest.fixture
