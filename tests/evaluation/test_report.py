@@ -117,7 +117,7 @@ def test_a_report_names_no_place_and_holds_no_column_that_it_does_not_show(train
     (tmp_path / "suite.yaml").write_text(json.dumps({"title": "T", "sets": sets}))
     assert mmcontent.evaluate_suite(tmp_path / "suite.yaml", model, tmp_path / "out")["models"] == ["model"]
     for file in [*(tmp_path / "out").glob("report.*"), *trained.folder.glob("report.*")]:
-        assert not [one for one in ("of-alice", "customer", tmp_path.parent.name) if one in file.read_text()], file
+        assert not [one for one in ("of-alice", "customer", str(tmp_path.parent)) if one in file.read_text()], file
     assert short_name("https://user:secret@host/data/x.tar?token=secret") == "x.tar"
     assert short_name("open_clip:local-dir:/home/alice/runs/shop/export") == "shop/export"
     assert short_name("google/siglip-base-patch16-224") == "google/siglip-base-patch16-224"

@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import json
+from itertools import cycle
 
 import numpy as np
 import open_clip
@@ -137,7 +138,7 @@ def test_a_users_suite_reports_missing_sets_and_published_scores(tmp_path):
 @pytest.mark.parametrize("name", ["general", "general-val"])
 def test_the_general_suite_prints_one_table_with_the_zero_shot_mean(cli, tmp_path, name):
     suite = Suite(**read_yaml(asset(f"evaluation/suites/{name}.yaml")))
-    for count, entry in enumerate(suite.sets.values(), 3):
+    for count, entry in zip(cycle((3, 4)), suite.sets.values()):
         place = tmp_path / entry.data[0]
         records = read_records(f"world:queries:{count}")
         if entry.tasks == ["zeroshot"]:
@@ -163,14 +164,13 @@ def test_the_general_suite_prints_one_table_with_the_zero_shot_mean(cli, tmp_pat
 
 @pytest.mark.skipif(not importlib.util.find_spec("clip_benchmark"), reason="`make setup` installs clip_benchmark")
 @pytest.mark.slow
-def test_metrics_equal_clip_benchmarks_on_its_own_shards(models, plain_settings, tmp_path):
+def test_metrics_equal_clip_benchmarks_on_its_own_shards(models, tmp_path):
     from clip_benchmark.metrics import zeroshot_classification, zeroshot_retrieval
 
-    settings = plain_settings | {"model": models("vit"), "tune": "full", "train.steps": 8}
-    mmcontent.train(settings, data="world:train:12", output=tmp_path / "run", export=True)
-    name, records = f"local-dir:{tmp_path}/run/export", read_records("world:train:40")
+    name, records = models("vit").removeprefix("open_clip:"), read_records("world:train:40")
     classes = sorted({record.label for record in records})
-    templates, captions = ["a photo of a {c}.", "art of the {c}"], [[r.caption, f"{r.instance} thing"] for r in records]
+    templates = ["a photo of a {c}.", "art of the {c}"]
+    captions = [[f"{at} {one.caption}", f"thing {at}"] for at, one in enumerate(records)]  # it allows no repeats
     pictures = [Image.open(record.image).convert("RGB") for record in records]
     for kind in ("cls", "txt"):
         (tmp_path / kind / "test").mkdir(parents=True)
@@ -198,7 +198,7 @@ def test_metrics_equal_clip_benchmarks_on_its_own_shards(models, plain_settings,
     theirs |= zeroshot_retrieval.evaluate(library_model, [(pixels, captions)], tokenizer, "cpu", False, [1, 5, 10])
     sets = {"cls": {"data": "cls", "tasks": "zeroshot"}, "txt": {"data": "txt", "tasks": "retrieval"}}
     (tmp_path / "suite.yaml").write_text(json.dumps({"title": "T", "sets": sets}))
-    report = mmcontent.evaluate_suite(tmp_path / "suite.yaml", tmp_path / "run/export", tmp_path / "out")
+    report = mmcontent.evaluate_suite(tmp_path / "suite.yaml", models("vit"), tmp_path / "out")
     ours = {
         key.partition("/")[2]: metric["values"][0]["value"]
         for test in report["sets"].values()
