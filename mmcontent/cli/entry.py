@@ -46,10 +46,12 @@ def main() -> None:
         if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
             raise
         _fail(f"Out of memory. {_memory_advice(error)}")
-    finally:
+    except SystemExit as ended:
+        # Only after success: with NCCL this waits for the other processes, which a failure leaves in a collective.
         distributed = sys.modules.get("torch.distributed")
-        if distributed and distributed.is_available() and distributed.is_initialized():
+        if not ended.code and distributed and distributed.is_available() and distributed.is_initialized():
             distributed.destroy_process_group()
+        raise
 
 
 def _memory_advice(error: BaseException) -> str:

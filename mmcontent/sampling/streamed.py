@@ -237,4 +237,4 @@ class StreamedData:
             yield from samples
         except MalformedSample as fault:
             if self.position.round == 0:
-                warn(f"The rest of a shard is skipped, because {fault}.", every_rank=True)
+                self.skip(f"{fault}, which loses the rest of that shard")
