@@ -27,7 +27,7 @@ MEMORY_ADVICE = {
 
 
 def main() -> None:
-    _reuse_freed_memory()
+    reuse_freed_memory()
     _start_and_end_quickly()
     show_messages()
     warnings.filterwarnings("ignore", message="(Possibly c|C)orrupt EXIF")  # the pixels are read all the same
@@ -77,7 +77,7 @@ def _start_and_end_quickly() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package
 
 
-def _reuse_freed_memory() -> None:
+def reuse_freed_memory() -> None:
     """glibc hands each large tensor back to the system, and faulting it in again slows a CPU run."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         trim_threshold, mmap_threshold = -1, -3
