@@ -1,6 +1,7 @@
 """The whole job in five stages: read the data, make variants, build the data set, train, and evaluate."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from mmcontent.records.lazy import Crop
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
 from mmcontent.records.shards import Shards, streamed
+from mmcontent.records.spec import input_paths
 from mmcontent.sampling.building import (
     build_indexed,
     build_streamed,
@@ -39,6 +41,7 @@ from mmcontent.training.loader import Augmentation
 from mmcontent.training.loop import Callback, TrainingLoop
 from mmcontent.training.preparation import cut_for_tuning, fill_cache, model_size
 from mmcontent.utils import distributed
+from mmcontent.utils.devices import LAUNCHER_PRECISION
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
 from mmcontent.utils.hashing import digest
@@ -78,12 +81,15 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
     """Run or resume a resolved recipe, on all processes. Returns what the run's `results.json` holds."""
     parts = parts or Parts()
     run = Run.of(recipe)
-    with distributed.init_distributed(), run.held(recipe.data, overwrite):
+    scored = recipe.validation
+    inputs = input_paths(*recipe.data, scored.queries, scored.gallery, scored.zeroshot)
+    with distributed.init_distributed(), run.held(inputs, overwrite):
         require_trackers(recipe.log)
         require_modes(recipe.tune, recipe.tune_text)
         data, validation = read_data(recipe, overwrite)
         recipe, base = start(recipe, data, parts)
-        variants = make_variants(data, recipe, validation, run, overwrite)
+        with _precision_of(recipe):
+            variants = make_variants(data, recipe, validation, run, overwrite)
         if validation.needs_variants and isinstance(variants, VariantSet):
             sources = [record for record in variants.records if record.source is None and not record.unknown]
             validation = validation.with_variants(variants.held_out, sources)
@@ -208,6 +214,14 @@ def evaluate_model(
     assert settings.train.interpolate is not None
     with run.reporting(overwrite):
         return report_run(run, base, weights, validation, alpha=settings.train.interpolate)
+
+
+def _precision_of(recipe: Recipe) -> AbstractContextManager[None]:
+    """Have the models for masks, captions and the gate follow `train.precision`, as they follow a launcher's."""
+    from accelerate.utils import patch_environment
+
+    precision = recipe.train.precision
+    return patch_environment(**({} if precision == "auto" else {LAUNCHER_PRECISION: precision}))
 
 
 def _require_streamable(recipe: Recipe, name: str) -> None:

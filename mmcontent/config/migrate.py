@@ -105,8 +105,8 @@ def _recipe(settings: Values, found: int) -> Values:
 
 def _run(facts: Values, _: int) -> Values:
     """`run.json` did not change its format along with the recipe's, so the recipe says how old the run is."""
-    stored = facts.get("recipe")
-    if stored is None or (found := check_format(stored.get("format", 1), "The run's recipe")) == FORMAT:
+    stored = facts["recipe"]
+    if (found := check_format(stored.get("format", 1), "The run's recipe")) == FORMAT:
         return facts
     reasons = ["data is now read, and variants are made, by other rules"] if found == 1 else []
     settings = _with_todays_keys(DEFAULTS[found] | stored)

@@ -24,7 +24,7 @@ def resolve_recipe(named: Mapping[str, Any], anchor: Callable[[str], str]) -> Re
     """
     named = migrate("recipe", merge(named), "The recipe")
     run = Run(Path(str(named.get("output") or "")).expanduser())
-    if not named.get("output") or not (run.exists() and run.recipe_file.exists()):
+    if not named.get("output") or not run.exists():
         return _anchored(build_recipe(named), anchor)
     stored = run.recipe().flat()
     defaults = {key: field.default for key, field in recipe_fields()}

@@ -15,10 +15,9 @@ from mmcontent.config.settings import build_recipe, read_settings
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic, remove, write_json
-from mmcontent.utils.outputs import Inputs, make_folder, mark_folder, output_folder, require_no_input
+from mmcontent.utils.outputs import Inputs, claim_folder, mark_folder, output_folder
 
 REPORT_FILES = ("results.json", "report.html", "report.json", "report.md", "predictions.csv", "searches.png")
-STAMP = {"format": FORMAT, "tool": "mmcontent"}  # other tools write files called run.json too
 
 
 @dataclass(frozen=True)
@@ -60,15 +59,15 @@ class Run:
         return max((int(path.stem.removeprefix("step-")) for path in self.checkpoints()), default=0)
 
     def exists(self) -> bool:
-        """Whether the folder is a run, however early its job stopped."""
-        return self.facts_file.is_file() and (self.recipe_file.is_file() or self.has_weights() or self._is_stamped())
+        """Whether the folder is a run that has stored its recipe. Other tools write files called run.json too."""
+        return self.facts_file.is_file() and self.recipe_file.is_file()
 
     def has_weights(self) -> bool:
         return self.weights_file.is_file() or bool(self.checkpoints())
 
     def recipe(self) -> Recipe:
         """The stored recipe, with every value that was chosen for the user."""
-        return build_recipe(self._read().get("recipe") or read_settings(self.recipe_file))
+        return build_recipe(self._read()["recipe"])
 
     def facts(self) -> dict[str, Any]:
         """The format version, and fingerprints of what the run was made from."""
@@ -144,7 +143,7 @@ class Run:
         if self.has_weights():  # what the weights were made from stays as it was recorded
             self.add_facts(chosen=sorted({*self.chosen(), *chosen}))
         else:
-            write_json(self.facts_file, {**STAMP, **facts, "chosen": chosen})
+            write_json(self.facts_file, {"format": FORMAT, **facts, "chosen": chosen})
         with atomic(self.recipe_file) as draft:
             draft.write_text(yaml.safe_dump(_in_reading_order(completed), sort_keys=False, allow_unicode=True), "utf-8")
 
@@ -153,7 +152,6 @@ class Run:
 
     def reporting(self, overwrite: bool) -> AbstractContextManager[None]:
         """Guard the block that writes the run's results and report, so that a user's changes to them are not lost."""
-        distributed.on_main(lambda: mark_folder(self.folder, "train"))
         return output_folder(self.folder, "train", overwrite=overwrite, writes=REPORT_FILES)
 
     @contextmanager
@@ -168,17 +166,16 @@ class Run:
         lock = FileLock(self.folder / ".lock", timeout=0)
 
         def acquire() -> bool:
-            self._require_available(inputs, overwrite)
             is_new = not self.folder.exists()
-            make_folder(self.folder, inputs)
+            if self.exists():  # it may have been copied without its hidden receipt
+                mark_folder(self.folder, "train")
+            claim_folder(self.folder, "train", inputs, overwrite)
             try:
                 lock.acquire()
             except Timeout:
                 raise UserError(f"Another job is writing to {self.folder}. Wait, or choose a new output.") from None
             for leftover in [*self.folder.glob(".partial-*"), *self.folder.glob("checkpoints/.partial-*")]:
                 remove(leftover)
-            if not self.exists():
-                write_json(self.facts_file, STAMP)
             return is_new
 
         is_new = distributed.on_main(acquire)
@@ -186,21 +183,8 @@ class Run:
             yield
         finally:
             lock.release()
-            if is_new and distributed.is_main() and list(self.folder.glob("[!.]*")) == [self.facts_file]:
+            if is_new and distributed.is_main() and not any(self.folder.glob("[!.]*")):
                 remove(self.folder)
-
-    def _require_available(self, inputs: Inputs, overwrite: bool) -> None:
-        """Refuse a folder that is neither new, empty nor a run."""
-        if self.exists() or not self.folder.exists():
-            return
-        if not self.folder.is_dir():
-            raise UserError(f"output={self.folder} is a file. Choose a new or empty folder.")
-        require_no_input(self.folder, inputs)
-        if not overwrite and (other := min(self.folder.glob("[!.]*"), default=None)):
-            raise UserError(
-                f"output={self.folder} holds {other.name} and is not a run. "
-                "Choose a new or empty folder, or add --overwrite."
-            )
 
     def _cannot_resume(self, reason: str) -> UserError:
         return UserError(
@@ -214,14 +198,7 @@ class Run:
             stored = dict(json.loads(self.facts_file.read_bytes()))
         except (ValueError, TypeError):
             raise UserError(f"{self.facts_file} is damaged. Restore it, or train into a new output.") from None
-        if self.recipe_file.is_file():
-            stored["recipe"] = read_settings(self.recipe_file)
-        return migrate("run", stored, self.facts_file)
-
-    def _is_stamped(self) -> bool:
-        with suppress(OSError, ValueError, AttributeError):
-            return json.loads(self.facts_file.read_bytes()).get("tool") == STAMP["tool"]
-        return False
+        return migrate("run", stored | {"recipe": read_settings(self.recipe_file)}, self.facts_file)
 
 
 def _in_reading_order(recipe: Recipe) -> dict[str, Any]:

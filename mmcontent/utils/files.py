@@ -47,10 +47,21 @@ def atomic(target: Path) -> Iterator[Path]:
             if target.is_file():
                 draft.touch(0o600)  # the new contents of a private file are private while they are written too
             yield draft
+            if not target.exists():
+                _apply_umask(draft)
             publish(draft, target)
     finally:
         with suppress(OSError):
             remove(draft)
+
+
+def _apply_umask(draft: Path) -> None:
+    """safetensors leaves its files with the mode 600, so that a colleague could not load a shared run."""
+    for path in draft.rglob("*") if draft.is_dir() else [draft]:
+        if path.suffix == ".safetensors":
+            (probe := path.with_suffix(".mode")).touch()
+            shutil.copymode(probe, path)
+            probe.unlink()
 
 
 def publish(draft: Path, target: Path) -> None:

@@ -66,8 +66,6 @@ def output_folder(
 
     The other arguments are those of `output_file`.
     """
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Name a new or empty folder.")
     with _Output(folder, command, list(inputs), writes).opened(overwrite):
         yield
 
@@ -79,10 +77,11 @@ def require_no_input(path: Path, inputs: Inputs) -> None:
             raise UserError(f"Writing to {path} would overwrite {source}, which is read from. Choose another place.")
 
 
-def make_folder(folder: Path, inputs: Inputs) -> None:
-    """Make a folder that is no more readable than `inputs`. One that exists keeps its mode."""
-    with files.write_errors(folder):
-        folder.mkdir(0o777 & ~_withheld(inputs), parents=True, exist_ok=True)
+def claim_folder(folder: Path, command: str, inputs: Inputs = (), overwrite: bool = False) -> None:
+    """Make a new or empty folder the command's, as `output_folder` does. If it is the command's already, do nothing."""
+    output = _Output(folder, command, list(inputs), writes=())
+    if output.read_receipt() is None:
+        output.claim(overwrite)
 
 
 def mark_folder(folder: Path, command: str) -> None:
@@ -107,7 +106,7 @@ class _Output:
     @contextmanager
     def opened(self, overwrite: bool) -> Iterator[None]:
         is_new = not self.path.exists()
-        self.replaceable = distributed.on_main(lambda: self._claim(overwrite))
+        self.replaceable = distributed.on_main(lambda: self.claim(overwrite))
         files.guards.append(self._before_replacing)
         try:
             yield
@@ -120,9 +119,11 @@ class _Output:
         with files.write_errors(self.path), self.receipt.open("a", encoding="ascii") as receipt:
             receipt.write(self._entry(digests))
 
-    def _claim(self, overwrite: bool) -> dict[str, str]:
+    def claim(self, overwrite: bool) -> dict[str, str]:
+        if self.writes is not None and self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file. Name a new or empty folder.")
         require_no_input(self.path, self.inputs)
-        written = self._read_receipt()
+        written = self.read_receipt()
         must_be_empty = written is None and self.writes is not None and not overwrite
         if must_be_empty and (other := next(_visible_files(self.folder), None)):
             raise self._refusal(other, "is not from {}")
@@ -133,7 +134,8 @@ class _Output:
             raise self._refusal(other, "has changed since {} wrote it" if other in written else "is not from {}")
         files.remove_drafts(self.path)
         if self.writes is not None:
-            make_folder(self.folder, self.inputs)
+            with files.write_errors(self.folder):  # a folder that exists keeps its mode
+                self.folder.mkdir(0o777 & ~_withheld(self.inputs), parents=True, exist_ok=True)
             self.record({})
         if written:
             with suppress(OSError), files.atomic(self.receipt) as draft:  # which only keeps the receipt short
@@ -175,7 +177,7 @@ class _Output:
         listed = {name: {"digest": digest} for name, digest in digests.items()}
         return "\n" + json.dumps({"command": self.command, "files": listed})
 
-    def _read_receipt(self) -> dict[str, set[str]] | None:
+    def read_receipt(self) -> dict[str, set[str]] | None:
         """Every digest that the command has written under each name, or None if it has not written here."""
         written: dict[str, set[str]] | None = None
         text = self.receipt.read_text("utf-8", errors="replace") if self.receipt.is_file() else ""

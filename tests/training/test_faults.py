@@ -72,6 +72,7 @@ def test_a_run_inside_its_own_data_folder_is_not_read_as_data(quick, catalog, mo
     mmcontent.train(quick)
     messages = capsys.readouterr().err
     assert messages.count("The data has 24 images of 8 instances") == 2 and "Resuming at step 2" in messages
+    assert "Warning" not in messages
 
 
 def test_a_full_cache_costs_only_time(catalog, own_cache, monkeypatch, capsys):

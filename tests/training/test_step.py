@@ -8,6 +8,7 @@ import mmcontent
 from mmcontent import UserError
 from mmcontent.records.reading import read_records
 from mmcontent.training.step import seeded
+from mmcontent.utils.devices import choose_precision
 from support.helpers import interrupt, losses_of, weights, write_shards
 
 
@@ -100,6 +101,17 @@ def test_precision_follows_the_recipe_the_launcher_and_the_hardware(
     layer.register_forward_hook(lambda _, inputs, output: seen.add(output.dtype))
     assert {weight.dtype for weight in trainer.fit().values()} == {torch.float32}
     assert seen == {expected}
+
+
+def test_the_models_that_make_variants_follow_the_runs_precision(quick, monkeypatch):
+    def stop(*_, **__):
+        raise UserError(choose_precision(torch.device("cpu")))
+
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    monkeypatch.setattr("mmcontent.pipeline.generate_variants", stop)
+    with pytest.raises(UserError, match=r"^fp32$"):
+        mmcontent.train(quick | {"train.precision": "fp32"})
+    assert choose_precision(torch.device("cpu")) == "bf16"
 
 
 def test_fp16_is_refused_on_a_cpu(catalog):

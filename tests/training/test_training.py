@@ -217,15 +217,27 @@ def test_a_resume_refuses_what_would_change_the_weights(quick, catalog, tmp_path
 def test_an_output_in_use_or_of_another_kind_is_left_alone(quick, catalog):
     with pytest.raises(UserError, match=r"would overwrite .*catalog\.csv"):
         mmcontent.train(quick, output=catalog.parent, overwrite=True)
-    with pytest.raises(UserError, match="is not a run"):
+    with pytest.raises(UserError, match="is not from `mmcontent train`"):
         mmcontent.train(quick, output=catalog.parent / "pictures")
     with Run(Path(quick["output"])).held(), pytest.raises(UserError, match="Another job"):
         mmcontent.train(quick)
     (other := catalog.parent / "other").mkdir()
     (other / "run.json").write_text('{"format": 1, "tool": "another"}')
-    with pytest.raises(UserError, match=r"holds run\.json and is not a run"):
+    with pytest.raises(UserError, match=r"run\.json is not from"):
         mmcontent.train(quick, output=other)
     assert "another" in (other / "run.json").read_text()
+
+
+def test_a_run_is_as_private_as_its_data_and_its_files_keep_their_modes(quick, catalog):
+    catalog.chmod(0o600)
+    quick |= {"data": f"{catalog}#caption=caption", "variants.per_image": 0, "train.steps": 1}
+    mmcontent.train(quick)
+    run = Run(Path(quick["output"]))
+    assert run.folder.stat().st_mode & 0o77 == 0
+    assert run.weights_file.stat().st_mode == run.facts_file.stat().st_mode  # so that opening the folder is enough
+    run.recipe_file.chmod(0o640)
+    mmcontent.train(output=run.folder, train={"interpolate": 0.1})
+    assert run.recipe_file.stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.slow
