@@ -7,22 +7,24 @@ copies      `check` on 5,000 copies of one picture
 rows        `check --no-decode` on 100,000 and 1,000,000 rows
 loss        the loss of 32,768 images and texts
 stream      one pass over a stream of 4,000 and of 40,000 samples
-ranking     identity evaluation of 100,000 queries in a gallery as large
-instances   what training on 5,000 rendered objects gains on unseen ones
 """
 
 import argparse
+import csv
 import io
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tarfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
-from scale_tools import measure, measure_cold_run, product_picture, write_catalogue, write_tiny_gate_model
+from PIL import Image, ImageDraw
 
 Metrics = dict[str, Any]
 
@@ -33,19 +35,12 @@ images, texts = (torch.randn(size, 768, requires_grad=True) for _ in range(2))
 mmcontent.InstanceLoss(form=sys.argv[1])(images, torch.arange(size) // 2, texts).total.backward()
 assert images.grad.isfinite().all() and texts.grad.any()
 """
-RANKING = """
-import sys, torch
-from mmcontent.evaluation.identity import IdentityTask
-from mmcontent.records.record import Record
-size = int(sys.argv[1])
-gallery = torch.randn(size, 768)
-queries = torch.randn(size, 768).mul_(5).add_(gallery)
-task = IdentityTask.of(*([Record(f"{kind}{row}", str(row)) for row in range(size)] for kind in "qg"))
-print("top-1", (task.rank(queries, gallery).first_match == 0).double().mean().item())
-"""
 SAMPLES_PER_SHARD = 2000
 STREAM_BATCH_SIZE = 200
 FILES_PER_FOLDER = 1000
+COLOURS = ("red", "green", "blue", "yellow", "orange", "purple", "brown", "black", "pink", "teal")
+KINDS = ("mug", "bottle", "box", "lamp", "bag", "vase", "toy", "clock")
+SIDE = 256
 
 
 def catalogue(out: Path, products: int) -> Metrics:
@@ -63,7 +58,7 @@ def copies(out: Path, count: int) -> Metrics:
         shutil.copyfile(folder / "0.jpg", folder / f"{index}.jpg")
     rows = [f"{index}.jpg,item {index},item-{index}\n" for index in range(count)]
     (folder / "manifest.csv").write_text("".join(["image,caption,instance\n", *rows]))
-    return measure("-m", "mmcontent", "check", folder / "manifest.csv", environment={"MMCONTENT_CACHE": folder})
+    return measure("-m", "mmcontent", "check", folder / "manifest.csv", cache=folder)
 
 
 def rows(out: Path, count: int) -> Metrics:
@@ -94,33 +89,75 @@ def stream(out: Path, samples: int) -> Metrics:
     return measure_cold_run(out / f"stream-{samples}", "model=tiny:siglip", *data, *steps, "train.micro_batch=50")
 
 
-def ranking(out: Path, size: int) -> Metrics:
-    return measure("-c", RANKING, size)
+def measure(*arguments: object, cache: Path | None = None) -> Metrics:
+    """Run Python in a fresh process, and return its time and its peak memory, libraries included. It needs Linux."""
+    variables = os.environ | ({"MMCONTENT_CACHE": str(cache)} if cache else {})
+    started = time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, env=variables, stdout=sys.stderr) as job:
+        _, status, usage = os.wait4(job.pid, 0)
+        job.returncode = status
+    if status:
+        sys.exit("The measured process failed.")
+    return {
+        "seconds": round(time.perf_counter() - started, 1),
+        "processor_seconds": round(usage.ru_utime + usage.ru_stime, 1),
+        "peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 3),
+    }
 
 
-def instances(out: Path, count: int) -> Metrics:
-    """The base is a tiny model that was taught as CLIP is, by images and captions."""
-    out = out / f"instances-{count}"
-    pairs = ["data=world:train:600", "variants.per_image=0", "train.views=1", "train.augment=true", "train.steps=400"]
-    measure_cold_run(out / "base", "recipes/tiny.yaml", *pairs)
-    base = out / "base/run/export"
-    validation = ["validation.queries=world:queries:240", "validation.gallery=world:gallery:240"]
-    variants = ["variants.size=64", "variants.per_image=3", "gate.enabled=false"]  # sized for a CPU
-    cost = measure_cold_run(out / "many", f"model={base}", f"data=world:train:{count}", *variants, *validation)
-    return _map_on_unseen(base, out / "many/run", out) | cost
+def measure_cold_run(folder: Path, *settings: object) -> Metrics:
+    """`measure` for `mmcontent train` into `folder/run`, with an empty cache of its own. It adds the disk's use."""
+    if folder.exists():
+        sys.exit(f"{folder} exists, and a resumed run would measure nothing. Choose another folder.")
+    cost = measure("-m", "mmcontent", "train", *settings, f"output={folder / 'run'}", cache=folder / "cache")
+    files = {stat.st_ino: stat.st_blocks for stat in map(Path.lstat, folder.rglob("*"))}
+    return cost | {"disk_gb": round(512 * sum(files.values()) / 1e9, 4), "files": len(files)}
 
 
-def _map_on_unseen(base: Path, tuned: Path, out: Path) -> Metrics:
-    """On 240 other instances: in composed settings of another seed, and in the world's own busy ones."""
-    flags = ["--per-image", 4, "--size", 64, "--seed", 1, "--no-gate"]
-    measure("-m", "mmcontent", "variants", "world:gallery:240", "--out", out / "composed", *flags)
-    queries = {"composed": str(out / "composed"), "busy": "world:queries:240"}
-    sets = {name: {"data": data, "gallery": "world:gallery:240", "tasks": "identity"} for name, data in queries.items()}
-    (out / "suite.yaml").write_text(json.dumps({"title": "Unseen instances", "sets": sets}))
-    models = ["--model", base, "--model", tuned]
-    measure("-m", "mmcontent", "eval", "suite", out / "suite.yaml", *models, "--out", out / "report")
-    report = json.loads((out / "report/report.json").read_text())
-    return {name: test["figures"]["identity/map"] for name, test in report["sets"].items()}
+def product_picture(index: int) -> Image.Image:
+    """A distinct object on white: a polygon of one colour with a label of random blobs."""
+    rng = np.random.default_rng(index)
+    picture = Image.new("RGB", (SIDE, SIDE), "white")
+    angles = np.linspace(0, 2 * np.pi, 5 + index % len(KINDS), endpoint=False)
+    radii = SIDE * rng.uniform(0.28, 0.45, len(angles))
+    corners = SIDE / 2 + radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    ImageDraw.Draw(picture).polygon(corners.ravel().tolist(), fill=COLOURS[index // len(KINDS) % len(COLOURS)])
+    label = Image.fromarray(rng.integers(0, 230, (4, 4, 3), dtype=np.uint8)).resize((SIDE // 4, SIDE // 4))
+    picture.paste(label, (3 * SIDE // 8, 3 * SIDE // 8))
+    return picture
+
+
+def write_catalogue(folder: Path, products: int) -> Path:
+    """A manifest of products with one picture, a caption and a class each. Catalogues in a folder share pictures."""
+    (folder / "pictures").mkdir(parents=True, exist_ok=True)
+    manifest = folder / f"catalog-{products}.csv"
+    with manifest.open("w", newline="") as file:
+        rows = csv.writer(file)
+        rows.writerow(["image", "caption", "instance", "class"])
+        for index in range(products):
+            name = f"pictures/{index}.jpg"
+            if not (folder / name).exists():
+                product_picture(index).save(folder / name, quality=90)
+            kind = KINDS[index % len(KINDS)]
+            rows.writerow([name, f"{COLOURS[index // len(KINDS) % len(COLOURS)]} {kind} {index}", f"p{index}", kind])
+    return manifest
+
+
+def write_tiny_gate_model(folder: Path) -> Path:
+    """A DINOv2 of one narrow block with random weights, so that the gate's time is that of its search."""
+    if not folder.exists():
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        config = transformers.Dinov2Config(
+            hidden_size=32, num_hidden_layers=1, num_attention_heads=2, mlp_ratio=2, image_size=32, patch_size=4
+        )
+        transformers.Dinov2Model(config).save_pretrained(folder)
+        size = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
+        transformers.BitImageProcessor(**size).save_pretrained(folder)
+    return folder
 
 
 def _write_shard(path: Path, rng: np.random.Generator) -> None:
@@ -140,8 +177,6 @@ BENCHMARKS: dict[str, tuple[Callable[[Path, int], Metrics], list[int]]] = {
     "rows": (rows, [100_000, 1_000_000]),
     "loss": (loss, [32_768]),
     "stream": (stream, [4000, 40_000]),
-    "ranking": (ranking, [100_000]),
-    "instances": (instances, [5000]),
 }
 
 

@@ -73,7 +73,7 @@ def test_a_manifest_of_variants_trains_like_its_source(cli, quick, tmp_path):
     mmcontent.train(quick)
     premade = {"data": tmp_path / "v/manifest.csv", "output": tmp_path / "b", "variants.per_image": 0}
     mmcontent.train(quick | premade)
-    first, second = (log_of(run)[0] for run in (quick["output"], tmp_path / "b"))
+    first, second = (log_of(run)[1] for run in (quick["output"], tmp_path / "b"))
     assert first["image_image"] == second["image_image"]
 
 
