@@ -17,7 +17,7 @@ from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import atomic, remove, write_json
 from mmcontent.utils.outputs import Inputs, claim_folder, mark_folder, output_folder
 
-REPORT_FILES = ("results.json", "report.html", "report.json", "report.md", "predictions.csv", "searches.png")
+REPORT_FILES = ("results.json", "report.html", "report.json", "report.md", "predictions.csv")
 
 
 @dataclass(frozen=True)

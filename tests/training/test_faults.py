@@ -46,7 +46,7 @@ def test_a_run_says_what_ran_out_and_resumes(cli, quick, tmp_path, monkeypatch, 
     assert_same_weights(quick["output"], tmp_path / "whole")
 
 
-@pytest.mark.parametrize("name", ["run.json", "recipe.yaml", "trained_on.json", "weights.safetensors"])
+@pytest.mark.parametrize("name", ["base.json", "run.json", "recipe.yaml", "trained_on.json", "weights.safetensors"])
 def test_a_run_goes_on_after_any_of_its_files_could_not_be_written(quick, tmp_path, monkeypatch, name):
     quick |= {"variants.per_image": 0, "train.steps": 2}
     replace = os.replace
@@ -58,7 +58,7 @@ def test_a_run_goes_on_after_any_of_its_files_could_not_be_written(quick, tmp_pa
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", full)
-        with pytest.raises((OSError, mmcontent.UserError), match="No space"):
+        with pytest.raises(mmcontent.UserError, match=f"Cannot write .*{name}: No space left"):
             mmcontent.train(quick)
     mmcontent.train(quick)
     mmcontent.train(quick, output=tmp_path / "whole")

@@ -119,10 +119,9 @@ def test_fp16_is_refused_on_a_cpu(catalog):
         mmcontent.Trainer("tiny:clip", catalog, {"train.precision": "fp16"})
 
 
-def test_a_run_begun_in_bf16_resumes_and_loads_in_fp32(quick, tmp_path, monkeypatch, capsys):
+def test_a_run_begun_in_bf16_resumes_and_loads_in_fp32(quick, tmp_path, capsys):
     quick |= {"train.save_every": 2, "tune": "last:1", "objective.image_text_temperature": 0.1}
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
-    interrupt(quick, at=3)
+    interrupt(quick | {"train.precision": "bf16"}, at=3)
     assert "in bf16" in capsys.readouterr().err
     mmcontent.train(quick | {"train.precision": "fp32"})
     assert "in fp32, 1 process.\nResuming at step 2" in capsys.readouterr().err

@@ -29,7 +29,6 @@ def test_the_tiny_recipe_learns_unseen_instances_offline(cli, tmp_path, monkeypa
     assert after["map"] > before["map"] + 0.1
     exported = mmcontent.evaluate_identity("world:queries", "runs/tiny/export", gallery="world:gallery")
     assert exported["metrics"] == pytest.approx(after, abs=0.02)
-    assert Image.open("runs/tiny/searches.png").width > 1000
 
 
 @pytest.mark.slow
@@ -73,8 +72,8 @@ def test_a_manifest_of_variants_trains_like_its_source(cli, quick, tmp_path):
     mmcontent.train(quick)
     premade = {"data": tmp_path / "v/manifest.csv", "output": tmp_path / "b", "variants.per_image": 0}
     mmcontent.train(quick | premade)
-    first, second = (log_of(run)[1] for run in (quick["output"], tmp_path / "b"))
-    assert first["image_image"] == second["image_image"]
+    first, second = ([one.get("image_image") for one in log_of(run)][1] for run in (quick["output"], tmp_path / "b"))
+    assert first == second > 0
 
 
 @pytest.mark.slow

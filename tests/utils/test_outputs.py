@@ -1,4 +1,3 @@
-import errno
 import os
 import shutil
 from pathlib import Path
@@ -7,10 +6,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-import mmcontent
 from mmcontent import UserError
 from mmcontent.config.run import Run
-from mmcontent.utils import files
 from mmcontent.utils.files import atomic, write_json
 from mmcontent.utils.outputs import output_file, output_folder
 
@@ -146,7 +143,7 @@ def test_an_output_is_no_more_readable_than_its_inputs(tmp_path, usual_umask, so
     write(tmp_path / "r.json", "", inputs=[tmp_path / "m.csv"])
     fill(tmp_path / "out", inputs=[tmp_path / "m.csv"])
     with Run(tmp_path / "run").held([tmp_path / "m.csv"]):
-        pass
+        (tmp_path / "run/log.jsonl").touch()
     assert [mode(tmp_path / name) for name in ("r.json", "out/deep/a.txt", "out", "run")] == [
         file,
         file,
@@ -176,25 +173,6 @@ def test_a_failed_write_names_the_file_and_leaves_it_as_it_was(tmp_path, save):
 def test_a_failed_read_is_not_blamed_on_the_output(tmp_path):
     with pytest.raises(FileNotFoundError), atomic(tmp_path / "copy") as draft:
         shutil.copyfile(tmp_path / "gone", draft)
-
-
-@pytest.mark.slow
-def test_a_run_starts_although_each_of_its_first_writes_failed_once(quick, monkeypatch):
-    failed = []
-
-    def fail_once(draft, target):
-        again = (target.name, target.exists())
-        if target.name in ("run.json", "base.json", "recipe.yaml") and again not in failed:
-            failed.append(again)
-            raise OSError(errno.ENOSPC, "")
-
-    monkeypatch.setattr(files, "guards", [fail_once])
-    settings = quick | {"variants.per_image": 0, "train.steps": 1}
-    for name in ("run.json", "base.json", "run.json", "recipe.yaml"):
-        with pytest.raises(UserError, match=f"Cannot write .*{name}: No space left"):
-            mmcontent.train(settings)
-    mmcontent.train(settings)
-    assert Run(Path(quick["output"])).weights_file.is_file()
 
 
 def test_the_manifest_inside_a_folder_of_data_is_an_input_too(cli, catalog):
