@@ -2,7 +2,7 @@
 
     python evaluation/embed_speed.py QUERIES GALLERY OUT [--model M] [--images N] [--rounds 3] [--compile] [--only TEXT]
 
-Every library gets the same weights, exported to OUT, and runs on the CPU with its default threads: once as its
+Every library gets the same weights, exported to OUT, and runs on as many CPU threads as torch: once as its
 documentation shows, and then tuned. All decode with `load_image`, so that they agree on transparency and orientation.
 The contestants take turns on the first `--timed` images, after one pass that is not timed, and each one's fastest
 round counts. Accuracy is top-1 of the queries against the gallery by cosine, and the least cosine to mmcontent in
@@ -14,11 +14,9 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import onnx
 import onnxruntime
@@ -31,7 +29,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 import mmcontent
-from mmcontent.encoders import kernels
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 from mmcontent.utils import devices
@@ -41,7 +38,6 @@ Contestants = Iterator[tuple[str, Callable[[], Embed]]]  # each is built only if
 
 DEFAULT_BATCH = 32  # sentence-transformers' default; the other two have none
 TUNED_BATCH = 4  # small enough for a batch's activations to stay in the processor's cache
-REFERENCE = "mmcontent, fp32"
 HAS_BF16 = devices.choose_precision(torch.device("cpu")) == "bf16"
 
 
@@ -58,22 +54,14 @@ def batched(run: Callable[[Any], Tensor], decode: Callable[[Sequence[Path]], Any
 
 
 def with_mmcontent(name: str) -> Contestants:
-    def build(precision: str, onednn: bool | None = None) -> Embed:
-        model = mmcontent.load(name, device="cpu", precision=precision)
-        switch = (kernels, "prefers_onednn") if precision == "fp32" else (devices, "has_onednn_bf16")
+    def build(precision: str) -> Embed:
+        return partial(mmcontent.load(name, device="cpu", precision=precision).embed_images, progress=False)
 
-        def embed(paths: Sequence[Path]) -> Tensor:
-            with nullcontext() if onednn is None else patch.object(*switch, lambda: onednn):
-                return model.embed_images(paths, progress=False)
-
-        return embed
-
-    yield REFERENCE + ("" if HAS_BF16 else " (default)"), partial(build, "fp32")
-    other = not kernels.prefers_onednn()  # the route that this processor is not given, to check that choice
-    yield f"mmcontent, fp32 {'with' if other else 'without'} packed oneDNN layers", partial(build, "fp32", other)
+    yield "mmcontent, fp32" + ("" if HAS_BF16 else " (default)"), partial(build, "fp32")
     if HAS_BF16:
         yield "mmcontent, bf16 (default)", partial(build, "bf16")
-        yield "mmcontent, bf16 without packed oneDNN layers", partial(build, "bf16", False)
+    if torch.cpu.get_capabilities().get("avx512_vnni"):
+        yield "mmcontent, int8", partial(build, "int8")
 
 
 def with_open_clip(folder: Callable[[], Path], compiles: bool) -> Contestants:
@@ -106,8 +94,8 @@ def with_onnxruntime(folder: Callable[[], Path], out: Path) -> Contestants:
         file = quantized(folder() / "image.onnx", out / "int8.onnx") if int8 else folder() / "image.onnx"
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.force_spinning_stop", "1")  # or it would slow the next in turn
+        options.intra_op_num_threads = torch.get_num_threads()
         if tuned:
-            options.intra_op_num_threads = torch.get_num_threads()
             options.add_session_config_entry("optimization.enable_gelu_approximation", "1")
         session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         processor = transformers.AutoImageProcessor.from_pretrained(folder())
@@ -123,10 +111,12 @@ def with_onnxruntime(folder: Callable[[], Path], out: Path) -> Contestants:
 
 
 def quantized(source: Path, target: Path) -> Path:
-    """Dynamic int8, with 7-bit weights since 8 overflow on a processor without VNNI."""
-    proto = onnx.load(source)
-    del proto.graph.value_info[:]
-    quantize_dynamic(proto, target, ["MatMul"], per_channel=True, reduce_range=True, weight_type=QuantType.QInt8)
+    """Dynamic int8, with 7-bit weights on a processor without VNNI, where 8 bits overflow."""
+    if not target.exists():
+        proto = onnx.load(source)
+        del proto.graph.value_info[:]
+        narrow = not torch.cpu.get_capabilities().get("avx512_vnni")
+        quantize_dynamic(proto, target, ["MatMul"], per_channel=True, reduce_range=narrow, weight_type=QuantType.QInt8)
     return target
 
 
@@ -184,6 +174,7 @@ def main() -> None:
         started = time.perf_counter()
         embed(timed)
         rate = len(timed) / (time.perf_counter() - started)
+        print(f"{name}: {rate:.2f} images a second", flush=True)
         results[name]["images_per_second"] = max(rate, results[name]["images_per_second"])
 
     machine = {"processor": torch.cpu.get_capabilities()["cpu_name"], "threads": torch.get_num_threads()}

@@ -11,10 +11,13 @@ app = typer.Typer()
 @app.command()
 def cache(clear: Annotated[bool, Option("--clear", help="Delete its entries, between jobs.")] = False) -> None:
     """Show what the cache holds. All of it can be computed again."""
-    from mmcontent.cli.tables.cache import print_cache
+    from mmcontent.cli.tables.base import make_console, print_table
     from mmcontent.utils import cache
 
-    print_cache(cache.usage())
+    heading = f"{cache.cache_home()}, capped at {cache.cap() / 1e9:g} GB by {cache.CAP_VARIABLE}"
+    make_console().print(heading, soft_wrap=True)
+    rows = [[name, f"{files:,}", f"{size / 1e6:,.1f}"] for name, (files, size) in cache.usage().items()]
+    print_table(["", "files", "MB"], rows)
     if clear:
         cache.clear()
         print("Cleared.")

@@ -12,8 +12,6 @@ from mmcontent.config.sections.variants import VOCABULARIES
 from mmcontent.config.settings import build_recipe, merge
 from mmcontent.utils.errors import UserError
 
-LOCAL_OPEN_CLIP = "open_clip:local-dir:"
-
 
 def resolve_recipe(named: Mapping[str, Any], anchor: Callable[[str], str]) -> Recipe:
     """The recipe for these settings. If their output is a run, unnamed keys come from it.
@@ -52,7 +50,10 @@ def _require_resumable(run: Run, stored: Mapping[str, Any], wanted: Mapping[str,
 
 def _anchored(recipe: Recipe, anchor: Callable[[str], str]) -> Recipe:
     def anchored(name: str) -> str:
-        prefix = LOCAL_OPEN_CLIP if name.startswith(LOCAL_OPEN_CLIP) else ""
+        library, _, rest = name.partition(":")
+        kind, _, place = rest.partition(":")
+        is_path = library == "open_clip" and (kind == "local-dir" or Path(place).expanduser().is_file())
+        prefix = f"{library}:{kind}:" if is_path else ""
         return prefix + anchor(name.removeprefix(prefix))
 
     settings = recipe.flat()

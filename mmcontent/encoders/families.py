@@ -52,7 +52,7 @@ def load_pretrained(model: str | Path, revision: str | None = None) -> Encoder:
         encoder = _load_folder(name, snapshot, repo=name)
         encoder.revision = snapshot.name
     encoder.origin = absolute_name(model)
-    encoder.lineage = read_lineage(model)
+    encoder.lineage = read_lineage(model, encoder.revision)
     return encoder.requires_grad_(False)
 
 

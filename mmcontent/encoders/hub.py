@@ -58,16 +58,16 @@ def download_weights(repo: str, snapshot: Path, subfolder: str = "") -> None:
             download_converted_weights(repo)
 
 
-def find_file(model: str | Path, filename: str) -> Path | None:
+def find_file(model: str | Path, filename: str, revision: str | None = None) -> Path | None:
     """One file of a model, downloaded if need be. None if it has no such file, or the hub cannot be reached."""
     if folder := local_folder(model):
         return folder / filename if (folder / filename).is_file() else None
     if (repo := hub_id(model)) is None:
         return None
     try:
-        cached = try_to_load_from_cache(repo, filename)
+        cached = try_to_load_from_cache(repo, filename, revision=revision)
         if cached is None:
-            return Path(hf_hub_download(repo, filename))
+            return Path(hf_hub_download(repo, filename, revision=revision))
     except LOADING_ERRORS:
         return None
     return Path(cached) if isinstance(cached, str) else None  # the cache also knows which files do not exist

@@ -96,14 +96,14 @@ class Lineage(BaseModel):
         write_json(folder / LINEAGE_FILE, lineage.model_dump(mode="json"))
 
 
-def read_lineage(model: str | Path) -> Lineage:
+def read_lineage(model: str | Path, revision: str | None = None) -> Lineage:
     """The lineage of the model with this name, without loading its weights."""
     folder = local_folder(model)
     if folder and Run(folder).exists():
         return base_lineage(Run(folder)).with_run(Run(folder))
-    if stored := _read_file(find_file(model, LINEAGE_FILE)):
+    if stored := _read_file(find_file(model, LINEAGE_FILE, revision)):
         return stored
-    return Lineage(base=absolute_name(model) or None, licence=_card_licence(folder) if folder else None)
+    return Lineage(base=absolute_name(model) or None, licence=card_licence(folder) if folder else None)
 
 
 def base_lineage(run: Run) -> Lineage:
@@ -121,9 +121,11 @@ def _read_file(path: Path | None) -> Lineage | None:
         return None
 
 
-def _card_licence(folder: Path) -> str | None:
+def card_licence(model: str | Path) -> str | None:
+    """The licence that the card of a folder or of a model on the hub states."""
+    card = find_file(model, "README.md")
     try:
-        licence = (metadata_load(folder / "README.md") or {}).get("license")
+        licence = card and (metadata_load(card) or {}).get("license")
     except (OSError, ValueError, YAMLError):
         return None
     return str(licence) if licence else None

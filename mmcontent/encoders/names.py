@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import TypeVar
 
-from mmcontent.config.resolve import LOCAL_OPEN_CLIP
 from mmcontent.utils.registry import Registry
 
 T = TypeVar("T")
 
+LOCAL_OPEN_CLIP = "open_clip:local-dir:"
 PUBLIC_NAME = re.compile(r"(?:open_clip:(?:hf-hub:)?|hf:|world:|tiny:)?\w[\w.:@-]*(?:/\w[\w.:@-]*)?")
 LOCAL_FILE = re.compile(r"\.(tar|[ct]sv|parquet|jsonl?|xlsx|safetensors|bin|pth?)$")
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -29,6 +29,12 @@ def local_folder(name: str | Path) -> Path | None:
     return path.resolve() if str(name) and path.is_dir() else None
 
 
+def checkpoint_file(name: str | Path) -> Path | None:
+    """The file in a name of the form `open_clip:ARCH:FILE`."""
+    path = Path(str(name).split(":", 2)[-1]).expanduser()
+    return path.resolve() if str(name).startswith("open_clip:") and path.is_file() else None
+
+
 def hub_id(name: str | Path) -> str | None:
     """The repository that a model's name points to, if it is one on the hub."""
     repo = str(name).removeprefix("open_clip:hf-hub:")
@@ -43,6 +49,8 @@ def public_name(name: str) -> str | None:
 
 def absolute_name(name: str | Path) -> str:
     """The name, such that it means the same model from any working directory."""
+    if file := checkpoint_file(name):
+        return f"open_clip:{str(name).split(':')[1]}:{file}"
     folder = local_folder(name)
     if folder is None:
         return str(name)

@@ -136,7 +136,7 @@ def _locate(name: str, revision: str | None) -> Source:
         weights = _download_weights(settings["hf_hub"], revision)
         return Source(first, weights, settings, weights.parent.name)
     if (file := Path(rest).expanduser()).is_file():
-        return Source(first, file, _preprocessing_for_file(first, file))
+        return Source(first, file, _settings_for_file(first, file))
     tags = ", ".join(open_clip.list_pretrained_tags_by_model(first)) or "none"
     raise UserError(
         f"open_clip:{name} names no pretrained weights. Use open_clip:{first}:TAG, where its tags are {tags}; "
@@ -160,11 +160,12 @@ def _download_weights(place: str, revision: str | None) -> Path:
         raise error from error.__context__  # the hub's own error, which tells the cause
 
 
-def _preprocessing_for_file(architecture: str, file: Path) -> Mapping[str, Any]:
-    """A checkpoint holds no preprocessing. It is that of a config beside it, or that of all the architecture's tags."""
+def _settings_for_file(architecture: str, file: Path) -> Mapping[str, Any]:
+    """A checkpoint holds only weights. Take the rest from a config beside it, or from the architecture's tags."""
     config = file.with_name(CONFIG)
-    if config.is_file() and (stated := json.loads(config.read_bytes()).get("preprocess_cfg")):
-        return stated
+    stated = json.loads(config.read_bytes()) if config.is_file() else {}
+    if stated.get("preprocess_cfg"):
+        return stated["preprocess_cfg"] | {"quick_gelu": stated.get("model_cfg", {}).get("quick_gelu")}
     tags = open_clip.list_pretrained_tags_by_model(architecture)
     each = [{key: open_clip.get_pretrained_cfg(architecture, tag).get(key) for key in PREPROCESSING} for tag in tags]
     if any(one != each[0] for one in each):

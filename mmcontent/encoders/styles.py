@@ -15,7 +15,6 @@ from mmcontent.config.migrate import FORMAT, check_format
 from mmcontent.config.sections.objective import CONTENT, Style
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.hub import find_file
-from mmcontent.encoders.names import local_folder
 from mmcontent.encoders.tower import Tower
 from mmcontent.utils.errors import UserError, first_line
 
@@ -70,24 +69,20 @@ def add_heads(encoder: Encoder, settings: Style, seed: int) -> None:
     encoder.set_style_heads(heads.to(encoder.image.device))
 
 
-def heads_beside(model: str | Path) -> StyleHeads | None:
-    """Those that an export left in a model's folder."""
-    return _read_heads(model) if local_folder(model) else None
+def read_heads(model: str | Path, revision: str | None = None) -> StyleHeads | None:
+    """The heads that an export wrote beside a model's weights, if any."""
+    path = find_file(model, FILE, revision)
+    return StyleHeads.read(path) if path else None
 
 
 def choose_space(encoder: Encoder, model: str | Path, space: str) -> None:
     """Make the encoder embed into the space of one style property."""
-    if not (heads := encoder.style_heads or _read_heads(model)):
+    if not (heads := encoder.style_heads or read_heads(model, encoder.revision)):
         raise UserError(f"{model} has no style heads, so no space '{space}'. Train with style.properties={space}.")
     if space not in heads.properties:
         raise UserError(f"{model} has no space '{space}'. Use one of: {', '.join([CONTENT, *heads.properties])}.")
     encoder.set_style_heads(heads)
     encoder.image.space = encoder.text.space = 1 + heads.properties.index(space)
-
-
-def _read_heads(model: str | Path) -> StyleHeads | None:
-    path = find_file(model, FILE)
-    return StyleHeads.read(path) if path else None
 
 
 @torch.no_grad()

@@ -16,8 +16,8 @@ from mmcontent.encoders.hub import quiet
 from mmcontent.encoders.lineage import BASE_FOLDER, Lineage, read_lineage
 from mmcontent.encoders.loading import load_encoder, required_folders
 from mmcontent.encoders.model import Model
-from mmcontent.encoders.names import hub_id
-from mmcontent.encoders.styles import StyleHeads, heads_beside
+from mmcontent.encoders.names import checkpoint_file, hub_id
+from mmcontent.encoders.styles import StyleHeads, read_heads
 from mmcontent.export import hub
 from mmcontent.export.base import EXPORTERS, Exporter, ExportOptions
 from mmcontent.export.card import write_card
@@ -56,7 +56,7 @@ class Source:
             for value in filter(None, map(settings.get, keys_marked(PATH))):
                 yield from value if isinstance(value, list) else [value]
         for model in filter(None, models):
-            yield model
+            yield from filter(None, [model, checkpoint_file(model)])
             for folder in required_folders(model):
                 yield from [folder, *folder.glob("*.safetensors")]  # which may be links into the output
 
@@ -169,7 +169,7 @@ def _require_supported(exporter: Exporter, encoder: Encoder) -> None:
 
 def _take_style_heads(exporter: Exporter, encoder: Encoder, source: Source) -> StyleHeads | None:
     """Take any style heads off the encoder, and return them if they go beside this export."""
-    heads = encoder.style_heads or (heads_beside(source.name) if source.name else None)
+    heads = encoder.style_heads or (read_heads(source.name, encoder.revision) if source.name else None)
     encoder.set_style_heads(None)
     encoder.image.space = encoder.text.space = 0
     if heads and (exporter.options.is_one_of_two or not exporter.supports_style_heads):
@@ -181,7 +181,7 @@ def _take_style_heads(exporter: Exporter, encoder: Encoder, source: Source) -> S
 def _write(exporter: Exporter, encoder: Encoder, source: Source, folder: Path, report: Path | None = None) -> None:
     _require_supported(exporter, encoder)
     heads = _take_style_heads(exporter, encoder, source)
-    reference = Reference(encoder, heads, exporter.options.half)
+    reference = Reference(encoder, exporter.options.half)
     fingerprints = [encoder.fingerprint()]
     if exporter.merges_adapters and encoder.has_adapters():
         encoder.merge_adapters()
@@ -201,7 +201,6 @@ def _write(exporter: Exporter, encoder: Encoder, source: Source, folder: Path, r
         checks = reference.verify(exporter.read(draft, reference.images, reference.texts))
         if heads:
             heads.save(draft)
-            checks += reference.verify_style_heads(encoder, heads_beside(draft))
         verified = _describe_checks(exporter, checks)
         source.lineage.write(draft)
         write_card(draft, exporter, encoder, source.lineage, source.run, scores, verified)

@@ -6,24 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from huggingface_hub import EvalResult, ModelCard, ModelCardData
+from huggingface_hub import EvalResult, ModelCardData
 
 from mmcontent.config.fields import PATH
 from mmcontent.config.run import Run
 from mmcontent.config.schema import keys_marked
 from mmcontent.encoders.encoder import Encoder
-from mmcontent.encoders.lineage import Lineage, TrainedRun
+from mmcontent.encoders.lineage import Lineage, TrainedRun, card_licence
 from mmcontent.encoders.names import hub_id, public_name
 from mmcontent.export.base import Exporter
 from mmcontent.export.folder import CARD_FILE
 from mmcontent.export.scores import Score, ScoreTable
 from mmcontent.utils.pages import markdown_table, markdown_text, render
 
-# So that the default models' cards are complete offline too.
-KNOWN_LICENCES = {
-    "google/siglip-base-patch16-224": "apache-2.0",
-    "stable-diffusion-v1-5/stable-diffusion-inpainting": "creativeml-openrail-m",
-}
 PIPELINE_TAGS = {
     ("image", "text"): "zero-shot-image-classification",
     ("image",): "image-feature-extraction",
@@ -51,7 +46,7 @@ def write_card(
     name = (
         options.repo.rpartition("/")[2] if options.repo else "Image-text model" if encoder.has_text else "Image model"
     )
-    licence = lineage.licence or _licence(lineage.base)
+    licence = lineage.licence or card_licence(lineage.base or "")
     metadata = ModelCardData(
         base_model=hub_id(lineage.base or ""),
         license=licence,
@@ -124,7 +119,7 @@ def _describe_run(run: TrainedRun) -> str:
         text += "."
     if run.generator:
         generator = public_name(run.generator) or "a local generator"
-        text += f" The generator was {generator}, whose licence is {_licence(run.generator) or 'not stated'}."
+        text += f" The generator was {generator}, whose licence is {card_licence(run.generator) or 'not stated'}."
     return markdown_text(text)
 
 
@@ -150,18 +145,3 @@ def _public_value(value: Any, is_path: bool) -> Any:
     if isinstance(value, str) and (is_path or PLACE.search(value)):
         return public_name(value) or LOCAL
     return value
-
-
-def _licence(name: str | None) -> str | None:
-    """From the card of a local model, or of one on the hub."""
-    if not name:
-        return None
-    if name in KNOWN_LICENCES:
-        return KNOWN_LICENCES[name]
-    local_card = Path(name.removeprefix("open_clip:local-dir:")) / CARD_FILE
-    source = local_card if local_card.is_file() else hub_id(name)
-    try:
-        licence = source and ModelCard.load(source).data.license
-    except Exception:  # offline, gated or malformed: the card then says that it is not stated
-        return None
-    return str(licence) if licence else None

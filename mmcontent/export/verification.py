@@ -1,7 +1,6 @@
 """Checking that an export, loaded as its users would load it, computes what the model does."""
 
 import math
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -12,7 +11,6 @@ from torch.nn.functional import normalize
 
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.model import Model
-from mmcontent.encoders.styles import StyleHeads
 from mmcontent.export.base import ExportOutput
 from mmcontent.utils.errors import UserError
 
@@ -31,12 +29,9 @@ def logit_terms(encoder: Encoder) -> tuple[float, float]:
 
 
 class Reference:
-    """What a model computes for some awkward inputs, taken before it is merged or converted.
+    """What a model computes for some awkward inputs, taken before it is merged or converted."""
 
-    The `verify` methods raise a `UserError` on a mismatch, and else return what they found equal, in words.
-    """
-
-    def __init__(self, encoder: Encoder, heads: StyleHeads | None, half: bool) -> None:
+    def __init__(self, encoder: Encoder, half: bool) -> None:
         self.half = half
         side = encoder.image.input_size[1]
         self.images = [_test_image(side, ratio) for ratio in ASPECT_RATIOS]
@@ -47,9 +42,9 @@ class Reference:
             self.embeddings["text"] = model.embed_texts(self.texts, progress=False)
         self.token_ids = [encoder.text.prepare(text) for text in self.texts]
         self.scale, self.bias = logit_terms(encoder)
-        self.style_embeddings = self._style_embeddings(encoder, heads) if heads else None
 
     def verify(self, output: ExportOutput) -> list[str]:
+        """Say in words what is equal in the export's output. A mismatch raises a `UserError`."""
         verified = []
         if output.token_ids is not None:
             self._verify_token_ids(output.token_ids)
@@ -63,12 +58,6 @@ class Reference:
             self._verify_logits(output)
             verified.append("the logits' scale and bias")
         return verified
-
-    def verify_style_heads(self, encoder: Encoder, heads: StyleHeads | None) -> list[str]:
-        if self.style_embeddings is None or heads is None:
-            return []
-        self._lowest_cosine("style embeddings", self._style_embeddings(encoder, heads), self.style_embeddings)
-        return ["the style heads"]
 
     def _verify_token_ids(self, found: Tensor) -> None:
         for text, expected, row in zip(self.texts, self.token_ids, torch.as_tensor(found), strict=True):
@@ -95,16 +84,6 @@ class Reference:
     def _mismatch(self, fault: str) -> UserError:
         fix = "Export in full precision" if self.half else "Try another format"
         return UserError(f"The export failed its check, and nothing was written: {fault}. {fix}.")
-
-    @torch.no_grad()
-    def _style_embeddings(self, encoder: Encoder, heads: StyleHeads) -> Tensor:
-        spaces = []
-        for tower, styles, items in ((encoder.image, heads.image, self.images), (encoder.text, heads.text, self.texts)):
-            if items:
-                styled = replace(tower, styles=styles, cut=-1)
-                rows = styled.run_frozen([tower.prepare(item) for item in items])
-                spaces += styled.run_spaces(styled.collate(rows))[1:]
-        return torch.cat(spaces)
 
 
 def _unit(embeddings: Tensor) -> Tensor:

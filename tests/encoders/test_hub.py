@@ -13,6 +13,8 @@ from safetensors.torch import load_file, save_file
 import mmcontent
 from mmcontent import UserError, load_encoder
 from mmcontent.encoders import hub
+from mmcontent.encoders.lineage import Lineage
+from mmcontent.encoders.styles import StyleHeads
 from mmcontent.encoders.tiny import tiny_folder
 from support.stock import IMAGES
 
@@ -60,6 +62,15 @@ def test_an_open_clip_repository_loads_offline_at_any_revision(cached, models, e
     newest, first = load_encoder(name), load_encoder(name, revision=FIRST)
     assert (newest.revision, first.revision) == (SECOND, FIRST)
     assert first.identity() == encoder_of("timm").identity() != newest.identity()
+
+
+def test_style_heads_and_lineage_come_from_the_revision_of_the_weights(cached):
+    for commit, name in ((FIRST, "light"), (SECOND, "pose")):
+        folder = cached(tiny_folder("siglip"), commit)
+        StyleHeads([name], [64, 64], 8).save(folder)
+        Lineage(licence=name).write(folder)
+    model = mmcontent.load("someone/model", revision=FIRST, space="light")
+    assert model.embed_images(IMAGES).shape == (2, 8) and model.lineage.licence == "light"
 
 
 def test_a_repository_of_pickles_loads_offline_from_the_hubs_converted_copy(cached, encoder_of):

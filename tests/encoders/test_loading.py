@@ -188,7 +188,7 @@ def test_special_tokens_beyond_the_embedding_table_are_allowed(copy_of, encoder_
 @pytest.fixture
 def checkpoint(copy_of, monkeypatch):
     """The weights of the built-in architecture `Tiny`, alone in a folder, and a function that gives it tags."""
-    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Tiny", OPEN_CLIP["vit"])
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Tiny", OPEN_CLIP["vit"] | {"quick_gelu": False})
 
     def tag_like(*architectures):
         tags = {
@@ -213,6 +213,20 @@ def test_a_checkpoint_file_whose_preprocessing_is_in_doubt_needs_a_config_beside
         load_encoder(f"open_clip:Tiny:{path}")
     shutil.copy(f"{models('vit').split(':')[-1]}/open_clip_config.json", path.parent)
     assert load_encoder(f"open_clip:Tiny:{path}").identity() == encoder_of("vit").identity()
+
+
+def test_a_run_of_a_checkpoint_file_loads_from_any_folder_and_no_export_replaces_the_file(
+    checkpoint, quick, tmp_path, monkeypatch
+):
+    path, tag_like = checkpoint
+    tag_like("ViT-B-32")
+    monkeypatch.chdir(path.parent)
+    settings = {"data": quick["data"], "variants.per_image": 0, "train.steps": 1}
+    mmcontent.train(settings, model=f"open_clip:Tiny:{path.name}", output=tmp_path / "run")
+    monkeypatch.chdir(tmp_path)
+    assert load_encoder("run").origin == f"open_clip:Tiny:{path}"
+    with pytest.raises(UserError, match="is read from"):
+        mmcontent.export_model("run", path.parent, overwrite=True)
 
 
 def test_a_peft_adapter_loads_on_its_base_and_embeds_as_peft_does(copy_of, tmp_path):

@@ -1,11 +1,15 @@
 """The choice of precision, with the processor's capabilities mocked. Nothing here is timed."""
 
+import csv
+
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mmcontent
+from mmcontent.encoders.int8 import Int8Linears
+from mmcontent.records.reading import read_records
 from mmcontent.utils import compat, devices
 from mmcontent.utils.errors import UserError
 
@@ -29,7 +33,7 @@ class Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
-        if function is torch.ops.aten.addmm.default:
+        if function in (torch.ops.aten.addmm.default, torch.ops.aten._int_mm.default):
             self.products.append(result.dtype)
         if function is torch.ops.aten._to_copy.default and result.dtype == torch.bfloat16:
             self.converted.append(result.shape)
@@ -102,6 +106,50 @@ def test_every_family_embeds_in_half_precision_at_any_cut(encoder_of, kind, prec
 def test_each_precision_has_its_own_cached_rows(encoder_of):
     exact, fast = (mmcontent.Model.of(encoder_of("tiny:clip"), precision=name) for name in ("fp32", "bf16"))
     assert exact.images.folder != fast.images.folder
+
+
+@pytest.fixture
+def has_vnni(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": True})
+
+
+@pytest.mark.parametrize("kind", ["tiny:siglip", "tiny:clip", "vit", "timm", "dinov2"])
+def test_int8_is_near_fp32_whatever_the_batch_and_leaves_texts_exact(encoder_of, has_vnni, kind):
+    exact, fast = (mmcontent.Model.of(encoder_of(kind), False, name) for name in ("fp32", "int8"))
+    with Operations() as seen:
+        images = fast.embed_images(PIXELS)
+    assert torch.int32 in seen.products
+    assert (images * exact.embed_images(PIXELS)).sum(dim=1).min() > 0.999
+    torch.testing.assert_close(fast.embed_images(PIXELS[1]), images[1:2], atol=1e-3, rtol=0)
+    assert not fast.has_text or torch.equal(fast.embed_texts("a mug"), exact.embed_texts("a mug"))
+
+
+def test_int8_keeps_small_channels_and_tokens_beside_large_ones():
+    """Without the rotation, the error is a quarter of the output."""
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(64, 200, bias=False).requires_grad_(False)
+    layer.weight[:, 0] = 0
+    inputs = torch.randn(3, 64).index_fill(1, torch.tensor(0), 100) * torch.tensor([[1e-3], [1], [1e3]])
+    with Int8Linears():
+        found = layer(inputs)
+    assert ((found - layer(inputs)).norm(dim=1) < 0.12 * layer(inputs).norm(dim=1)).all()
+
+
+def test_int8_is_refused_where_it_would_be_slow(has_bf16):
+    with pytest.raises(UserError, match="AVX-512 VNNI"):
+        devices.choose_precision(CPU, "int8")
+
+
+def test_a_run_and_a_gallery_open_under_another_precision(cli, quick, has_vnni, tmp_path):
+    mmcontent.train(quick | {"train.precision": "bf16", "train.steps": 1})
+    model = ["--model", quick["output"]]
+    assert cli("embed", quick["data"], *model, "--out", tmp_path / "g.parquet", "--precision", "bf16").code == 0
+    for precision in ("fp32", "int8"):
+        answers = tmp_path / f"{precision}.csv"
+        options = ["--gallery", tmp_path / "g.parquet", "--out", answers, "--no-review", "--precision", precision]
+        assert cli("identify", quick["data"], *model, *options).code == 0
+        guesses = [row["guess"] for row in csv.DictReader(answers.read_text("utf-8-sig").splitlines())]
+        assert guesses == [record.instance for record in read_records(quick["data"])]
 
 
 def test_the_fused_bf16_route_agrees_with_fp32(encoder_of, monkeypatch):

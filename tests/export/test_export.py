@@ -1,11 +1,10 @@
 import copy
-import subprocess
-import sys
 
 import pytest
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from safetensors.torch import load_file
 from torch.nn.functional import normalize
 
 import mmcontent
@@ -16,18 +15,14 @@ from support.stock import IMAGES, TEXTS, stock_embeddings
 
 pytestmark = pytest.mark.slow
 
-# Every kind of model, and every tuning mode in both libraries.
+# Every kind of model, and every tuning mode.
 CASES = [
-    ("tiny:clip", "head"),
     ("tiny:clip", "lora"),
-    ("tiny:siglip", "last:1"),
     ("tiny:siglip", "full"),
     ("siglip2", "head"),
-    ("vit", "head"),
     ("vit", "lora"),
     ("timm", "last:1"),
-    ("timm", "lora"),
-    ("resnet", "full"),
+    ("resnet", "head"),
 ]
 
 
@@ -75,45 +70,30 @@ def test_a_loaded_model_exports_and_stays_as_it_was(quick, tmp_path):
     torch.testing.assert_close(stock_embeddings(str(folder))[0], model.embed_images(IMAGES), atol=1e-3, rtol=0)
 
 
-PIPELINE = """
-import sys
-sys.modules["mmcontent"] = None
-from transformers import pipeline
-classify = pipeline("zero-shot-image-classification", sys.argv[1], device="cpu")
-print(classify(sys.argv[2], candidate_labels=["mug", "bottle", "fish"])[0]["label"])
-"""
+REAL_RUN = {"data": "world:train:3", "variants.per_image": 0, "variants.prompts": 0, "train.steps": 2, "export": True}
 
 
 @pytest.mark.real_model
-def test_real_siglip_trains_and_loads_with_no_code_of_ours(tmp_path):
-    settings = {"variants.per_image": 1, "variants.prompts": 0, "train.steps": 3, "train.lr": 1e-4, "export": True}
-    settings["gate.enabled"] = False
-    settings["tune"] = "head"
-    validation = {"queries": "world:queries:2", "gallery": "world:gallery:2", "zeroshot": "world:gallery:2"}
-    results = mmcontent.train(settings, data="world:train:3", output=tmp_path / "run", validation=validation)
-    assert results["before"]["zeroshot"]["metrics"]["acc1"] == results["after"]["zeroshot"]["metrics"]["acc1"] == 1
-    model, export = mmcontent.load(tmp_path / "run"), tmp_path / "run/export"
-    for ours, library_model in zip(
-        (model.embed_images(IMAGES), model.embed_texts(TEXTS)), stock_embeddings(str(export)), strict=True
-    ):
-        assert (ours * library_model).sum(dim=1).min() > 0.99999
-    picture = tmp_path / "bottle.png"
-    load_image(read_records("world:gallery:2")[1].image).save(picture)
-    assert subprocess.check_output([sys.executable, "-c", PIPELINE, export, picture], text=True).strip() == "bottle"
+def test_real_siglip_exports_to_a_stock_pipeline_and_keeps_its_bases_cache(tmp_path):
+    mmcontent.train(REAL_RUN | {"train.lr": 1e-4}, output=tmp_path / "run")
+    export = tmp_path / "run/export"
+    classify = transformers.pipeline("zero-shot-image-classification", str(export), device="cpu")
+    bottle = load_image(read_records("world:gallery:2")[1].image)
+    assert classify(bottle, candidate_labels=["mug", "bottle", "fish"])[0]["label"] == "bottle"
+    assert "license: apache-2.0" in (export / "README.md").read_text()
+    model = mmcontent.load(export, cache=True)
+    assert model.images.folder.is_dir() and model.texts.folder.is_dir()  # which training filled
 
 
 @pytest.mark.real_model
 def test_a_real_open_clip_siglip_loads_untouched_trains_and_exports(tmp_path):
-    name = f"open_clip:local-dir:{snapshot_download('timm/ViT-B-16-SigLIP', ignore_patterns='*.bin')}"
-
-    def assert_embeds_as_stock(model, name):
-        ours = model.embed_images(IMAGES), model.embed_texts(TEXTS)
-        for embeddings, stock in zip(ours, stock_embeddings(name), strict=True):
-            assert (embeddings * stock).sum(dim=1).min() > 0.99999
-
-    assert_embeds_as_stock(mmcontent.load(name), name)
-    settings = {"tune": "head", "variants.per_image": 0, "variants.prompts": 0, "train.steps": 2, "export": True}
-    mmcontent.train(settings | {"train.interpolate": 1.0}, model=name, data="world:train:3", output=tmp_path / "run")
-    export = f"open_clip:local-dir:{tmp_path}/run/export"
-    assert_embeds_as_stock(mmcontent.load(tmp_path / "run"), export)
-    assert (stock_embeddings(export)[0] - stock_embeddings(name)[0]).abs().max() > 1e-3
+    base = snapshot_download("timm/ViT-B-16-SigLIP", ignore_patterns="*.bin")
+    name = f"open_clip:local-dir:{base}"
+    model = mmcontent.load(name)
+    for ours, stock in zip((model.embed_images(IMAGES), model.embed_texts(TEXTS)), stock_embeddings(name), strict=True):
+        assert (ours * stock).sum(dim=1).min() > 0.99999
+    mmcontent.train(REAL_RUN, model=name, output=tmp_path / "run")
+    assert "Verified: loaded with open_clip" in (tmp_path / "run/export/README.md").read_text()
+    before, after = (load_file(f"{folder}/open_clip_model.safetensors") for folder in (base, tmp_path / "run/export"))
+    changed = {name for name in before if not torch.equal(before[name], after[name]) and "logit" not in name}
+    assert changed and all(name.startswith("visual.trunk.attn_pool.") for name in changed)

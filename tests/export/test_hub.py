@@ -36,9 +36,9 @@ def refusal(*arguments, **options):
     except mmcontent.UserError as error:
         return str(error)
 
-small = {"variants": {"per_image": 4, "size": 32}, "gate.enabled": False, "train.steps": 1, "style.properties": "light"}
-seen = {"queries": "world:train:4", "gallery": "world:train:4"}
-mmcontent.train(small, model="tiny:siglip", data="world:train:4", output="styled", validation=seen)
+small = {"masks.auto": False, "gate.enabled": False}
+small |= {"variants": {"per_image": 4, "size": 32}, "train.steps": 1, "style.properties": "light"}
+mmcontent.train(small, model="tiny:siglip", data="world:train:4", output="styled")
 os.environ["HF_TOKEN"] = sys.argv[1]
 mmcontent.export_model("styled", "styled-out", push="me/styled")
 expected = mmcontent.load("tiny:siglip").encoder.fingerprint()
@@ -97,7 +97,7 @@ def test_pushing_and_its_failures(tmp_path):
     light = outcomes["light"]
     assert light["me/styled"] == pytest.approx(light["styled"], abs=1e-3) and len(light["styled"]) == 32
     assert "no style heads" in light["me/model"]
-    assert b"(overlaps the training data)" in hub.repos["me/styled"]["files"]["README.md"]
+    assert b"4 images of 4 instances" in hub.repos["me/styled"]["files"]["README.md"]
     second = visible_files(tmp_path / "twice") | {"notes.txt": b"mine"}
     del second["private.txt"]
     assert hub.repos["me/twice"]["files"] == second and "style_heads.safetensors" not in second
