@@ -179,9 +179,9 @@ def _of_images(root: Path, files: set[Path], spec: DataSpec, usual: Sequence[str
         captions = {image: [clean(words[name])] for image, name in names.items()} | captions
     resolved = root.resolve()
     return [
-        _record(resolved, path, levels, caption)
+        _record(resolved, path, levels, caption or None)
         for image, path in zip(images, paths, strict=True)
-        for caption in captions.get(image) or [None]
+        for caption in captions.get(image) or [""]
     ]
 
 

@@ -52,7 +52,7 @@ def read_table(table: Table, folder: Path, name: str, spec: DataSpec, account: A
     locator.seek_image_folder(locator.pictures(first), Path(name).stem)
     records: list[Record] = []
     starts = []
-    filled = defaultdict(set)
+    filled: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for place, cells in table.rows:
         names = tuple(cells)
         filled[names].update(one for one, value in cells.items() if value or value == 0)

@@ -23,17 +23,19 @@ def test_a_frame_may_hold_pictures_in_any_form(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     images = [write(tmp_path, ["a.png"]).name, PICTURES[1], png(2), np.asarray(PICTURES[3])]
     frame = pd.DataFrame({"image": images, "text": ["null", None, ["c"], "d"], "sku": [7, 7, np.nan, 8], "price": 1.5})
+    frame["code"] = b"no picture"
     records = read_records(frame)
     assert [load_image(record.image) for record in records] == PICTURES
     assert [record.caption for record in records] == ["null", None, "c", "d"]
     assert [record.instance if record.has_id else None for record in records] == ["7", "7", None, "8"]
-    assert records[0].extra == {"price": "1.5"}
+    assert records[0].extra == {"price": "1.5", "code": "<bytes>"}
 
 
 def test_a_dataset_gives_its_class_names_and_undecoded_pictures(tmp_path):
     features = datasets.Features({"jpg": datasets.Image(), "label": datasets.ClassLabel(names=["cat", "dog"])})
+    features["path"] = datasets.Value("string")
     images = [str(write(tmp_path, ["a.png"])), {"bytes": png(1), "path": None}, {"bytes": b"junk", "path": None}]
-    dataset = datasets.Dataset.from_dict({"jpg": images, "label": [1, 0, -1]}, features)
+    dataset = datasets.Dataset.from_dict({"jpg": images, "label": [1, 0, -1], "path": ["gone.jpg"] * 3}, features)
     for data in (dataset, store_table(dataset, tmp_path / "stored")):
         records = read_records(data)
         assert [record.image.read_bytes() for record in records] == [png(0), png(1), b"junk"]

@@ -18,7 +18,7 @@ from PIL import Image
 
 from mmcontent.records.cells import ADDRESS, Rows, Table, as_pictures, plain_cells
 from mmcontent.records.columns import FILES, map_columns, with_picture_column
-from mmcontent.records.images import ending_of, upright
+from mmcontent.records.images import ending_of, is_image, upright
 from mmcontent.records.samples import PREFERRED, picture_bytes, with_class_names
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils.cache import cache_home
@@ -71,6 +71,8 @@ def store_table(data: Any, folder: Path) -> str:
         for name in columns.names("image"):
             if not columns.names("instance", "box", "bbox") and isinstance(row[name], str):
                 row["instance"] = row[name]  # an id made from the path would change as the run moves
+            if name.lower() in PREFERRED["image"] and "image" not in row:
+                row["image"] = row.pop(name)  # a name such as `jpg` means nothing in a manifest
         lines.append(json.dumps(row, default=str) + "\n")
     text = "".join(lines).encode()
     return _written(folder / f"data-{hashlib.sha256(text).hexdigest()[:16]}.jsonl", text)
@@ -108,7 +110,7 @@ def _dicts(spec: DataSpec) -> Iterator[Mapping[Any, Any]]:
 def _cell(value: Any, folder: Path, is_picture: bool) -> Any:
     """A value that JSON can hold. A picture is written below `folder`, and its path takes its place."""
     if isinstance(value, np.ndarray | np.generic):
-        is_pixels = value.ndim > 1 and (is_picture or value.dtype == np.uint8)
+        is_pixels = value.ndim > 1 and (is_picture or (value.dtype == np.uint8 and value.shape[2:] in ((3,), (4,))))
         value = Image.fromarray(np.asarray(value)) if is_pixels else value.tolist()
     if isinstance(value, list | tuple):
         return [_cell(one, folder, is_picture) for one in value]
@@ -119,6 +121,8 @@ def _cell(value: Any, folder: Path, is_picture: bool) -> Any:
         upright(value).save(file, "PNG", compress_level=1)
         value = file.getvalue()
     if isinstance(value, bytes | bytearray):
+        if not (is_picture or is_image(io.BytesIO(value))):
+            return "<bytes>"
         name = f"{hashlib.sha256(value).hexdigest()[:32]}.{ending_of(io.BytesIO(value))}"
         return _written(folder / name[:2] / name, bytes(value))
     if is_picture and not isinstance(value, str | int | float | os.PathLike | None):

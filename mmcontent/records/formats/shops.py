@@ -117,7 +117,7 @@ def _woocommerce(rows: Rows, spelling: Spelling, columns: ColumnMap) -> Rows:
 def _tidied(rows: Rows, spec: DataSpec, names: Names, account: Account) -> Rows:
     """With each picture of a product once, though every size lists it, and with plain captions and classes."""
     columns_of = cache(lambda keys: map_columns(keys, spec, names))
-    listed = set()
+    listed: set[tuple[str, str, str]] = set()
     first_places: dict[str, str] = {}
     for place, original in rows:
         cells = dict(original)

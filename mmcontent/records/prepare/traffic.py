@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from mmcontent.records.images import image_size
+from mmcontent.records.lazy import Box
 from mmcontent.records.prepare.subset import Subset, find_images, find_text, shuffled
 from mmcontent.utils.hashing import stable_hash
 
@@ -62,7 +63,7 @@ def roads(source: Path) -> Subset:
     """Street scenes with a box around each sign of the catalogue of `signs`. Some scenes have none."""
     pattern = r"(?!\d\d/)[^/]+/(\d{5})\.(?:ppm|png|jpg)"  # the folders 00 to 42 hold cut-out signs
     scenes = {match[1]: file for file, match in find_images(source, pattern, "FullIJCNN2013/00000.ppm")}
-    boxes = defaultdict(list)
+    boxes: dict[str, list[tuple[str, Box | None]]] = defaultdict(list)
     for name, *numbers in csv.reader(find_text(source, "gt.txt")[1].split(), delimiter=";"):
         left, top, right, bottom, sign = map(int, numbers)
         boxes[Path(name).stem].append(
