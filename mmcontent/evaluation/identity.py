@@ -188,6 +188,9 @@ class IdentityTask:
         metrics = mean_metrics(resampler, outcomes)
         if model.has_text and self.sentences:
             metrics |= self.sentences.metrics(model)
+        if self.unknowns:  # with no threshold, each of them gets a wrong name
+            everyone = Resampler([query.instance for query in self.all_queries])
+            metrics |= mean_metrics(everyone, {"open_set/recall@1": ranking.first_match.numpy() == 0})
         if open_set := self._open_set(scorer, described, ranking):
             metrics |= open_set.metrics()
         return IdentityScores({key: metrics[key] for key in LABELS if key in metrics}, ranking, scoring, open_set)

@@ -23,6 +23,7 @@ LABELS = {
     "recall@1": "image → image, top-1",
     "recall@5": "image → image, top-5",
     "map": "image → image, mAP",
+    "open_set/recall@1": "top-1 with unknown objects as misses",
     "open_set/auroc": "known against unknown, AUROC",
     "open_set/accepted@10%": "known accepted at 10% unknown",
     "open_set/accepted@1%": "known accepted at 1% unknown",

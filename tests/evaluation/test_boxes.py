@@ -10,6 +10,8 @@ from pycocotools.cocoeval import COCOeval
 import mmcontent
 from mmcontent import UserError
 from mmcontent.records.manifest import write_rows
+from mmcontent.records.reading import read_records
+from support.tiny_detector import make_detector
 
 NAMES = ["cup", "key", "pen"]
 EDGES = ("xmin", "ymin", "xmax", "ymax")
@@ -148,3 +150,14 @@ def test_answers_need_no_accepted_column(scenes, tmp_path):
     found = [write_answers(tmp_path / "a.csv", files, guesses), write_scenes(tmp_path / "b.csv", files, bare)]
     first, second = mmcontent.evaluate_boxes(write_scenes(tmp_path / "truth.csv", files, truth), found)["results"]
     assert first["metrics"] == second["metrics"]
+
+
+@pytest.mark.slow
+def test_a_model_scores_as_the_file_that_identify_writes_does(tiny, tmp_path):
+    files = [one.image for one in read_records("world:queries:2")[:2]]
+    options = {"gallery": "world:gallery:2", "model": tiny, "detector": make_detector(tmp_path / "detector")}
+    rows = mmcontent.identify(files, find=True, out=tmp_path / "found.csv", review=False, **options)
+    boxes = [{key: row[key] for key in ("image", *EDGES)} | {"instance": row["guess"]} for row in rows if row["guess"]]
+    truth = write_scenes(tmp_path / "truth.csv", files, boxes[::2])
+    metrics = mmcontent.evaluate_boxes(truth, **options)["metrics"]
+    assert metrics == mmcontent.evaluate_boxes(truth, tmp_path / "found.csv")["metrics"] and metrics["box_recall"] == 1

@@ -76,10 +76,11 @@ def test_the_closing_scores_are_those_of_identify_for_both_models(trained):
         by_cosine = mmcontent.evaluate_identity("world:queries:12", model, gallery="world:gallery:10")["metrics"]
         found = trained.results[when]["identity"]["metrics"]
         assert found["recall@1"] == right[when] / 40 and "open_set/accepted@10%" in found
+        assert found["open_set/recall@1"] == right[when] / 48
         assert found["map"] != found["cosine/map"] == pytest.approx(by_cosine["map"], abs=0.01)
     summary = " ".join(trained.results["summary"])
     assert f"names {right['after']} of 40 photos correctly with this model, and {right['before']} with" in summary
-    assert "Another 8 show unknown objects" in summary
+    assert "Another 8 show unknown objects" in summary and f"so {right['after'] / 48:.1%} of all" in summary
 
 
 def figure(before, after, low, high):

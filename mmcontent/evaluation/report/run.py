@@ -104,10 +104,14 @@ def summarize(results: Mapping[str, Any], is_test: bool = True) -> Iterator[str]
     if accepted := figures.get("identity/open_set/accepted@10%"):
         before, after = (round(one["value"] * accepted["n"]) for one in accepted["values"])
         if unknown := results["after"]["identity"]["unknown"]:
-            yield f"Another {unknown:,} show unknown objects, and each gets a wrong name unless a threshold rejects it."
+            share = figures["identity/open_set/recall@1"]["values"][1]["value"]
+            yield (
+                f"Another {unknown:,} show unknown objects. With no threshold each gets a wrong name, "
+                f"so {share:.1%} of all the answers are right."
+            )
         yield (
-            f"At a threshold that rejects 90% of unknown objects, {after:,} of the {accepted['n']:,} are accepted and "
-            f"named correctly with this model, and {before:,} with the base model."
+            f"At a threshold that rejects 90% of unknown objects, {after:,} of the {accepted['n']:,} known ones are accepted "
+            f"and named correctly with this model, and {before:,} with the base model."
         )
     elif top1:
         yield (
