@@ -1,5 +1,7 @@
 import json
+import shutil
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -154,7 +156,7 @@ def test_answers_need_no_accepted_column(scenes, tmp_path):
 
 @pytest.mark.slow
 def test_a_model_scores_as_the_file_that_identify_writes_does(tiny, tmp_path):
-    files = [one.image for one in read_records("world:queries:2")[:2]]
+    files = [Path(shutil.copy(one.image, tmp_path)) for one in read_records("world:queries:2")[:2]]
     options = {"gallery": "world:gallery:2", "model": tiny, "detector": make_detector(tmp_path / "detector")}
     rows = mmcontent.identify(files, find=True, out=tmp_path / "found.csv", review=False, **options)
     boxes = [{key: row[key] for key in ("image", *EDGES)} | {"instance": row["guess"]} for row in rows if row["guess"]]

@@ -78,6 +78,14 @@ def test_globs_files_and_manifests_are_read_too(catalog, photos):
         mmcontent.identify(photos, catalog)
 
 
+def test_the_closing_lines_count_unknown_objects(cli, catalog, photos, tmp_path):
+    first = read_records(catalog)[0].instance
+    (photos / "m.csv").write_text(f"image,instance\na.png,{first}\njune/b.png,unknown\nstranger.png,unknown\n")
+    options = ["--out", tmp_path / "answers.csv", "--no-review", "--threshold", 0.99]
+    printed = cli("identify", photos / "m.csv", "--gallery", catalog, *MODEL, *options).out
+    assert "for 1 of 3" in printed and "1 right guesses and 1 wrong" in printed
+
+
 def test_a_broken_photo_keeps_its_row(cli, catalog, photos, tmp_path):
     for name in ("a.png", "june/b.png"):
         (photos / name).write_bytes(b"no picture")

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.cli.tables.base import make_console
-from mmcontent.records.record import UNKNOWN
 from mmcontent.search.matches import Match
 from mmcontent.search.storage import Contents
 
@@ -31,14 +30,17 @@ class AnswerCounts:
         self.photos: set[int] = set()
 
     def add(self, row: Mapping[str, Any]) -> None:
-        is_labelled = bool(row["guess"] and row.get("given_instance") not in (None, UNKNOWN))
+        is_labelled = bool(row["guess"] and row.get("given_instance"))
+        is_right = is_labelled and row["guess"] == row["given_instance"]
         self.counts.update(
             boxes=int(row.get("xmin") is not None),
             identified=int(bool(row["instance"])),
             rejected=int(bool(row["guess"] and not row["instance"])),
             unreadable=int(bool(row.get("error"))),
             labelled=int(is_labelled),
-            right=int(is_labelled and row["guess"] == row["given_instance"]),
+            right=int(is_right),
+            right_accepted=int(is_right and row["accepted"] == "yes"),
+            wrong_accepted=int(is_labelled and not is_right and row["accepted"] == "yes"),
         )
         self.photos.add(hash(row["image"]))
         self.instances |= {row["instance"]} - {None}
@@ -52,6 +54,7 @@ class AnswerCounts:
         if labelled := counts["labelled"]:
             right = counts["right"]
             print_line(f"The guess is the given instance for {right} of {labelled} ({right / labelled:.1%}).")
+            print_line(f"Accepted: {counts['right_accepted']} right guesses and {counts['wrong_accepted']} wrong ones.")
         if page:
             print_line(f"Open {page} in a browser to review them, least certain first.")
 

@@ -110,8 +110,8 @@ def summarize(results: Mapping[str, Any], is_test: bool = True) -> Iterator[str]
                 f"so {share:.1%} of all the answers are right."
             )
         yield (
-            f"At a threshold that rejects 90% of unknown objects, {after:,} of the {accepted['n']:,} known ones are accepted "
-            f"and named correctly with this model, and {before:,} with the base model."
+            f"At a threshold that rejects 90% of unknown objects, {after:,} of the {accepted['n']:,} known ones are "
+            f"accepted and named correctly with this model, and {before:,} with the base model."
         )
     elif top1:
         yield (
