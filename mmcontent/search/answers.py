@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from mmcontent.records.answers import ANSWER_COLUMN
 from mmcontent.records.images import image_size
 from mmcontent.records.record import UNKNOWN, Box, Record, box_cells
-from mmcontent.search.matches import Match
+from mmcontent.search.matches import Match, match_of
 from mmcontent.search.photos import is_answered
+from mmcontent.search.storage import Row
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_errors, write_json
 
@@ -80,35 +81,59 @@ def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     return list(dict.fromkeys(name for names in fullest for name in names))
 
 
-class Progress:
-    """The results of a job so far, as JSON by key, in SQLite. It takes no memory, and survives a kill."""
+class Answers:
+    """A job's answers, in SQLite. They take no memory and survive a kill, and may be iterated over many times.
 
-    def __init__(self, database: sqlite3.Connection) -> None:
+    Args:
+        keys: What each of the job's queries is stored under, in their order.
+        gallery: The rows that matches refer to.
+    """
+
+    def __init__(self, database: sqlite3.Connection, keys: Sequence[str], gallery: Sequence[Row]) -> None:
         self.database = database
-        database.execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, result TEXT)")
+        self.keys = keys
+        self.gallery = gallery
+        self._indices = {id(row): index for index, row in enumerate(gallery)}
+        database.execute("CREATE TABLE IF NOT EXISTS answers (key TEXT PRIMARY KEY, answers TEXT, failed INTEGER)")
 
-    def get(self, key: str) -> Any:
-        """The result, or None."""
-        found = self.database.execute("SELECT result FROM results WHERE key = ?", [key]).fetchone()
-        return found and json.loads(found[0])
+    def pending(self) -> list[int]:
+        """The indices of the queries that have no answer yet, or whose photo was unreadable."""
+        done = "SELECT 1 FROM answers WHERE key = ? AND NOT failed"
+        return [index for index, key in enumerate(self.keys) if not self.database.execute(done, [key]).fetchone()]
 
-    def update(self, results: Mapping[str, Any]) -> None:
+    def save(self, by_query: Mapping[int, Sequence[Answer]]) -> None:
+        """Store the answers to some queries."""
         with self.database:
-            entries = ((key, json.dumps(result)) for key, result in results.items())
-            self.database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?)", entries)
+            for index, answers in by_query.items():
+                plain = [
+                    (row, photo, box, [(self._indices[id(one.row)], one.score, one.cosine) for one in matches])
+                    for row, photo, box, matches in answers
+                ]
+                text = json.dumps(plain, default=lambda path: {"$path": str(path)})
+                entry = (self.keys[index], text, any("error" in answer.row for answer in answers))
+                self.database.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", entry)
+
+    def __iter__(self) -> Iterator[Answer]:
+        for key in self.keys:
+            (text,) = self.database.execute("SELECT answers FROM answers WHERE key = ?", [key]).fetchone()
+            stored = json.loads(text, object_hook=lambda cells: Path(cells["$path"]) if "$path" in cells else cells)
+            for row, photo, box, candidates in stored:
+                matches = [match_of(self.gallery[index], score, cosine) for index, score, cosine in candidates]
+                cells = {name: tuple(cell) if isinstance(cell, list) else cell for name, cell in row.items()}
+                yield Answer(cells, photo, box and tuple(box), matches)
 
 
 @contextmanager
-def open_progress(manifest: Path | None) -> Iterator[Progress]:
-    """The progress toward a manifest, in a hidden file beside it that is deleted when the block succeeds."""
+def open_answers(manifest: Path | None, keys: Sequence[str], gallery: Sequence[Row]) -> Iterator[Answers]:
+    """`Answers` in a hidden file beside the manifest, which is deleted when the block succeeds."""
     path = manifest.with_name(f".{manifest.name}.progress") if manifest else None
     if manifest and path:
         with write_errors(manifest):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(0o600)
     try:
-        with closing(sqlite3.connect(path or ":memory:")) as database:
-            yield Progress(database)
+        with closing(sqlite3.connect(path or "")) as database:  # with no name, SQLite spills to a temporary file
+            yield Answers(database, keys, gallery)
     except sqlite3.DatabaseError as error:
         raise UserError(
             f"Cannot keep the job's progress in {path}: {error}. Free some space, or delete that file."

@@ -1,22 +1,20 @@
 """From photos to answers: `identify`, top to bottom."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from mmcontent.encoders.model import Model
 from mmcontent.records.manifest import write_rows
-from mmcontent.records.record import Box, Record
+from mmcontent.records.record import Record
 from mmcontent.records.spec import input_paths
-from mmcontent.search.answers import Answer, Progress, answer_row, columns_of, open_progress, write_coco
+from mmcontent.search.answers import Answer, Answers, answer_row, columns_of, open_answers, write_coco
 from mmcontent.search.calibration import check_options
 from mmcontent.search.finding import Finder
 from mmcontent.search.gallery import Gallery
 from mmcontent.search.inputs import scan_images, with_gallery_ids
-from mmcontent.search.matches import Match, match_of
 from mmcontent.search.photos import keep_cached_files, read_photos
 from mmcontent.search.proposals import DETECTOR
 from mmcontent.search.review import write_review_page
@@ -116,11 +114,11 @@ def identify(
             threshold = gallery.stored_threshold(scoring)
         info(describe_scoring(gallery, scoring, threshold))
 
-        settings = digest(manifest and gallery.fingerprint(), scoring, top, find, detector)
-        work = as_scenes(records) if find else ((record, []) for record in records)
-        queries = [_Query(record, answered, _key(record, settings)) for record, answered in work]
-        answers = _Answers(queries, gallery, finder, threshold, outputs.enter_context(open_progress(manifest)))
-        answers.compute(scoring, top)
+        queries = as_scenes(records) if find else [(record, []) for record in records]
+        settings = digest(manifest and gallery.fingerprint(), scoring, top, find, detector, threshold)
+        keys = [_key(settings, record, answered) for record, answered in queries]
+        answers = outputs.enter_context(open_answers(manifest, keys, gallery.rows))
+        _answer(queries, answers, gallery, finder, scoring, top, threshold)
 
         if manifest:
             write_rows(manifest, (one.row for one in answers), columns_of(one.row for one in answers))
@@ -144,90 +142,57 @@ def describe_scoring(gallery: Gallery, scoring: str, threshold: float | None) ->
     return f"{line}. A score must exceed {threshold:.4f}."
 
 
-class _Query(NamedTuple):
-    """A photo or box to score, or a scene to search, with the rows of that scene that a person has answered."""
+def _answer(
+    queries: Sequence[tuple[Record, Sequence[Record]]],
+    answers: Answers,
+    gallery: Gallery,
+    finder: Finder | None,
+    scoring: str,
+    top: int,
+    threshold: float | None,
+) -> None:
+    """Answer the queries that are pending, a chunk at a time.
 
-    record: Record
-    answered: Sequence[Record]
-    key: str
-
-
-@dataclass
-class _Answers:
-    """A job's answers. Each pass over them reads `progress` again, so they are never all in memory.
-
-    A query's result is its `error`, or else what was `found`: boxes, each with its candidates as a gallery row's
-    index, a score and a cosine.
+    A query is a photo or a box to score; or, with a finder, a scene and those of its rows that a person has answered.
     """
-
-    queries: Sequence[_Query]
-    gallery: Gallery
-    finder: Finder | None
-    threshold: float | None
-    progress: Progress
-
-    def compute(self, scoring: str, top: int) -> None:
-        """Score the queries that have no result yet. Photos that were unreadable are tried again."""
-        todo = [query for query in self.queries if "found" not in (self.progress.get(query.key) or ())]
-        if done := len(self.queries) - len(todo):
-            info(f"Going on from an earlier job, which scored {done:,} of {len(self.queries):,}.")
-        is_on_cpu = self.gallery.model.encoder.image.device.type == "cpu"
-        size = 1 if self.finder else PHOTOS_AT_ONCE if is_on_cpu else PHOTOS_AT_ONCE_ON_GPU
-        indices = {id(row): index for index, row in enumerate(self.gallery.rows)}
-        errors = []
-        with bar("Identifying", len(self.queries), done) as advance:
-            for start in range(0, len(todo), size):
-                chunk = todo[start : start + size]
-                faults = {skip.record.image: skip.reason for skip in scan_images(one.record for one in chunk).skipped}
-                results: dict[str, Any] = {
-                    one.key: {"error": faults[one.record.image]} for one in chunk if one.record.image in faults
-                }
-                errors += [result["error"] for result in results.values()]
-                readable = [one for one in chunk if one.key not in results]
-                for query, found in zip(readable, self._search(readable, scoring, top), strict=True):
-                    boxes = [
-                        (box, [(indices[id(one.row)], one.score, one.cosine) for one in matches])
-                        for box, matches in found
-                    ]
-                    results[query.key] = {"found": boxes}
-                self.progress.update(results)
-                advance(len(chunk))
-        if len(errors) == len(self.queries):
-            raise UserError(f"None of the {len(errors):,} photos can be read: {errors[0]}. Replace them.")
-        if errors:
-            warn(f"{len(errors):,} photos are unreadable, and the column `error` says why. The first: {errors[0]}.")
-
-    def __iter__(self) -> Iterator[Answer]:
-        boxed = bool(self.finder) or any(query.record.box for query in self.queries)
-        for query in self.queries:
-            result = self.progress.get(query.key)
-            found = [
-                (box and tuple(box), [match_of(self.gallery.rows[index], *scores) for index, *scores in candidates])
-                for box, candidates in result.get("found", ())
-            ]
-            if self.finder:
-                objects = scene_objects(query.record, query.answered, found, self.threshold or 0)
-            else:
-                objects = [(query.record, found[0][1] if found else [])]
-            for record, matches in objects:
-                row = answer_row(record, matches, self.threshold, result.get("error"), boxed)
-                yield Answer(row, record.image, record.box, matches)
-
-    def _search(
-        self, queries: Sequence[_Query], scoring: str, top: int
-    ) -> Sequence[Sequence[tuple[Box | None, list[Match]]]]:
-        if self.finder:
-            return [self.finder.find(query.record.image) for query in queries]
-        pictures = [query.record.picture for query in queries]
-        matches = (
-            self.gallery.search_batch(images=pictures, top=top, scoring=scoring, threshold=-math.inf)
-            if pictures
-            else []
-        )
-        return [[(None, own)] for own in matches]
+    pending = answers.pending()
+    if done := len(queries) - len(pending):
+        info(f"Going on from an earlier job, which scored {done:,} of {len(queries):,}.")
+    is_on_cpu = gallery.model.encoder.image.device.type == "cpu"
+    size = 1 if finder else PHOTOS_AT_ONCE if is_on_cpu else PHOTOS_AT_ONCE_ON_GPU
+    has_boxes = bool(finder) or any(record.box for record, _ in queries)
+    errors: list[str] = []
+    with bar("Identifying", len(queries), done) as advance:
+        for start in range(0, len(pending), size):
+            chunk = {index: queries[index][0] for index in pending[start : start + size]}
+            faults = {skip.record.image: skip.reason for skip in scan_images(chunk.values()).skipped}
+            errors += [faults[record.image] for record in chunk.values() if record.image in faults]
+            readable = {index: record.picture for index, record in chunk.items() if record.image not in faults}
+            matches = {}
+            if readable and not finder:
+                pictures = list(readable.values())
+                best = gallery.search_batch(images=pictures, top=top, scoring=scoring, threshold=-math.inf)
+                matches = dict(zip(readable, best, strict=True))
+            answered = {}
+            for index, record in chunk.items():
+                if finder:
+                    found = finder.find(record.image) if index in readable else []
+                    objects = scene_objects(*queries[index], found, threshold or 0)
+                else:
+                    objects = [(record, matches.get(index, []))]
+                answered[index] = [
+                    Answer(answer_row(one, own, threshold, faults.get(one.image), has_boxes), one.image, one.box, own)
+                    for one, own in objects
+                ]
+            answers.save(answered)
+            advance(len(chunk))
+    if len(errors) == len(queries):
+        raise UserError(f"None of the {len(errors):,} photos can be read: {errors[0]}. Replace them.")
+    if errors:
+        warn(f"{len(errors):,} photos are unreadable, and the column `error` says why. The first: {errors[0]}.")
 
 
-def _key(record: Record, settings: str) -> str:
-    """Equal for two queries only if their results are."""
+def _key(settings: str, record: Record, answered: Sequence[Record]) -> str:
+    """Equal for two queries only if their answers are."""
     stat = record.image.stat() if record.image.exists() else None
-    return digest(settings, record.key, record.box, stat and (stat.st_size, stat.st_mtime_ns))
+    return digest(settings, repr([record, *answered]), stat and (stat.st_size, stat.st_mtime_ns))

@@ -70,10 +70,11 @@ def test_globs_files_and_manifests_are_read_too(catalog, photos):
         (photos / "a.png", ["a"]),
     ):
         assert [answer["image"].stem for answer in mmcontent.identify(source, gallery)] == names
-    pd.read_csv(catalog).assign(store="007", score="high").to_csv(catalog, index=False)
+    pd.read_csv(catalog).assign(store="007", score="high", negative_caption="a cat").to_csv(catalog, index=False)
     answer = mmcontent.identify(catalog, gallery)[0]
     assert answer["given_instance"] == answer["guess"] == read_records(catalog)[0].instance
     assert (answer["store"], answer["given_score"], answer["score"], answer["class"]) == ("007", "high", 1, "mug")
+    assert answer["negative_caption"] == ("a cat",)
     with pytest.raises(UserError, match="no model"):
         mmcontent.identify(photos, catalog)
 
