@@ -1,5 +1,6 @@
 """The shortcuts that make training fast change no result. Their times are in evaluation/speed.py."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 import mmcontent
 from mmcontent import Model
+from mmcontent.encoders.cache import Activations
 from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.tower import Tower
 from mmcontent.training import memory
@@ -40,7 +42,12 @@ def test_a_step_reads_no_value_back(quick, monkeypatch, settings):
         with reads if trainer.step else nullcontext():  # the first also starts the loader, on the host
             return take_step(trainer, loader)
 
+    def load_on_the_host(activations, items):
+        with ThreadPoolExecutor(1) as unwatched:
+            return unwatched.submit(activations.reader.load, items).result()
+
     monkeypatch.setattr(TrainingLoop, "take_step", watched)
+    monkeypatch.setattr(Activations, "load", load_on_the_host)
     mmcontent.train(quick | settings)
     assert reads.seen == []
     with reads:

@@ -5,7 +5,11 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+import torch
 from accelerate.commands import launch
+
+from mmcontent.utils.devices import choose_precision
 
 RECIPES = Path(__file__).parents[2] / "recipes/accelerate"
 
@@ -19,6 +23,20 @@ def test_under_the_fsdp_recipe_every_process_loads_the_whole_model(monkeypatch):
     launch.launch_command(launch.launch_command_parser().parse_args(words))
     assert environments[0]["ACCELERATE_USE_FSDP"] == "true"
     assert environments[0]["FSDP_CPU_RAM_EFFICIENT_LOADING"] == "false"
+
+
+@pytest.mark.parametrize(("named", "expected"), [("bf16", "bf16"), ("no", "fp32")])
+def test_a_launchers_mixed_precision_is_obeyed(monkeypatch, named, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": named == "no"})
+    monkeypatch.delenv("ACCELERATE_MIXED_PRECISION")
+    given = launch.launch_command_parser().parse_args(["--mixed_precision", named, "--dynamo_backend=no", "train.py"])
+    environments = []
+    monkeypatch.setattr(
+        launch, "simple_launcher", lambda args: environments.append(launch.prepare_simple_launcher_cmd_env(args)[1])
+    )
+    launch.launch_command(given)
+    monkeypatch.setattr(os, "environ", environments[0])
+    assert choose_precision(torch.device("cpu")) == expected
 
 
 def test_slurm_leaves_the_workers_nearly_all_of_the_notice_to_save(tmp_path):
