@@ -88,12 +88,14 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
         require_modes(recipe.tune, recipe.tune_text)
         data, validation = read_data(recipe, overwrite)
         recipe, base = start(recipe, data, parts)
-        with _precision_of(recipe):
-            variants = make_variants(data, recipe, validation, run, overwrite)
+        is_trained = run.weights_file.exists()
+        if validation.needs_variants or not is_trained:
+            with _precision_of(recipe):
+                variants = make_variants(data, recipe, validation, run, overwrite)
         if validation.needs_variants and isinstance(variants, VariantSet):
             sources = [record for record in variants.records if record.source is None and not record.unknown]
             validation = validation.with_variants(variants.held_out, sources)
-        if run.weights_file.exists():
+        if is_trained:
             info(f"{run.folder} is already trained.")
             weights = trained_weights(run)
         else:

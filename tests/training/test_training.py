@@ -134,10 +134,12 @@ def test_each_tower_has_its_rate_and_only_matrices_decay():
 def test_interpolation_applies_on_load_and_can_change_afterwards(quick):
     mmcontent.train(quick)
     base, tuned = load_encoder("tiny:siglip").library_model.state_dict(), weights(quick["output"])
+    shutil.rmtree(Path(quick["output"]) / "variants")
     for alpha in (0, 0.3, 1):
         mmcontent.train(output=quick["output"], train={"interpolate": alpha})
         expected = base | {name: (1 - alpha) * base[name] + alpha * value for name, value in tuned.items()}
         torch.testing.assert_close(load_encoder(quick["output"]).library_model.state_dict(), expected)
+    assert not (Path(quick["output"]) / "variants").exists()
 
 
 @pytest.mark.slow
