@@ -170,6 +170,7 @@ def main() -> None:
         hits = [query.instance == gallery[index].instance for query, index in zip(queries, nearest, strict=True)]
         cosine = (embeddings * reference).sum(dim=1).min().item()
         results[name] = {"images_per_second": 0.0, "top1": sum(hits) / len(hits), "least_cosine": cosine}
+        print(f"{name}: a least cosine of {cosine:.5f}", flush=True)
     for name, embed in [*contestants.items()] * options.rounds:
         started = time.perf_counter()
         embed(timed)

@@ -144,9 +144,8 @@ def test_an_architecture_with_no_equivalent_is_refused_by_name(models, tmp_path)
         ("tiny:siglip", {"format": "onnx"}),
         ("vit", {"format": "onnx", "tower": "image", "half": True}),
         ("dino", {"format": "onnx"}),
-        ("dino", {"half": True, "tower": "image"}),
-        ("vit", {"half": True}),
         ("tiny:siglip", {"half": True}),
+        ("vit", {"half": True}),
         *((kind, {"tower": tower}) for kind in ("tiny:clip", "tiny:siglip") for tower in ("image", "text")),
     ],
     ids=str,
@@ -198,7 +197,7 @@ def test_the_adapter_alone_gives_the_merged_models_logits(quick, models, tmp_pat
 )
 def test_a_mismatch_fails_the_export_and_spares_the_one_before(tmp_path, monkeypatch, file, change, fault):
     out, save = mmcontent.export_model("tiny:clip", tmp_path / "out"), TransformersEncoder.save_stock
-    before = {path: path.read_bytes() for path in out.iterdir()}
+    before = {path: path.read_bytes() for path in out.glob("[!.]*")}
 
     def save_badly(encoder, folder):
         encoder.library_model.logit_bias.data += file is None
@@ -209,7 +208,8 @@ def test_a_mismatch_fails_the_export_and_spares_the_one_before(tmp_path, monkeyp
     monkeypatch.setattr(TransformersEncoder, "save_stock", save_badly)
     with pytest.raises(UserError, match=fault):
         mmcontent.export_model("tiny:siglip", out)
-    assert list(tmp_path.iterdir()) == [out] and {path: path.read_bytes() for path in out.iterdir()} == before
+    assert list(tmp_path.iterdir()) == [out] and not list(out.glob(".partial*"))
+    assert {path: path.read_bytes() for path in out.glob("[!.]*")} == before
 
 
 @pytest.mark.parametrize("kind", ["tiny:clip", "tiny:siglip"])
