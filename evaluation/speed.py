@@ -192,7 +192,10 @@ def peak_flops(job: Job) -> float:
 
 def compare(job: Job, ours: Callable[[Job], Figures], peer: Callable[[Job], Figures]) -> Figures:
     """The medians of each side over the rounds, and the ratio of their speeds in each round."""
-    rounds = [(_run(ours, job), _run(peer, job)) for _ in range(job.repeats)]
+    rounds = []
+    for number in range(1, job.repeats + 1):
+        rounds.append((_run(ours, job), _run(peer, job)))
+        print(f"Round {number}:", " against ".join(f"{one['per_second']:.3g}" for one in rounds[-1]), flush=True)
     if len(work := {side.pop("work") for sides in rounds for side in sides}) > 1:
         sys.exit(f"The sides did not do the same work: {work}")
     sides = dict(zip(("ours", "peer"), zip(*rounds, strict=True), strict=True))

@@ -92,14 +92,16 @@ def _recipe(settings: Values, found: int) -> Values:
     if found == 1 and settings["tune"] == "head":
         settings |= {key: value for key, value in FORMAT_1_HEAD.items() if settings.get(key) is None}
     migrated = _with_image_rate(_with_frozen_towers(_with_todays_keys(settings)))
-    if old := [f"{key}={value}" for key, value in settings.items() if migrated.get(key, ANY) != value]:
+    named = {key: value for key, value in settings.items() if value not in (None, []) or key in migrated}
+    if old := [f"{key}={value}" for key, value in named.items() if migrated.get(key, ANY) != value]:
         new = [f"{key}={value}" for key, value in migrated.items() if settings.get(key) != value]
         fix = f"Write {' '.join(new)} in its place." if new else "Delete it."
         warn(f"The recipe's {' '.join(old)} is out of date. {fix}")
     for key in sorted(REMOVED.keys() & migrated.keys()):
         if _shapes_weights(key, value := migrated.pop(key)):
             raise UserError(f"{key}={value} is no longer supported. {REMOVED[key][1]} Delete the key.")
-        warn(f"{key} no longer has any effect, and can be deleted. {REMOVED[key][1]}")
+        if value is not None:
+            warn(f"{key} no longer has any effect, and can be deleted. {REMOVED[key][1]}")
     return migrated
 
 
@@ -107,7 +109,7 @@ def _run(facts: Values, _: int) -> Values:
     """`run.json` did not change its format along with the recipe's, so the recipe says how old the run is."""
     stored = facts["recipe"]
     if (found := check_format(stored.get("format", 1), "The run's recipe")) == FORMAT:
-        return facts
+        return facts | {"recipe": _without_removed(_with_todays_keys(stored))}
     reasons = ["data is now read, and variants are made, by other rules"] if found == 1 else []
     settings = _with_todays_keys(DEFAULTS[found] | stored)
     if settings["tune"] == "head":
@@ -119,7 +121,7 @@ def _run(facts: Values, _: int) -> Values:
         else:  # the stored weights may hold that tower's adapters, which load only into the same modes
             settings |= dict.fromkeys(zero_rates)
     reasons += [f"{key}={settings[key]} is gone" for key in REMOVED if _shapes_weights(key, settings.get(key))]
-    settings = {key: value for key, value in _with_image_rate(settings).items() if key not in REMOVED}
+    settings = _without_removed(_with_image_rate(settings))
     if isinstance(settings.get("data"), list):
         settings["data"] = [REMOVED_DATA_OPTION.sub("", name) for name in settings["data"]]
     if "augment" in facts.get("parts", {}):
@@ -134,6 +136,10 @@ def _run(facts: Values, _: int) -> Values:
         "migrated": True,
         "cannot_resume": f"an earlier version trained it, and {reasons[0]}" if reasons else None,
     }
+
+
+def _without_removed(settings: Values) -> Values:
+    return {key: value for key, value in settings.items() if key not in REMOVED}
 
 
 def _with_data_options(settings: Values) -> Values:

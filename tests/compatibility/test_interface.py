@@ -58,7 +58,8 @@ def test_every_command_keeps_its_flags(released):
     for words, flags in released["commands"].items():
         command = typer.main.get_command(app)
         for word in words.split():
-            command = getattr(command, "commands", {}).get(word)
+            if hasattr(command, "commands"):  # else the word is now an argument, as in `prepare grocery`
+                command = command.commands.get(word)
         if command is None:
             breaks.append((f"mmcontent {words}",))
             continue

@@ -64,10 +64,11 @@ def test_a_run_and_a_gallery_of_format_1_give_the_embeddings_that_they_gave(form
 
 
 @pytest.mark.parametrize("run", ["head", "lora_image", "lora_text", "lora_still", "last", "child"])
-def test_a_run_of_format_2_gives_the_embeddings_that_it_gave(format_2, run):
+def test_a_run_of_format_2_gives_the_embeddings_that_it_gave(format_2, run, caplog):
     if run == "child":
         shutil.rmtree("lora_image")  # its parent
     assert_embeds_as(load(run), run)
+    assert "WARNING" not in caplog.text
 
 
 def test_a_run_of_format_1_exports_with_its_counts(format_1):
