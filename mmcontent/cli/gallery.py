@@ -137,11 +137,9 @@ def calibrate(
 ) -> None:
     """Store the threshold below which `identify` and `search` answer "not in the gallery"."""
     from mmcontent.cli.tables.search import print_line
-    from mmcontent.search.calibration import Calibration, check_options
-    from mmcontent.search.finding import Finder
+    from mmcontent.search.calibration import check_options
     from mmcontent.search.gallery import Gallery
-    from mmcontent.search.proposals import DETECTOR
-    from mmcontent.search.scenes import find_evidence, find_threshold
+    from mmcontent.search.scenes import calibrate_finding
     from mmcontent.search.storage import load_model
 
     check_options(threshold, false_accept, calibrate, required=True)
@@ -151,9 +149,5 @@ def calibrate(
         if not find:
             threshold = known.calibrate(false_accept, examples=calibrate, threshold=threshold, scoring=scoring.value)
         else:
-            if threshold is None:
-                finder = Finder(known, scoring.value, detector=detector or DETECTOR)
-                threshold = find_threshold(finder, detector, false_accept, calibrate)
-            evidence = find_evidence(known, scoring.value, detector)
-            known.find_calibration = Calibration(threshold, scoring.value, false_accept, evidence)
+            threshold = calibrate_finding(known, detector, threshold, false_accept, calibrate)
     print_line(f"{gallery}: {'with --find, ' if find else ''}a score must exceed {threshold:.4f}")

@@ -16,7 +16,6 @@ from mmcontent.search.finding import Finder
 from mmcontent.search.gallery import Gallery
 from mmcontent.search.inputs import scan_images, with_gallery_ids
 from mmcontent.search.photos import keep_cached_files, read_photos
-from mmcontent.search.proposals import DETECTOR
 from mmcontent.search.review import write_review_page
 from mmcontent.search.scenes import as_scenes, find_threshold, scene_objects
 from mmcontent.search.scoring import DEFAULT_SCORING, require_scoring
@@ -62,7 +61,7 @@ def identify(
         find: Whether to look for the objects in each photo, and give a row for each box that is found. The boxes
             are also written as COCO, under the name of `out` with `.coco.json`.
         detector: With `find`, the OWL-ViT or OWLv2 model that proposes boxes.
-        scoring: "cosine", "fused" or "full".
+        scoring: "cosine", "fused" or "full". Found boxes have a score of their own, from 0 to 1.
         threshold: What a score must exceed, or the guess is rejected. By default, the one stored with the gallery.
         false_accept: In place of that, the share of unknown objects to accept. With `find`, the share of photos in
             which something is wrongly found.
@@ -100,19 +99,19 @@ def identify(
             if model is None:
                 raise UserError("There is no model to embed with. Pass one, or a Gallery.")
             loaded = model if isinstance(model, Model) else load_model(model, gallery, cache=cache, precision=precision)
-            gallery = Gallery.of(gallery, loaded, folders, holds=scoring)
+            gallery = Gallery.of(gallery, loaded, folders, holds="cosine" if find else scoring)
         elif model is not None and model is not gallery.model:
             raise UserError("A Gallery searches with its own model. Leave `model` out.")
         records = with_gallery_ids(records, {row["instance"] for row in gallery.rows})
 
-        finder = Finder(gallery, scoring, top, detector or DETECTOR) if find else None
+        finder = Finder(gallery, top, detector) if find else None
         if threshold is None and finder:
             threshold = find_threshold(finder, detector, false_accept, calibrate)
         elif false_accept is not None:
             threshold = gallery.threshold(false_accept, examples=calibrate, scoring=scoring)
         elif threshold is None:
             threshold = gallery.stored_threshold(scoring)
-        info(describe_scoring(gallery, scoring, threshold))
+        info(f"A box's score must exceed {threshold:.4f}." if find else describe_scoring(gallery, scoring, threshold))
 
         queries = as_scenes(records) if find else [(record, []) for record in records]
         settings = digest(manifest and gallery.fingerprint(), scoring, top, find, detector, threshold)

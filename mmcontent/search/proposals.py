@@ -18,6 +18,7 @@ from torch.nn.functional import normalize
 from torchvision.ops import box_convert, box_iou, nms
 
 from mmcontent.encoders.hub import loading, pretrained
+from mmcontent.records.record import Box
 from mmcontent.utils.devices import inference
 
 DETECTOR = "google/owlvit-base-patch32"
@@ -28,13 +29,23 @@ SHEET_GRID = 4  # catalogue pictures pass through the detector 4 × 4 to a sheet
 SHEET_FILL = 0.8  # of a cell's side, so that white separates the pictures
 
 MAX_TILES = 4
+MAX_ZOOM = 1.5  # by which a tile is enlarged for the detector
 TILE_OVERLAP = 0.2  # the least share of a tile that its neighbour also covers
 MAX_STRETCH = 1.25  # an edge that is this much longer than a tile is squeezed, not split
 TILE_EDGE = 0.005  # a box that comes this near a cut is taken for a piece of an object
 SAME_BOX = 0.5  # the intersection over union above which only the better of two proposals stays
 MIN_SIDE = 4  # pixels
+MAX_BOXES = 96
+CLUTTER = 0.9  # the quantile of a photo's scores that stands for its clutter
 
 Window = tuple[int, int, int, int]
+
+
+class Proposal(NamedTuple):
+    """A box in whole pixels, and by how much the detector prefers it to the photo's clutter."""
+
+    box: Box
+    score: float
 
 
 class Tokens(NamedTuple):
@@ -60,10 +71,12 @@ class Detector:
     """An OWL-ViT or OWLv2 model, given by its hub id or its folder.
 
     Attributes:
+        precision: That of its towers, as in `load`.
         side: The side of its square input, in pixels.
     """
 
-    def __init__(self, name: str = DETECTOR) -> None:
+    def __init__(self, name: str = DETECTOR, precision: str = "auto") -> None:
+        self.precision = precision
         with loading("--detector", name, "or name another OWL-ViT model"):
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
             if not config.model_type.startswith("owl"):
@@ -77,7 +90,7 @@ class Detector:
         """One pass over a picture. The heads run in fp32, since bf16 would round the boxes to several pixels."""
         square = image.resize((self.side, self.side), Image.Resampling.BICUBIC)  # so that OWLv2 does not pad it
         pixels = self.processor.image_processor(square, return_tensors="pt")["pixel_values"]
-        with inference(self.model.device):
+        with inference(self.model.device, self.precision):
             grid = self.model.image_embedder(pixels.to(self.model.device))[0].float()
         features = grid.flatten(1, 2)
         head = self.model.class_head
@@ -99,7 +112,7 @@ class Detector:
             return_tensors="pt",
         )
         towers = getattr(self.model, self.model.config.model_type)
-        with inference(self.model.device):
+        with inference(self.model.device, self.precision):
             pooled = towers.text_model(**tokens.to(self.model.device)).pooler_output
             return normalize(towers.text_projection(pooled).float(), dim=1).cpu()
 
@@ -149,20 +162,23 @@ class Proposer:
         self.pictures = detector.embed_pictures(pictures)
         self.texts = detector.embed_texts(list(dict.fromkeys([*captions, *ANY_OBJECT])))
 
-    def propose(self, photo: Image.Image) -> tuple[Tensor, Tensor]:
-        """Boxes in whole pixels, [n, 4], and their scores, best first.
+    def propose(self, photo: Image.Image) -> list[Proposal]:
+        """The best boxes of a photo, best first.
 
         Small objects come from the tiles. Those that may be too large to lie in one tile also come from a pass over
         the whole photo.
         """
-        windows = tiles(*photo.size, self.detector.side)
+        windows = tiles(*photo.size, round(self.detector.side / MAX_ZOOM))
         tile_side = min((right - left for left, _, right, _ in windows), default=0)
         boxes, scores = self._scored_boxes(photo, (0, 0, *photo.size))
         is_large = (boxes[:, 2:] - boxes[:, :2]).amax(dim=1) >= 0.75 * TILE_OVERLAP * tile_side
         parts = [(boxes[is_large], scores[is_large]), *(self._scored_boxes(photo, window) for window in windows)]
         boxes, scores = map(torch.cat, zip(*parts, strict=True))
-        kept = nms(boxes, scores, SAME_BOX)
-        return boxes[kept], scores[kept]
+        if not len(boxes):
+            return []
+        kept = nms(boxes, scores, SAME_BOX)[:MAX_BOXES]
+        leads = scores[kept] - scores.quantile(CLUTTER)
+        return list(map(Proposal, map(tuple, boxes[kept].int().tolist()), leads.tolist()))
 
     def _scored_boxes(self, photo: Image.Image, window: Window) -> tuple[Tensor, Tensor]:
         """The boxes of a part of the photo, in the photo's pixels, without those that the part's edges cut."""
@@ -177,9 +193,9 @@ class Proposer:
 
 
 def tiles(width: int, height: int, side: int) -> list[Window]:
-    """Overlapping, nearly square parts that cover a photo. There are none if the detector sees it well as a whole.
+    """Overlapping, nearly square parts that cover a photo. There are none if one would do.
 
-    They are as near to the detector's `side` as `MAX_TILES` allows.
+    Their sides are as near to `side` as `MAX_TILES` allows.
     """
 
     def spans(length: int, tile: int) -> list[tuple[int, int]]:

@@ -67,17 +67,8 @@ def write_review_page(path: Path, answers: Iterable[Answer], gallery: Gallery, t
     write_page(path, "review.html", data=data)
 
 
-def review_order(answers: Sequence[Mapping[str, Any]], threshold: float | None = None) -> list[int]:
-    """The indices of the answers that have a guess, least certain first.
-
-    This is margin sampling (Settles, "Active Learning Literature Survey", 2009).
-    """
-    guessed = [index for index, answer in enumerate(answers) if answer["guess"] is not None]
-    return sorted(guessed, key=lambda index: _certainty(answers[index], threshold))
-
-
 def _certainty(row: Mapping[str, Any], threshold: float | None) -> float:
-    """How far a score would have to move to change the answer."""
+    """How far a score would have to move to change the answer. This is margin sampling (Settles, 2009)."""
     score = row["score"] or 0
     margin = score if row["margin"] is None else row["margin"]
     if threshold is None:

@@ -10,8 +10,8 @@ import torch
 from torchvision.ops import box_iou
 
 from mmcontent.records.record import Box, Record
-from mmcontent.search.calibration import conformal_threshold, read_examples, require_enough
-from mmcontent.search.finding import Finder
+from mmcontent.search.calibration import Calibration, conformal_threshold, read_examples, require_enough
+from mmcontent.search.finding import PLAUSIBLE, THRESHOLD, Finder
 from mmcontent.search.gallery import Gallery
 from mmcontent.search.matches import Match
 from mmcontent.search.photos import is_answered
@@ -69,12 +69,14 @@ def scene_objects(
         return objects
     if not answered and not any(matches[0].score > threshold for _, matches in found):
         objects.append((scene, []))
-    new = [(box, matches) for box, matches in found if not any(_is_same(box, record.box) for record in answered)]
-    return objects + [(replace(scene, box=box), matches) for box, matches in new]
+    for box, matches in found:
+        if matches[0].score > min(threshold, PLAUSIBLE) and not any(_is_same(box, one.box) for one in answered):
+            objects.append((replace(scene, box=box), matches))
+    return objects
 
 
 def find_threshold(finder: Finder, detector: str | None, false_accept: float | None, examples: Any) -> float:
-    """The threshold for found boxes: for a rate, or else the stored one, or else the finder's own.
+    """The threshold for found boxes: for a rate, or else the stored one, or else the default.
 
     The rate is the share of photos with a false find: an accepted box that is not on one of the gallery's objects.
     Each example photo gives the score of its best such box. An instance that is named with no box may be anywhere
@@ -83,8 +85,7 @@ def find_threshold(finder: Finder, detector: str | None, false_accept: float | N
     gallery = finder.gallery
     if false_accept is None:
         stored = gallery.find_calibration
-        evidence = find_evidence(gallery, finder.scoring, detector)
-        return stored.threshold_for(finder.scoring, evidence) if stored else finder.threshold
+        return stored.threshold_for("cosine", find_evidence(detector)) if stored else THRESHOLD
     ids = {row["instance"] for row in gallery.rows}
     scenes: dict[Path, list[Record]] = defaultdict(list)
     for record in read_examples(examples, gallery.rows, gallery.model.lineage, whole_photos=True):
@@ -104,9 +105,19 @@ def find_threshold(finder: Finder, detector: str | None, false_accept: float | N
     return conformal_threshold(torch.tensor(scores, dtype=torch.float64), false_accept)
 
 
-def find_evidence(gallery: Gallery, scoring: str, detector: str | None) -> list[str]:
+def calibrate_finding(
+    gallery: Gallery, detector: str | None, threshold: float | None, false_accept: float | None, examples: Any
+) -> float:
+    """Set and return the gallery's stored threshold for found boxes: the given one, or that for a rate."""
+    if threshold is None:
+        threshold = find_threshold(Finder(gallery, detector=detector), detector, false_accept, examples)
+    gallery.find_calibration = Calibration(threshold, "cosine", false_accept, find_evidence(detector))
+    return threshold
+
+
+def find_evidence(detector: str | None) -> list[str]:
     """What fixes the scale of found boxes' scores, as `Scorer.evidence` does for whole photos."""
-    return [*gallery.scorer(scoring).evidence, f"boxes from {detector or DETECTOR}"]
+    return ["pictures", "layout", f"boxes from {detector or DETECTOR}"]
 
 
 def _is_same(box: Box, other: Box | None) -> bool:

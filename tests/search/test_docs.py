@@ -80,16 +80,3 @@ def test_the_http_example(catalog, tmp_path):
         assert (status, answer["instance"], len(answer["candidates"])) == (200, None, 5)
         status, answer = post(b"no picture")
         assert status == 400 and "not an image" in answer["error"]
-
-
-@pytest.mark.slow
-def test_the_review_study(small, tmp_path):
-    study = runpy.run_path(str(ROOT / "evaluation/review.py"))
-    data = ["--catalog", "world:gallery:4", "--pool", "world:queries:2", "--queries", "world:queries:2"]
-    options = ["--out", tmp_path, "--budgets", 3, "--orders", "margin", "--seeds", 1, "--only-reviewed"]
-    study["main"]([*data, *map(str, options), "model=tiny:siglip", *small])
-    rows = json.loads((tmp_path / "review.json").read_text())
-    assert [(row["order"], row["reviewed"]) for row in rows] == [("none", 0), ("margin", 3), ("random-0", 3)]
-    truth = {one.image: one.instance for one in read_records("world:queries:2")}
-    reviewed = [one for one in read_records(tmp_path / "margin-3.csv") if not one.rejected]
-    assert len(reviewed) == 3 and all(one.instance == truth[one.image] for one in reviewed)

@@ -99,9 +99,10 @@ def labels(path):
 
 def test_the_least_certain_answers_come_first():
     rows = [("a", 0.9, 0.02), ("a", 0.51, 0.3), (None, None, None), ("a", 0.8, 0.04), ("b", 0.1, 0.03), ("c", 0.6, 0.2)]
-    answers = [dict(zip(("guess", "score", "margin"), row, strict=True)) for row in rows]
-    assert review.review_order(answers) == [0, 4, 3, 5, 1]
-    assert review.review_order(answers, threshold=0.5) == [1, 0, 3, 5, 4]
+    rows = [dict(zip(("image", "guess", "score", "margin"), (at, *row), strict=True)) for at, row in enumerate(rows)]
+    answers = [Answer(row | {"error": not row["guess"]}, row["image"], None, []) for row in rows]
+    for threshold, order in ((None, [0, 4, 3, 5, 1, 2]), (0.5, [1, 0, 3, 5, 4, 2])):
+        assert [own[0].photo for own in review._least_certain_photos(answers, threshold)[0]] == order
 
 
 def test_only_answers_that_stand_are_labels_and_the_saved_file_loses_nothing(page, answers, gallery, tmp_path):

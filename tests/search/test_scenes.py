@@ -15,15 +15,12 @@ from support.tiny_detector import make_detector
 
 MODEL = ["--model", "tiny:clip"]
 LEFT, RIGHT, CORNER = (0, 0, 30, 40), (30, 10, 60, 40), (50, 0, 60, 10)
-FINDS = {"a": [(LEFT, 0, 0.9), (RIGHT, 1, 0.7), (CORNER, 2, 0.2)], "b": [(LEFT, 1, 0.4)], "c": []}
+FINDS = {"a": [(LEFT, 0, 0.9), (RIGHT, 1, 0.7), (CORNER, 2, 0.2)], "b": [(LEFT, 1, 0.4), (RIGHT, 0, 0.001)], "c": []}
 
 
 class GivenFinder:
-    threshold = 0.5
-
-    def __init__(self, gallery, scoring, top=5, detector=None):
+    def __init__(self, gallery, top=5, detector=None):
         self.gallery = gallery
-        self.scoring = scoring
 
     def find(self, photo):
         return [Found(box, [match_of(self.gallery.rows[at], score, score)]) for box, at, score in FINDS[photo.stem]]
@@ -39,7 +36,7 @@ def scenes(tmp_path):
 
 @pytest.fixture
 def gallery(catalog, monkeypatch):
-    for module in ("identification", "finding"):
+    for module in ("identification", "scenes"):
         monkeypatch.setattr(f"mmcontent.search.{module}.Finder", GivenFinder)
     return Gallery.of(catalog, mmcontent.load("tiny:clip"))
 
