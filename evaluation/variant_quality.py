@@ -30,8 +30,8 @@ from mmcontent.variants.engines.compose.canvas import resized
 from mmcontent.variants.engines.compose.engine import compose, paintable
 from mmcontent.variants.gate import IdentityGate
 from mmcontent.variants.grid import Cell, draw_grid
+from mmcontent.variants.masks.automatic import predict_masks
 from mmcontent.variants.masks.cutouts import Source, load_source
-from mmcontent.variants.masks.prediction import predict_masks
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import Sources
 from mmcontent.variants.wording import word_records

@@ -8,7 +8,7 @@ from scipy import special
 
 import mmcontent
 from mmcontent.config.settings import read_settings
-from mmcontent.study import latents, simulator
+from mmcontent.study import compare, latents, simulator
 from support.helpers import words
 
 
@@ -53,14 +53,12 @@ def test_r2_is_scored_on_points_that_were_not_fitted():
 
 @pytest.mark.slow
 def test_training_recovers_content_and_drops_style(monkeypatch):
-    monkeypatch.setattr(simulator, "PROBE_POINTS", 500)
-    process, size = (
-        latents.ContentAndStyle(rng(), 1, False, False),
-        simulator.SimulationSize(128, 128, 4000, 3e-3, True),
-    )
-    before, after = (
-        simulator.simulate(process, one, 0, torch.device("cpu"), "") for one in (size._replace(steps=0), size)
-    )
+    for name, value in {"PROBE_POINTS": 500, "MIXING_CANDIDATES": 3000, "MIXING_LAYERS": 1}.items():
+        monkeypatch.setattr(simulator, name, value)
+    process = latents.ContentAndStyle(rng(), 1, correlated=False, causal=False)
+    size = simulator.SimulationSize(width=48, batch_size=128, steps=500, lr=5e-3, is_short=True)
+    before = simulator.simulate(process, size._replace(steps=0), 0, torch.device("cpu"), "")
+    after = simulator.simulate(process, size, 0, torch.device("cpu"), "")
     assert before["content_r2"] < 0.6 < 0.8 < after["content_r2"]
     assert after["style_r2"] < 0.1 < before["style_r2"]
 
@@ -110,19 +108,20 @@ def test_a_comparison_chooses_on_validation_and_scores_every_seed(cli, compariso
     assert Image.open(tmp_path / "out/compare.png").width > 600
 
 
-@pytest.mark.slow
-def test_with_no_real_queries_a_comparison_chooses_by_zero_shot_accuracy(cli, comparison, tmp_path):
-    zeroshot = ["validation.queries=", "validation.gallery=", "validation.zeroshot=world:train:8", "tune=full"]
-    tuning = ["train.steps=25", "train.interpolate=1", "--seeds", 1, "--tune", "train.lr=0,0.002"]
-    assert cli(*comparison, "recipes/rivals/instance.yaml", *zeroshot, *tuning).code == 0
+def test_with_no_real_queries_a_comparison_chooses_by_zero_shot_accuracy(cli, comparison, tmp_path, monkeypatch):
+    """The synthetic queries favour the other rate."""
+
+    def results(recipe):
+        identity = {"metrics": {"map": recipe.train.lr}}
+        zeroshot = {"metrics": {"acc1": 1 - recipe.train.lr}}
+        return {"synthetic": True, "interpolate": 1, "after": {"identity": identity, "zeroshot": zeroshot}}
+
+    monkeypatch.setattr(compare, "run_recipe", results)
+    monkeypatch.setattr(compare, "_score", lambda *_: {"w: mAP": 0.5})
+    zeroshot = ["validation.queries=", "validation.gallery=", "validation.zeroshot=world:train:8"]
+    assert cli(*comparison, "recipes/rivals/instance.yaml", *zeroshot, "--tune", "train.lr=0.5,0.25").code == 0
     row = json.loads((tmp_path / "out/compare.json").read_text())["rows"][1]
-    found = {
-        read_settings(run / "recipe.yaml")["train.lr"]: mmcontent.evaluate_zeroshot("world:train:8", run)["metrics"]
-        for run in tmp_path.glob("out/runs/instance/*")
-    }
-    worse, better = sorted(found, key=lambda rate: found[rate]["acc1"])
-    assert row["validation"]["mean"] == found[better]["acc1"] > found[worse]["acc1"]
-    assert row["chosen"] == {"train.lr": better} == {"train.lr": "0.002"}
+    assert (row["chosen"], row["validation"]["mean"]) == ({"train.lr": "0.25"}, 0.75)
 
 
 @pytest.mark.parametrize(

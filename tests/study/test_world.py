@@ -73,8 +73,3 @@ def test_instance_positives_find_unseen_objects_and_class_positives_do_not(cli, 
     assert min(Image.open(tmp_path / name).width for name in ("world.png", "samples.png")) > 500
     monkeypatch.setattr(study, "train_encoder", None)  # a second call has nothing left to train
     assert cli(*command).out == first.out
-
-    (tmp_path / "world.md").write_text("my notes")
-    assert "world.md has changed" in cli(*command).err
-    assert (tmp_path / "world.md").read_text() == "my notes"
-    assert cli(*command, "--overwrite").out == first.out

@@ -77,6 +77,14 @@ def test_variants_are_seeded_and_resume(catalog, tmp_path):
     assert Image.open(tmp_path / "a/contact_sheet.png").height > 8 * 160
 
 
+@pytest.mark.parametrize(("option", "keys"), [("#instance=sku", {}), ("", {"columns.instance": "sku"})])
+def test_a_named_column_reaches_the_variants(tmp_path, option, keys):
+    draw(tmp_path / "a.png", "red")
+    (tmp_path / "m.csv").write_text("image,instance,sku\na.png,wrong,007\n")
+    made = make(f"{tmp_path}/m.csv{option}", tmp_path / "out", keys, per_image=1)
+    assert [one.instance for one in made.variants] == ["007"]
+
+
 def test_the_default_tops_instances_up(catalog):
     records = read_records(catalog)
     records = [replace(record, instance="many") for record in records[:6]] + records[6:7]

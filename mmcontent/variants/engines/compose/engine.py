@@ -74,6 +74,7 @@ class Composer(Engine):
     @cached_property
     def _photos(self) -> dict[str, list[str]]:
         """The digests of the photos in each folder of backgrounds."""
+        background_photos.cache_clear()  # the folders may have changed since this process's last job
         properties = self.sources.vocabulary.properties
         folders = {choice.images for choices in properties.values() for choice in choices if choice.images}
         return {folder: [file_digest(path) for path in background_photos(folder)] for folder in folders}
@@ -129,7 +130,6 @@ def compose(source: Source, edit: Edit, clutter: Sequence[np.ndarray], seed: int
 
 def check_vocabulary(vocabulary: Vocabulary, path: str) -> None:
     """Refuse an effect that does not exist, and a background folder with no images."""
-    background_photos.cache_clear()  # every job starts here, and the folders may have changed since the last
     for name, choices in vocabulary.properties.items():
         for choice in choices:
             if choice.images:
