@@ -1,7 +1,5 @@
 """The terms that hold a model near the base model that it started from."""
 
-import re
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import torch
@@ -10,15 +8,12 @@ from torch.nn.functional import kl_div, normalize
 
 from mmcontent.losses.gather import world_size
 from mmcontent.losses.terms import LossInputs, LossTerm
-from mmcontent.utils.errors import UserError
-from mmcontent.utils.hashing import stable_hash
+from mmcontent.utils.files import asset
 
 if TYPE_CHECKING:
     from mmcontent.encoders.model import Model
 
-WORDS = 1024
-MIN_LETTERS = 4  # shorter tokens are mostly pieces of words
-WORD_TOKEN = re.compile(r"▁?([a-z]+)(?:</w>)?")  # with SentencePiece's or CLIP's mark of a word's boundary
+WORDS = "data/general_words.txt"
 TEMPERATURE = 0.01  # about that of pretrained CLIP and SigLIP
 
 
@@ -51,9 +46,8 @@ class DistillTerm(LossTerm):
     words: Tensor  # the base model's embeddings, [words, width]
 
     def prepare(self, base: "Model") -> None:
-        if not (words := general_words(base.encoder.vocabulary())):
-            raise UserError("The model has no tokenizer to take words from. Set objective.distill=0.")
-        self.register_buffer("words", base.embed_texts([f"a photo of {word}." for word in words]), persistent=False)
+        words = asset(WORDS).read_text(encoding="utf-8").splitlines()
+        self.register_buffer("words", base.embed_texts([f"a photo of a {word}." for word in words]), persistent=False)
 
     def forward(self, inputs: LossInputs) -> Tensor:
         assert inputs.base_sources is not None
@@ -61,9 +55,3 @@ class DistillTerm(LossTerm):
         teacher = (inputs.base_sources @ self.words.T / TEMPERATURE).log_softmax(dim=1)
         divergence = kl_div(student, teacher, reduction="sum", log_target=True)
         return divergence / len(inputs.all_images.embeddings) * world_size()
-
-
-def general_words(tokens: Iterable[str]) -> list[str]:
-    """A fixed random sample of the words that a tokenizer knows, so that no data set's classes are favoured."""
-    words = {match[1] for match in map(WORD_TOKEN.fullmatch, tokens) if match}
-    return sorted(words, key=lambda word: (len(word) < MIN_LETTERS, stable_hash(word)))[:WORDS]

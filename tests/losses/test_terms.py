@@ -6,9 +6,10 @@ from torch.nn.functional import cross_entropy, normalize
 
 import mmcontent
 from mmcontent import InstanceLoss, UserError
-from mmcontent.losses.base_model import general_words
+from mmcontent.losses.base_model import WORDS
 from mmcontent.losses.gather import Embeddings
 from mmcontent.losses.relations import Identities, View, relate_by_setting
+from mmcontent.utils.files import asset
 
 BEACH, SHELF, DARK = 11, 12, 13
 IMAGES = [(1, (BEACH, DARK)), (1, (SHELF,)), (1, ()), (2, (BEACH,)), (2, (SHELF,))]
@@ -58,9 +59,7 @@ def test_the_setting_and_image_text_terms_equal_their_formulas():
 
 def test_the_distill_term_is_the_divergence_from_the_base_models_scores_for_the_source():
     base = mmcontent.load("tiny:siglip", precision="fp32")
-    words = general_words(base.encoder.vocabulary())
-    assert "photo" in words and words.index("photo") < words.index("of")
-    texts = base.embed_texts([f"a photo of {word}." for word in words])
+    texts = base.embed_texts([f"a photo of a {word}." for word in asset(WORDS).read_text().splitlines()])
     student, teacher = normalize(torch.randn(2, 5, texts.shape[1], generator=torch.Generator().manual_seed(0)), dim=2)
     loss = InstanceLoss(image_image=0, image_text=0, distill=2)
     loss.terms["distill"].prepare(base)
