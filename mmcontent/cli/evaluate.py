@@ -64,8 +64,8 @@ def identity(
     """Search for each query's own instance, among pictures and among captions."""
     from mmcontent.evaluation.api import evaluate_identity
 
-    options = {"gallery": gallery, "template": template, "folders": folders, "scoring": scoring, "precision": precision}
-    evaluate = partial(evaluate_identity, queries, model, **options)
+    options = {"gallery": gallery, "folders": folders, "precision": precision}
+    evaluate = partial(evaluate_identity, queries, model, template=template, scoring=scoring, **options)
     _run("eval identity", evaluate, [queries, gallery, *model], json_file, overwrite)
 
 

@@ -58,7 +58,7 @@ def group_rows(rows: Sequence[Row], groups: Sequence[int], names: dict[int, str]
 
 
 def _manifest_cells(row: Row) -> dict[str, Any]:
-    cells = {"image": row["image"]} | (box_cells(row["box"]) if row.get("box") else {})
+    cells: Row = {"image": row["image"]} | (box_cells(row["box"]) if row.get("box") else {})
     is_answer = "guess" in row  # such columns would make the groups read as corrections of those guesses
     for name, cell in row.items():
         if cell is not None and name not in (*DIGEST_COLUMNS, "box") and not (is_answer and OWN_COLUMN.fullmatch(name)):

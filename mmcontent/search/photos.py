@@ -36,8 +36,8 @@ def read_photos(photos: Any, folders: str | None = None) -> list[Record]:
     else:
         records = read_records(photos, folders, BY_INSTANCE)
     if unnamed := [record for record in records if SURROGATE.search(str(record.image))]:  # no CSV could list them
-        names = ", ".join(printable(str(record.image)) for record in unnamed)
-        warn(f"{len(unnamed):,} photos are skipped, because their names are not UTF-8. Rename them: {names}")
+        listed = ", ".join(printable(str(record.image)) for record in unnamed)
+        warn(f"{len(unnamed):,} photos are skipped, because their names are not UTF-8. Rename them: {listed}")
         records = [record for record in records if not SURROGATE.search(str(record.image))]
     if not records:
         raise UserError("There is no photo to identify. Name a folder, a manifest or image files.")
