@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from mmcontent.records.images import load_image
@@ -26,8 +27,8 @@ def write_contact_sheet(painter: Painter) -> None:
     for row in range(min(SHEET_ROWS, len(groups))):
         source, attempts = groups[int(row * step)]
         cells = [Cell(painter.sources.records[source].image, _name(painter.sources.row(source, 0)), "black")]
-        for _, variant, _ in attempts[:SHEET_COLUMNS]:
-            cells.append(Cell(variant.image, variant.caption or ", ".join(variant.style.values())))
+        for spec, variant, _ in attempts[:SHEET_COLUMNS]:
+            cells.append(Cell(variant.image, variant.caption or str(replace(spec.prompt, subject="it"))))
         rows.append(cells)
     draw_grid(painter.store.folder / "contact_sheet.png", rows, {0: "Source", 1: "Variants"}, lines=4)
 

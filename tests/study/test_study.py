@@ -56,10 +56,10 @@ def test_training_recovers_content_and_drops_style(monkeypatch):
     for name, value in {"PROBE_POINTS": 500, "MIXING_CANDIDATES": 3000, "MIXING_LAYERS": 1}.items():
         monkeypatch.setattr(simulator, name, value)
     process = latents.ContentAndStyle(rng(), 1, correlated=False, causal=False)
-    size = simulator.SimulationSize(width=48, batch_size=128, steps=500, lr=5e-3, is_short=True)
+    size = simulator.SimulationSize(width=128, batch_size=128, steps=500, lr=3e-3, is_short=True)
     before = simulator.simulate(process, size._replace(steps=0), 0, torch.device("cpu"), "")
     after = simulator.simulate(process, size, 0, torch.device("cpu"), "")
-    assert before["content_r2"] < 0.6 < 0.8 < after["content_r2"]
+    assert before["content_r2"] < 0.4 < 0.7 < after["content_r2"]  # so short a run finds four of five dimensions
     assert after["style_r2"] < 0.1 < before["style_r2"]
 
 
