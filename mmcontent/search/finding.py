@@ -44,7 +44,7 @@ MORE_CROPS = 12  # at a time, for as long as the last ones showed something plau
 SHORTLIST = 10  # instances whose layout is compared with a crop's
 MARGIN = 0.1  # of a box's width and height, around its crop
 MARGIN_PIXELS = 5  # more for the encoder, which names tiny objects better with some surroundings
-NESTED = 0.7  # two boxes of one instance show one object if they share this much of the smaller
+NESTED = 0.7  # one box lies inside another if they share this much of it
 MAX_QUERIES = 512  # gallery pictures that the detector is shown
 PICTURE_SIDE = 256  # pixels, of gallery pictures in memory
 
@@ -117,11 +117,16 @@ class Finder:
 
 
 def without_nested(found: Sequence[Found]) -> list[Found]:
-    """The boxes, best first, but for those inside or around a better one with the same guess."""
+    """The boxes, best first, but for those that lie inside or around a better one and seem to show the same object.
+
+    They do if they have the same guess, or if only the better one passes the threshold. A reviewer would mark such a
+    part "none of mine", and it would then train as a negative of its own object.
+    """
     kept: list[Found] = []
     for one in sorted(found, key=lambda one: -one.matches[0].score):
-        rivals = (other.box for other in kept if other.matches[0].instance == one.matches[0].instance)
-        if not any(_shared_part(one.box, rival) > NESTED for rival in rivals):
+        guess = one.matches[0]
+        rivals = [other.matches[0] for other in kept if _shared_part(one.box, other.box) > NESTED]
+        if not any(rival.instance == guess.instance or rival.score > THRESHOLD >= guess.score for rival in rivals):
             kept.append(one)
     return kept
 

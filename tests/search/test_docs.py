@@ -1,4 +1,4 @@
-"""The tutorial, the example and the benchmark scripts run as they are written."""
+"""The tutorial and the HTTP example run as they are written."""
 
 import json
 import re
@@ -18,43 +18,37 @@ from mmcontent import Gallery
 from mmcontent.records.manifest import write_manifest
 from mmcontent.records.reading import read_records
 from support.helpers import noise_image, words
+from support.tiny_detector import make_detector
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture
-def small(quick):
-    """What makes a run of the default recipe quick."""
-    left_out = ("model", "data", "output", "validation.queries", "validation.gallery")
-    return words(
-        {key: value for key, value in quick.items() if key not in left_out}
-        | {"train.steps": 2, "variants.per_image": 1}
-    )
-
-
 @pytest.mark.slow
-def test_the_tutorial(cli, small, tmp_path, monkeypatch):
+def test_the_tutorial(cli, quick, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_manifest(tmp_path / "catalog.csv", read_records("world:gallery:10"))
-    Path("street").mkdir()
-    truth = {shutil.copy(one.image, "street"): one.instance for one in read_records("world:queries:3")}
+    write_manifest(tmp_path / "catalog.csv", read_records("world:gallery:6"))
+    Path("shelves").mkdir()
+    truth = {shutil.copy(one.image, "shelves"): one.instance for one in read_records("world:queries:1")}
+    small = {key: value for key, value in quick.items() if not key.startswith(("model", "data", "output", "valid"))}
+    detector = make_detector(tmp_path / "owl")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
     for line in "".join(blocks).splitlines():
         command = shlex.split(line)[1:]
         if command[0] == "train":
-            command += small if "model=" in line else [*small, "model=tiny:siglip"]
-        result = cli(*command)
+            command += words(small | {"train.steps": 2, "variants.per_image": 1})
+            command += [] if "model=" in line else ["model=tiny:siglip"]
+        result = cli(*command, *(["--detector", detector] if "--find" in command else []))
         assert result.code == 0, (line, result.err)
-        if command[-1] == "answers.csv":  # the true labels stand in for the reviewer, who gives up on one photo
-            answers = pd.read_csv("answers.csv")
-            answers.assign(instance=answers.image.map(truth)[1:], reviewed="yes").to_csv("answers-reviewed.csv")
+        if command[-1] == "found.csv":  # the reviewer draws a box on all photos but one
+            found = pd.read_csv("found.csv").drop_duplicates("image")[1:]
+            drawn = {"xmin": 30, "ymin": 30, "xmax": 190, "ymax": 190, "reviewed": "yes"}
+            found.assign(instance=found.image.map(truth), **drawn).to_csv("found-reviewed.csv", index=False)
         if command[0] == "train" and "model=" in line:
             shutil.rmtree("runs/first")
-    assert len(json.loads(Path("runs/second/trained_on.json").read_text())["images"]) == 10 + len(truth) - 1
-    assert isinstance(transformers.AutoModel.from_pretrained("signs-model"), transformers.SiglipModel)
+    assert len(json.loads(Path("runs/second/trained_on.json").read_text())["images"]) == 6 + len(truth) - 1
+    assert isinstance(transformers.AutoModel.from_pretrained("shop-model"), transformers.SiglipModel)
     final = pd.read_csv("final.csv")
-    threshold = Gallery.open("signs.parquet", mmcontent.load("signs-model")).stored_threshold()
-    assert set(final.image) == set(truth) and (final.instance.notna() == (final.score > threshold)).all()
+    assert set(final.image) == set(truth) and (final.instance.notna() == (final.score > 0.5)).all()
 
 
 def test_the_http_example(catalog, tmp_path):

@@ -97,7 +97,7 @@ def test_layout_tells_a_tiny_dark_object_from_its_mirror_image(objects):
 
 def test_a_part_gives_way_to_its_object_but_another_object_in_front_stays():
     boxes = [("a", 0.6, (0, 0, 20, 20)), ("a", 0.9, (0, 0, 90, 90)), ("b", 0.7, (50, 50, 70, 70))]
-    boxes += [("a", 0.8, (80, 0, 170, 90)), ("b", 0.2, (0, 0, 200, 200))]
+    boxes += [("a", 0.8, (80, 0, 170, 90)), ("b", 0.6, (0, 0, 200, 200)), ("c", 0.4, (9, 9, 30, 30))]
     found = [Found(box, [Match(name, score, "", None)]) for name, score, box in boxes]
     assert [one.matches[0].score for one in without_nested(found)] == [0.9, 0.8, 0.7]
 

@@ -1,5 +1,9 @@
 """`identify --find` around a finder whose boxes are given, and once with the real one."""
 
+import json
+import runpy
+from pathlib import Path
+
 import pandas as pd
 import pytest
 from pycocotools.coco import COCO
@@ -29,7 +33,7 @@ class GivenFinder:
 @pytest.fixture
 def scenes(tmp_path):
     (tmp_path / "scenes").mkdir()
-    for seed, name in enumerate(FINDS):
+    for seed, name in enumerate("abc"):
         noise_image(seed, (40, 60)).save(tmp_path / f"scenes/{name}.png")
     return tmp_path / "scenes"
 
@@ -91,6 +95,16 @@ def test_reviewed_boxes_stay_when_a_scene_is_searched_again(gallery, scenes, tmp
     ]
 
 
+def test_a_stopped_job_searches_only_the_scenes_that_are_left(gallery, scenes, tmp_path, monkeypatch):
+    expected = mmcontent.identify(scenes, gallery, find=True)
+    monkeypatch.delitem(FINDS, "c")
+    with pytest.raises(KeyError):
+        mmcontent.identify(scenes, gallery, find=True, out=tmp_path / "found.csv", review=False)
+    monkeypatch.setitem(FINDS, "c", [])
+    monkeypatch.setitem(FINDS, "a", None)
+    assert mmcontent.identify(scenes, gallery, find=True, out=tmp_path / "found.csv", review=False) == expected
+
+
 def test_the_threshold_comes_from_each_scenes_best_false_find(cli, gallery, scenes, tmp_path):
     first = gallery.rows[0]["instance"]
     truth = [("scenes/a.png", first, *LEFT), *((f"scenes/{name}.png", "unknown", *[None] * 4) for name in "bc")]
@@ -107,7 +121,7 @@ def test_the_threshold_comes_from_each_scenes_best_false_find(cli, gallery, scen
     assert stored.stored_threshold() == 0.95
 
 
-def test_the_command_finds_with_a_real_detector(cli, catalog, scenes, tmp_path):
+def test_the_command_and_the_benchmark_find_with_a_real_detector(cli, catalog, scenes, tmp_path):
     options = ["--gallery", catalog, *MODEL, "--out", tmp_path / "found.csv", "--threshold", -1]
     detector = ["--detector", make_detector(tmp_path / "owl")]
     assert "Add --find" in cli("identify", scenes, *options, *detector).err
@@ -115,3 +129,12 @@ def test_the_command_finds_with_a_real_detector(cli, catalog, scenes, tmp_path):
     table = pd.read_csv(tmp_path / "found.csv").dropna(subset="xmin")
     assert ((table.xmin < table.xmax) & (table.xmax <= 60) & (table.ymax <= 40) & (table.instance == table.guess)).all()
     assert len(COCO(tmp_path / "found.coco.json").anns) == len(table) > 0
+
+    table[:2].to_csv(tmp_path / "truth.csv", columns=["image", "instance", *BOX_COLUMNS], index=False)
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "evaluation/find.py"))["main"]
+    benchmark.__globals__["run"] = cli  # in this process
+    benchmark(
+        [*map(str, ("--catalog", catalog, "--scenes", tmp_path / "truth.csv", "--out", tmp_path)), *MODEL, *detector]
+    )
+    results = json.loads((tmp_path / "find.json").read_text())
+    assert results["proposals"]["recall@96"] == 1 and results["models"]["tiny:clip"]["n"] == 2
