@@ -56,7 +56,7 @@ class Source:
             for value in filter(None, map(settings.get, keys_marked(PATH))):
                 yield from value if isinstance(value, list) else [value]
         for model in filter(None, models):
-            yield from filter(None, [model, checkpoint_file(model)])
+            yield checkpoint_file(model) or model
             for folder in required_folders(model):
                 yield from [folder, *folder.glob("*.safetensors")]  # which may be links into the output
 
