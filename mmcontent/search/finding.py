@@ -39,8 +39,8 @@ LAYOUT_WEIGHT = 0.8  # against 1 for the encoder and 1 for the detector
 NONE_OF_MINE = 1.1  # the weighted sum at which a box is as likely to show something else
 SHARPNESS = 12.0  # logits for each unit of that sum
 
-MIN_CROPS = 24  # of a photo
-MORE_CROPS = 12  # at a time, for as long as the last ones showed something plausible
+MIN_CROPS = 16  # of a photo
+MORE_CROPS = 8  # at a time, for as long as the last ones showed something plausible
 SHORTLIST = 10  # instances whose layout is compared with a crop's
 MARGIN = 0.1  # of a box's width and height, around its crop
 MARGIN_PIXELS = 5  # more for the encoder, which names tiny objects better with some surroundings

@@ -126,7 +126,7 @@ def test_objects_are_accepted_and_background_is_not(detector, objects, tmp_path,
         return {box[0] for box, matches in finder.find(tmp_path / "photo.png") if matches[0].score > 0.5}
 
     finder = Finder(gallery, detector=detector)
-    assert places_found(23, 35) == {30, 250} and places_found(0, 24) == {30}
+    assert places_found(15, 23) == {30, 250} and places_found(0, 16) == {30}
 
     (tmp_path / "2.png").unlink()
     with pytest.raises(UserError, match=r"needs the gallery's pictures.*2\.png"):
