@@ -42,7 +42,9 @@ Calibrate = Annotated[
     str | None, Option(help="Real photos of objects that are not in the gallery, on which to set that rate.")
 ]
 Detector = Annotated[str | None, Option(help="With --find, the OWL-ViT or OWLv2 model that proposes boxes.")]
-Precision = Annotated[str, Option(help="auto for the fastest on this hardware, fp32 for exact work, bf16, fp16 or int8.")]
+Precision = Annotated[
+    str, Option(help="auto for the fastest on this hardware, fp32 for exact work, bf16, fp16 or int8.")
+]
 
 app = typer.Typer()
 group = typer.Typer(help="Inspect or change a file that `embed` wrote.", no_args_is_help=True)
