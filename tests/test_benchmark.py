@@ -37,7 +37,6 @@ def test_the_table_holds_what_eval_identity_gives_for_the_base_and_the_export(tm
     write_manifest(queries, read_records("world:queries:6"))
     write_manifest(tmp_path / "art/manifest.csv", read_records(queries))
     keys = "model=tiny:siglip train.steps=3 variants.per_image=2 variants.size=48 gate.enabled=false masks.auto=false"
-    keys += " validation.drift=false"
     BENCHMARK["main"]([str(tmp_path), str(tmp_path / "out"), *keys.split(), "--sets", "signs", "--baseline=tiny:clip"])
 
     (result,) = json.loads((tmp_path / "out/val.json").read_text())["results"]
@@ -51,7 +50,7 @@ def test_the_table_holds_what_eval_identity_gives_for_the_base_and_the_export(tm
 @pytest.mark.slow
 def test_the_speed_benchmark_gives_both_trainers_the_same_work(models, tmp_path):
     model = models("vit").removeprefix("open_clip:")
-    flags = f"--model={model} --only=full --images=4 --batch=2 --repeats=1 --peak-tflops=1"
+    flags = f"--model={model} --only=full --images=4 --batch=2 --repeats=1"
     subprocess.run([sys.executable, SCRIPTS / "speed.py", tmp_path, *flags.split()], check=True)
     ((ours, peer),) = json.loads((tmp_path / "speed.json").read_text())["Full fine-tune"]["rounds"]
     assert ours["steps"] == peer["steps"] == 6 and ours["trained"] == peer["trained"]

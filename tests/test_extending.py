@@ -41,7 +41,7 @@ def test_an_engine_a_loss_term_a_tuning_mode_and_an_exporter_by_import_path(cli,
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("fog", "There is no loss term 'fog'. Use keep, setting, or your own"),
+        ("fog", "There is no loss term 'fog'. Use keep, distill, setting, or your own"),
         ("nowhere:Term", "Cannot import the loss term nowhere:Term"),
         ("os:system", "os:system is no loss term. Give a class that derives from LossTerm"),
     ],

@@ -8,7 +8,6 @@ from mmcontent.encoders import hub
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.lineage import read_lineage
 from mmcontent.encoders.names import absolute_name, hub_id, local_folder, split_name
-from mmcontent.encoders.tiny import tiny_folder
 from mmcontent.utils.errors import UserError, first_line, optional
 from mmcontent.utils.registry import Registry
 
@@ -36,6 +35,8 @@ def load_pretrained(model: str | Path, revision: str | None = None) -> Encoder:
     name = str(model)
     path = Path(model).expanduser()
     if name.startswith("tiny:"):
+        from mmcontent.encoders.tiny import tiny_folder  # loads transformers
+
         encoder = _load_folder(name, tiny_folder(name.removeprefix("tiny:")))
     elif name.startswith("open_clip:"):
         encoder = _open_clip().load_stock(name.removeprefix("open_clip:"), revision)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub import utils as hub_utils
@@ -79,12 +78,14 @@ def has_weights(folder: Path, patterns: Sequence[str] = SAFETENSORS) -> bool:
 
 def load_weights(kind: Any, name: str, **options: Any) -> Any:
     """A frozen model of the transformers class `kind`, in fp32, with no remote code and no weight left random."""
+    from transformers import AutoConfig  # slow to import, and a mistake in a recipe should not wait for it
+
     folder = local_folder(name)
     if folder is None:
         folder = download(name)
         download_weights(name, folder)
     if not has_weights(folder) and (converted := _converted_copy(folder)):
-        options = {"config": transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)} | options
+        options = {"config": AutoConfig.from_pretrained(folder, trust_remote_code=False)} | options
         folder = converted
     _require_safe_folder(name, folder)
     with whole_on_every_rank():
@@ -154,7 +155,8 @@ def whole_on_every_rank() -> Iterator[None]:
 @contextmanager
 def quiet() -> Iterator[None]:
     """Within this block, hide transformers' bars, and its warnings about things that we check ourselves."""
-    logging = transformers.utils.logging
+    from transformers.utils import logging
+
     verbosity = logging.get_verbosity()
     had_bars = logging.is_progress_bar_enabled()
     had_hub_bars = not hub_utils.are_progress_bars_disabled()

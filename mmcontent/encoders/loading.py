@@ -132,7 +132,8 @@ def required_folders(model: str | Path) -> list[Path]:
     run = Run(folder)
     if not run.exists():
         base = adapter_base(folder)
-        return [folder, *filter(None, [base and local_folder(base)])]
+        base_folder = local_folder(base) if base else None
+        return [folder, base_folder] if base_folder else [folder]
     stored = StoredBase.read(run)
     base = stored.root if stored and stored.stands_alone else run.recipe().model
     return [folder, *required_folders(base)] if base else [folder]

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from PIL import Image
 from torch import Tensor
 
@@ -190,6 +189,8 @@ def wrap(model: Any, processor: Any = None) -> Model:
         model: A `Model`, an `Encoder`, or a transformers model of a known family.
         processor: That of a transformers model. By default it is loaded from where the model came from.
     """
+    import transformers
+
     if isinstance(model, Model):
         return model
     if isinstance(model, Encoder):

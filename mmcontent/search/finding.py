@@ -134,7 +134,8 @@ def without_nested(found: Sequence[Found]) -> list[Found]:
 def layout_template(picture: Image.Image) -> Tensor:
     """The edges in the middle of an object's picture, with zero mean and unit norm, [DIRECTIONS, n, n]."""
     edges = _edges(picture, LAYOUT_SIDE)[:, LAYOUT_BORDER:-LAYOUT_BORDER, LAYOUT_BORDER:-LAYOUT_BORDER]
-    return normalize(edges - edges.mean(dim=(1, 2), keepdim=True), dim=(0, 1, 2))
+    centred = edges - edges.mean(dim=(1, 2), keepdim=True)
+    return normalize(centred.flatten(), dim=0).view(centred.shape)
 
 
 def layout_similarity(crop: Image.Image, templates: Tensor) -> Tensor:

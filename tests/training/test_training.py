@@ -27,7 +27,7 @@ def test_the_tiny_recipe_learns_unseen_instances_offline(cli, tmp_path, monkeypa
     results = json.loads(Path("runs/tiny/results.json").read_text())
     before, after = (results[when]["identity"]["metrics"] for when in ("before", "after"))
     assert after["map"] > before["map"] + 0.1
-    exported = mmcontent.evaluate_identity("world:queries", "runs/tiny/export", gallery="world:gallery")
+    exported = mmcontent.evaluate_identity("world:queries", "runs/tiny/export", gallery="world:gallery", scoring="full")
     assert exported["metrics"] == pytest.approx(after, abs=0.02)
 
 

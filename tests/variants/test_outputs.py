@@ -93,6 +93,7 @@ def test_an_edited_manifest_inside_a_run_stays(quick, tmp_path):
     mmcontent.train(quick)
     manifest = tmp_path / "run/variants/manifest.csv"
     edited = drop_last_row(manifest)
+    (tmp_path / "run/weights.safetensors").unlink()  # a finished run makes no variants
     with pytest.raises(mmcontent.UserError, match=r"variants.manifest\.csv has changed"):
         mmcontent.train(quick)
     assert manifest.read_text() == edited

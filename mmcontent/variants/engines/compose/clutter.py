@@ -32,7 +32,7 @@ def scatter(canvas: np.ndarray, rng: Rng) -> np.ndarray:
 def surround(canvas: np.ndarray, cutouts: Sequence[np.ndarray], rng: Rng) -> np.ndarray:
     """Other objects, large and cut off by the frame, as furniture and neighbouring things are in a real photo."""
     side = len(canvas)
-    for cutout in cutouts[: rng.integers(1, len(cutouts) + 1)]:
+    for cutout in cutouts[: int(rng.integers(1, len(cutouts) + 1))]:
         size = side * rng.uniform(0.6, 1.5)
         turn = rng.uniform(0, 2 * np.pi)
         x, y = side / 2 + side * rng.uniform(0.35, 0.65) * np.array([np.cos(turn), np.sin(turn)])

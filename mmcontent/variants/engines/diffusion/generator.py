@@ -236,7 +236,7 @@ def _pipeline_class(name: str) -> Any:
     kind = getattr(diffusers, str(class_name), None)
     if not (isinstance(kind, type) and issubclass(kind, diffusers.DiffusionPipeline)):
         raise ValueError(f"diffusers {diffusers.__version__} has no pipeline {class_name}")
-    if "vae" not in _parameters(kind.__init__):
+    if "vae" not in _parameters(kind):
         raise ValueError(f"it is a {class_name}, which is not a latent diffusion model with a VAE")
     takes = _parameters(kind.__call__)
     reads_a_picture = {"prompt", "image"} <= takes.keys() and "num_frames" not in takes
