@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -205,9 +205,10 @@ class Encoder(nn.Module, ABC):
         """The weights that train, by their names in the library's model."""
         return {name: parameter for name, parameter in self.library_model.named_parameters() if parameter.requires_grad}
 
-    def snapshot(self) -> Self:
-        """A copy of the model as it is now. It shares the frozen weights, so it costs little."""
+    def snapshot(self, changing: Container[str] = ()) -> Self:
+        """A copy of the model as it is now. It shares the frozen weights, but for those named in `changing`."""
         own = set(map(id, (self.trained_parameters() | self.logit_parameters()).values()))
+        own |= {id(weight) for name, weight in self.library_model.named_parameters() if name in changing}
         return self._copy({id(weight): weight for weight in self.parameters() if id(weight) not in own})
 
     def merged_copy(self) -> Self:

@@ -114,7 +114,7 @@ class Model:
 
     def tuned(self, weights: dict[str, Tensor], alpha: float) -> "Model":
         """A copy moved the fraction `alpha` towards `weights`. It shares this model's activations."""
-        encoder = self.encoder.snapshot()
+        encoder = self.encoder.snapshot(changing=weights)
         encoder.interpolate(weights, alpha)
         self.images.keep_in_memory()
         self.texts.keep_in_memory()

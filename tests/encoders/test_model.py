@@ -109,3 +109,12 @@ def test_a_wrapped_encoder_is_a_snapshot_and_other_objects_are_refused():
     ):
         with pytest.raises(UserError, match=message):
             mmcontent.wrap(given)
+
+
+def test_a_tuned_copy_leaves_a_loaded_model_as_it_was():
+    model = mmcontent.load("tiny:clip", precision="fp32")
+    before = model.embed_images(IMAGES)
+    projection = model.encoder.library_model.visual_projection.weight
+    tuned = model.tuned({"visual_projection.weight": -projection.detach()}, 1.0)
+    torch.testing.assert_close(tuned.embed_images(IMAGES), -before)
+    torch.testing.assert_close(model.embed_images(IMAGES), before)
