@@ -2,7 +2,7 @@
 
     python evaluation/benchmark.py datasets runs/benchmark                    # validation data: choose settings here
     python evaluation/benchmark.py datasets runs/benchmark --split test       # once, at the end
-    python evaluation/benchmark.py datasets runs/best --recipe recipes/best.yaml --sets signs grozi --seeds 0 1
+    python evaluation/benchmark.py datasets runs/quick --recipe recipes/quick.yaml --sets signs grozi --seeds 0 1
 
 Recipe keys may follow as key=value. Running it again resumes. docs/benchmark.md describes the data and the table.
 """

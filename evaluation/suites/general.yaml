@@ -40,6 +40,12 @@ headline:
   grocery, top-1: grocery/identity/recall@1
   belongings, top-1: belongings/identity/recall@1
   eth80, mAP: eth80/identity/map
+  identity mean:
+    - signs/identity/recall@1
+    - grozi/identity/recall@1
+    - grocery/identity/recall@1
+    - belongings/identity/recall@1
+    - eth80/identity/map
   shape16, zero-shot: shape16/zeroshot/acc1
   pacs, zero-shot: pacs/zeroshot/acc1
   signs, zero-shot by caption: signs/identity/text_acc1
