@@ -23,7 +23,7 @@ def main() -> None:
             axes.plot([100 * change["low"], 100 * change["high"]], [row, row], color="C0")
             axes.plot(100 * change["value"], row, "o", color="C0")
         axes.axvline(0, color="grey", linewidth=1)
-        axes.set(title=label.capitalize(), xlabel="Change from the base, in points (95% interval)")
+        axes.set(title=label.capitalize(), xlabel="Points over the base")
         axes.set_yticks(range(len(names)), names)
         axes.set_ylim(len(names) - 0.5, -0.5)
     figure.savefig(given.out, dpi=110)
