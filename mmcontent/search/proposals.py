@@ -11,13 +11,13 @@ from itertools import product
 from typing import NamedTuple
 
 import torch
-import transformers
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 from torchvision.ops import box_convert, box_iou, nms
 
-from mmcontent.encoders.hub import loading, pretrained
+from mmcontent.encoders.hub import loading
+from mmcontent.encoders.owl import load_owl, query_tokens
 from mmcontent.records.record import Box
 from mmcontent.utils.devices import inference
 
@@ -78,12 +78,8 @@ class Detector:
     def __init__(self, name: str = DETECTOR, precision: str = "auto") -> None:
         self.precision = precision
         with loading("--detector", name, "or name another OWL-ViT model"):
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-            if not config.model_type.startswith("owl"):
-                raise ValueError("it is not an OWL-ViT or OWLv2 model")
-            self.model = pretrained(transformers.AutoModelForZeroShotObjectDetection, name)
-            self.processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
-        self.side: int = config.vision_config.image_size
+            self.model, self.processor = load_owl(name)
+        self.side: int = self.model.config.vision_config.image_size
 
     @torch.no_grad()
     def predict(self, image: Image.Image) -> Tokens:
@@ -104,16 +100,10 @@ class Detector:
 
     def embed_texts(self, names: Sequence[str]) -> Tensor:
         """Unit query embeddings of objects' names, [names, d]."""
-        tokens = self.processor.tokenizer(
-            [f"a photo of {name}" for name in names],
-            padding="max_length",
-            truncation=True,
-            max_length=self.model.config.text_config.max_position_embeddings,
-            return_tensors="pt",
-        )
+        tokens = query_tokens(self.model, self.processor, names)
         towers = getattr(self.model, self.model.config.model_type)
         with inference(self.model.device, self.precision):
-            pooled = towers.text_model(**tokens.to(self.model.device)).pooler_output
+            pooled = towers.text_model(**tokens).pooler_output
             return normalize(towers.text_projection(pooled).float(), dim=1).cpu()
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torchvision.ops import box_convert, box_iou
 
 from mmcontent.encoders.hub import loading, pretrained
+from mmcontent.encoders.owl import load_owl, query_tokens
 from mmcontent.utils.devices import inference
 from mmcontent.utils.hashing import model_cache_key
 
@@ -31,28 +32,18 @@ class Detector:
     def detect(self, image: Image.Image, names: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Boxes [n, 4] as shares of the image, left top right bottom, and their scores [n, names] from 0 to 1."""
         model, processor = self._loaded
-        texts = processor.tokenizer(
-            [f"a photo of {name}" for name in names],
-            padding="max_length",
-            truncation=True,
-            max_length=model.config.text_config.max_position_embeddings,
-            return_tensors="pt",
-        )
+        texts = query_tokens(model, processor, names)
         # Made square here, so that boxes mean the same whether the processor stretches or pads.
         pixels = processor.image_processor(image.resize((max(image.size),) * 2), return_tensors="pt")
         with inference(model.device, self.precision):
-            output = model(**texts.to(model.device), **pixels.to(model.device))
+            output = model(**texts, **pixels.to(model.device))
         boxes = box_convert(output.pred_boxes[0].float().cpu(), "cxcywh", "xyxy").clamp(0, 1)
         return boxes, output.logits[0].float().cpu().sigmoid()
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
         with loading("masks.detector", self.name, OTHERWISE):
-            config = transformers.AutoConfig.from_pretrained(self.name, trust_remote_code=False)
-            if not config.model_type.startswith("owl"):
-                raise ValueError("it is not an OWL-ViT or OWLv2 model")
-            model = pretrained(transformers.AutoModelForZeroShotObjectDetection, self.name)
-            return model, transformers.AutoProcessor.from_pretrained(self.name, trust_remote_code=False)
+            return load_owl(self.name)
 
 
 class Segmenter:
