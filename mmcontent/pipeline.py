@@ -1,7 +1,6 @@
 """The whole job in five stages: read the data, make variants, build the data set, train, and evaluate."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -41,7 +40,6 @@ from mmcontent.training.loader import Augmentation
 from mmcontent.training.loop import Callback, TrainingLoop
 from mmcontent.training.preparation import cut_for_tuning, fill_cache, model_size
 from mmcontent.utils import distributed
-from mmcontent.utils.devices import LAUNCHER_PRECISION
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
 from mmcontent.utils.hashing import digest
@@ -90,8 +88,7 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
         recipe, base = start(recipe, data, parts)
         is_trained = run.weights_file.exists()
         if validation.needs_variants or not is_trained:
-            with _precision_of(recipe):
-                variants = make_variants(data, recipe, validation, run, overwrite)
+            variants = make_variants(data, recipe, validation, run, overwrite)
         if validation.needs_variants and isinstance(variants, VariantSet):
             sources = [record for record in variants.records if record.source is None and not record.unknown]
             validation = validation.with_variants(variants.held_out, sources)
@@ -216,14 +213,6 @@ def evaluate_model(
     assert settings.train.interpolate is not None
     with run.reporting(overwrite):
         return report_run(run, base, weights, validation, alpha=settings.train.interpolate)
-
-
-def _precision_of(recipe: Recipe) -> AbstractContextManager[None]:
-    """Have the models for masks, captions and the gate follow `train.precision`, as they follow a launcher's."""
-    from accelerate.utils import patch_environment
-
-    precision = recipe.train.precision
-    return patch_environment(**({} if precision == "auto" else {LAUNCHER_PRECISION: precision}))
 
 
 def _require_streamable(recipe: Recipe, name: str) -> None:

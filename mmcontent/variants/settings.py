@@ -18,7 +18,7 @@ class VariantSettings:
     gate: Gate = field(default_factory=Gate)
     masks: Masks = field(default_factory=Masks)
     captions: Captions = field(default_factory=Captions)
-    precision: str = "auto"  # `train.precision`, in which the gate and the mask models run too
+    precision: str = "auto"  # `train.precision`, in which the models for masks, captions and the gate run too
     cache: bool = True
     max_unreadable: float = MAX_UNREADABLE
 

@@ -22,13 +22,13 @@ def word_records(records: Sequence[Record], settings: VariantSettings) -> list[R
     """The records with captions where there were none, their words marked, and rewrites as further rows."""
     captions = settings.captions
     if captions.captioner:
-        records = _captioned(records, captions.captioner)
+        records = _captioned(records, captions.captioner, settings.precision)
     records = mark_words(records, settings, _has_plain_backdrop)
     if not captions.model:
         return records
     from mmcontent.variants.captions.models import CaptionWriter
 
-    writer = CaptionWriter(captions.model, settings.variants.seed)
+    writer = CaptionWriter(captions.model, settings.variants.seed, settings.precision)
 
     def reword(record: Record) -> list[Record]:
         if record.source or not record.caption:
@@ -119,10 +119,10 @@ def _has_plain_backdrop(record: Record) -> bool:
     return load_source(replace(record, mask=None), 128).mask is not None
 
 
-def _captioned(records: Sequence[Record], model: str) -> list[Record]:
+def _captioned(records: Sequence[Record], model: str, precision: str) -> list[Record]:
     from mmcontent.variants.captions.models import Captioner
 
     described = {(record.image, record.box) for record in records if record.caption or record.source or record.unknown}
     bare = [record for record in records if (record.image, record.box) not in described]
-    made = iter(distributed_map("Captioning", Captioner(model).captioned, bare, one_by_one=True))
+    made = iter(distributed_map("Captioning", Captioner(model, precision).captioned, bare, one_by_one=True))
     return [record if (record.image, record.box) in described else next(made) for record in records]

@@ -258,7 +258,8 @@ def test_a_variant_does_not_depend_on_batch_size_or_resume(vary, calls):
     }
 
 
-def test_half_precision_reaches_the_weights(vary, monkeypatch):
+@pytest.mark.parametrize("of_generator, of_run", [("bf16", "fp32"), ("auto", "bf16")])
+def test_half_precision_reaches_the_weights(vary, monkeypatch, of_generator, of_run):
     dtypes = set()
     pipeline = Generator.pipeline
 
@@ -267,7 +268,7 @@ def test_half_precision_reaches_the_weights(vary, monkeypatch):
         return pipeline(generator, controlled)
 
     monkeypatch.setattr(Generator, "pipeline", noting)
-    assert len(vary(per_image=1, diffusion__precision="bf16")) == 3
+    assert len(vary(per_image=1, diffusion__precision=of_generator, train__precision=of_run)) == 3
     assert dtypes == {torch.bfloat16}
 
 

@@ -89,7 +89,7 @@ class Diffusion(Section):
     """Pictures at once on each process. An editor always paints one at a time."""
 
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """The precision of the generator's weights. `auto` chooses it from the hardware."""
+    """The precision of the generator's weights. `auto` follows `train.precision`."""
 
     offload: Annotated[bool, MAY_CHANGE] = False
     """Keep on the GPU only the part of the generator that is in use."""

@@ -31,8 +31,9 @@ REWORD_EXAMPLES = {
 class Captioner:
     """An image-to-text model, such as BLIP."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, precision: str = "auto") -> None:
         self.name = name
+        self.precision = precision
         self.cache_key = model_cache_key(name)
 
     def captioned(self, record: Record) -> Record:
@@ -42,7 +43,7 @@ class Captioner:
     def _caption(self, record: Record) -> str:
         model, processor = self._loaded
         inputs = processor(images=load_image(record.picture, at_least=512), return_tensors="pt").to(model.device)
-        with quiet(), inference(model.device):
+        with quiet(), inference(model.device, self.precision):
             tokens = model.generate(**inputs, max_new_tokens=MAX_TOKENS, do_sample=False)
         return " ".join(processor.decode(tokens[0], skip_special_tokens=True).split())
 
@@ -56,9 +57,10 @@ class Captioner:
 class CaptionWriter:
     """An instruction-tuned model, either encoder-decoder or chat. Rules check all that it says."""
 
-    def __init__(self, name: str, seed: int) -> None:
+    def __init__(self, name: str, seed: int, precision: str = "auto") -> None:
         self.name = name
         self.seed = seed
+        self.precision = precision
         self.cache_key = model_cache_key(name)
 
     def rewrites(self, record: Record, count: int) -> list[Record]:
@@ -93,7 +95,7 @@ class CaptionWriter:
             inputs = tokenizer("\n\n".join([REWORD, *shown]).strip(), return_tensors="pt")
         sampling = {"do_sample": True, "num_return_sequences": TRIES, "temperature": 0.8}
         gpus = [model.device] if model.device.type == "cuda" else []
-        with quiet(), inference(model.device), torch.random.fork_rng(devices=gpus):
+        with quiet(), inference(model.device, self.precision), torch.random.fork_rng(devices=gpus):
             torch.manual_seed(stable_hash(self.seed, caption))
             tokens = model.generate(**inputs.to(model.device), max_new_tokens=MAX_TOKENS, **sampling)
         tokens = tokens if model.config.is_encoder_decoder else tokens[:, inputs["input_ids"].shape[1] :]

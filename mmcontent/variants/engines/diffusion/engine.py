@@ -41,7 +41,7 @@ class Diffuser(Engine):
 
     @cached_property
     def generator(self) -> Generator:
-        return Generator(self.settings.diffusion)
+        return Generator(self.settings.diffusion, self.settings.precision)
 
     @classmethod
     def check(cls, settings: VariantSettings) -> None:

@@ -47,14 +47,19 @@ class Request(NamedTuple):
 class Generator:
     """A diffusion model. Making one checks the settings against its pipeline; the weights load on first use.
 
+    Args:
+        settings: The recipe's `diffusion` section.
+        precision: That of the run, which applies unless `diffusion.precision` names another.
+
     Attributes:
         defaults: Each parameter of the pipeline's call, with its default.
         is_editor: Whether it follows an instruction, and takes no mask.
         batch_size: The most requests for one call.
     """
 
-    def __init__(self, settings: Diffusion) -> None:
+    def __init__(self, settings: Diffusion, precision: str = "auto") -> None:
         self.settings = settings
+        self.precision = precision if settings.precision == "auto" else settings.precision
         with _loading("generator", settings.generator):
             self._kind = _pipeline_class(settings.generator)
         self.defaults = _parameters(self._kind.__call__)
@@ -215,7 +220,7 @@ class Generator:
 
     def _weights(self, kind: Any, name: str) -> Any:
         """Some repositories hold safetensors only in full precision, and some only in half."""
-        precision = choose_precision(self.device, self.settings.precision)
+        precision = choose_precision(self.device, self.precision)
         options = {"torch_dtype": DTYPES[precision], "use_safetensors": True}
         missing = {}
         for variant in (None, "fp16") if precision == "fp32" else ("fp16", None):

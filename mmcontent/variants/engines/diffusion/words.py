@@ -37,7 +37,7 @@ def class_names(data: str) -> list[str]:
 def paint_objects(classes: Sequence[str], settings: VariantSettings, folder: Path) -> Path:
     """Generate `diffusion.per_class` objects of each class into `folder`, and return their manifest."""
     wanted = [(name, index) for name in classes for index in range(settings.diffusion.per_class)]
-    generator = Generator(settings.diffusion)
+    generator = Generator(settings.diffusion, settings.precision)
     store = Store(folder)
     template = INSTRUCTIONS["caption"].format(PROMPT) if generator.is_editor else PROMPT
     records = {}
