@@ -11,9 +11,9 @@ gate:
   enabled: false # compose pastes the object's own pixels, and a few bad masks do no harm among thousands
 objective:
   image_text: 0
-  distill: 1
+  distill: 2
 train:
   steps: 400
-  interpolate: 0.8
+  interpolate: 1
 whitening:
   strength: 0

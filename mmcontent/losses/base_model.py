@@ -36,13 +36,13 @@ class KeepTerm(LossTerm):
 
 
 class DistillTerm(LossTerm):
-    """Self-distillation: each image should score general words as the base model scores the real picture behind it.
+    """Self-distillation: each image should score general words as it does under the base model.
 
-    The term is the KL divergence between the two softmaxes over the words, as in Hinton et al. (2015). A real picture
-    so keeps its zero-shot scores, and a blurred or cluttered variant learns those of its clear source.
+    The term is the KL divergence between the two softmaxes over the words, as in Learning without Forgetting (Li and
+    Hoiem, 2016). Unlike `KeepTerm`, it leaves an embedding free to move in ways that change no word's probability.
     """
 
-    needs_sources = True
+    needs_base = True
     words: Tensor  # the base model's embeddings, [words, width]
 
     def prepare(self, base: "Model") -> None:
@@ -50,8 +50,8 @@ class DistillTerm(LossTerm):
         self.register_buffer("words", base.embed_texts([f"a photo of a {word}." for word in words]), persistent=False)
 
     def forward(self, inputs: LossInputs) -> Tensor:
-        assert inputs.base_sources is not None
+        assert inputs.base_images is not None
         student = (inputs.images.embeddings @ self.words.T / TEMPERATURE).log_softmax(dim=1)
-        teacher = (inputs.base_sources @ self.words.T / TEMPERATURE).log_softmax(dim=1)
+        teacher = (inputs.base_images @ self.words.T / TEMPERATURE).log_softmax(dim=1)
         divergence = kl_div(student, teacher, reduction="sum", log_target=True)
         return divergence / len(inputs.all_images.embeddings) * world_size()

@@ -72,11 +72,6 @@ class InstanceLoss(nn.Module):
         """Whether a term reads the base model's embeddings."""
         return any(term.needs_base for term in self.terms.values())
 
-    @property
-    def needs_sources(self) -> bool:
-        """Whether a term reads the base model's embeddings of the images' sources."""
-        return any(term.needs_sources for term in self.terms.values())
-
     def forward(
         self,
         images: Tensor,
@@ -116,12 +111,7 @@ class InstanceLoss(nn.Module):
         return self.score(image_views, text_views, base_images, base_texts)
 
     def score(
-        self,
-        images: Embeddings,
-        texts: Embeddings,
-        base_images: Tensor | None = None,
-        base_texts: Tensor | None = None,
-        base_sources: Tensor | None = None,
+        self, images: Embeddings, texts: Embeddings, base_images: Tensor | None = None, base_texts: Tensor | None = None
     ) -> Loss:
         """The loss of unit embeddings with all their ids, as the trainer has them. `LossInputs` describes the rest."""
         if self.settings.freeze_class_names:
@@ -136,7 +126,7 @@ class InstanceLoss(nn.Module):
                 weights["style"] = self.style.settings.weight
                 views = [Embeddings(self.content(embeddings), identities) for embeddings, identities in views]
             images, texts, all_images, all_texts = views
-            inputs = LossInputs(images, texts, all_images, all_texts, base_images, base_texts, base_sources)
+            inputs = LossInputs(images, texts, all_images, all_texts, base_images, base_texts)
             values |= {name: part * world_size() for name, part in self._contrastive_parts(inputs).items()}
             values |= {name: term(inputs) for name, term in self.terms.items()}
         total = torch.stack([weights[name] * value for name, value in values.items()]).sum()
@@ -194,7 +184,9 @@ class InstanceLoss(nn.Module):
             )
         for key in ("setting", "distill"):
             if getattr(self.settings, key):
-                raise UserError(f"InstanceLoss: {key} needs the data set. Unset it, or pass this loss to Trainer.")
+                raise UserError(
+                    f"InstanceLoss: {key} needs the trainer. Unset it, or pass this loss to Trainer."
+                )
         if self.needs_base and not has_base:
             raise UserError("InstanceLoss has a keep term but no base embeddings. Pass base_images, or set keep=0.")
 

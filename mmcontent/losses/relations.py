@@ -28,7 +28,6 @@ class View(NamedTuple):
         setting: For a text, the phrases that name its setting. For an image, all such phrases that are true of it.
         is_class_name: Whether it is a text that says no more than its class.
         item: The picture or the words. The loader replaces a picture with its pixels or its cached activations.
-        source: For an image, the real picture that it was made from. A real picture is its own source.
         seed: For an image in a batch, the seed of its crop and of its patch dropout.
     """
 
@@ -41,7 +40,6 @@ class View(NamedTuple):
     setting: tuple[int, ...] = ()
     is_class_name: bool = False
     item: Any = None
-    source: Any = None
     seed: int = 0
 
 

@@ -31,8 +31,6 @@ class LossInputs(NamedTuple):
         base_images: The base model's embeddings of `images`, from the same crops and patches, if a term sets
             `needs_base`.
         base_texts: The same for `texts`.
-        base_sources: For each of `images`, the base model's embedding of the whole real picture that it was made
-            from, if a term sets `needs_sources`. A real picture is its own source.
     """
 
     images: Embeddings
@@ -41,7 +39,6 @@ class LossInputs(NamedTuple):
     all_texts: Embeddings
     base_images: Tensor | None = None
     base_texts: Tensor | None = None
-    base_sources: Tensor | None = None
 
 
 class LossTerm(nn.Module, ABC):
@@ -53,9 +50,6 @@ class LossTerm(nn.Module, ABC):
 
     needs_base = False
     """Whether `forward` reads `base_images` or `base_texts`, which cost a pass through the base model at each step."""
-
-    needs_sources = False
-    """Whether `forward` reads `base_sources`, which are computed once before training."""
 
     def __init__(self, settings: Objective) -> None:
         super().__init__()

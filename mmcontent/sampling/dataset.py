@@ -83,9 +83,6 @@ class TrainingData(Protocol):
     def examples(self) -> Sequence[Example]:
         """The examples of all instances. A stream's are not known beforehand, so it has none."""
 
-    def images(self) -> list[View]:
-        """Every image that a batch may hold, negatives included. A stream has none."""
-
     def plan(self, step: int) -> Any:
         """What decides this process's part of a step. Steps are planned in order."""
 

@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image
 
 from mmcontent.config.sections.training import Train
-from mmcontent.losses.relations import View
 from mmcontent.records.images import load_image
 from mmcontent.records.lazy import Box, Crop, LazyImage
 from mmcontent.records.record import Record, required_role
@@ -108,9 +107,6 @@ class StreamedData:
         self._stream = self._samples()
         self._other_splits: set[str] = set()
 
-    def images(self) -> list[View]:
-        return []
-
     def plan(self, step: int) -> list[PlannedSample]:
         """Enough samples for this process's share of a batch, or all that it has if that is fewer."""
         rng = np.random.default_rng([self.seed, 2, step, distributed.rank()])
@@ -190,8 +186,7 @@ class StreamedData:
         firsts: dict[int, StreamedImage] = {}  # of each instance: its real picture, which comes before its variants
         for example in examples:
             first = firsts.setdefault(example.image.instance, example.image.item)
-            source = first if example.is_variant else example.image.item
-            example.image = example.image._replace(near_duplicates=stable_hash(first.cache_key), source=source)
+            example.image = example.image._replace(near_duplicates=stable_hash(first.cache_key))
         is_variant = [example.is_variant for example in examples]
         chosen = draw_views(is_variant, self.settings.views, REAL_SHARE, self.settings.augment, sample.rng)
         return [(examples[index], seed) for index, seed in chosen] + draws

@@ -96,7 +96,6 @@ class ViewBuilder:
                     content=truths[record.instance],
                     style=self.styles.of_heads(record.style),
                     item=self.image(record),
-                    source=self.image(source),
                 )
                 group = (original, record.instance) if self.positives == "image" else record.instance
                 examples[key] = Example(image, group, record.label, is_variant=record.engine is not None)
@@ -115,7 +114,7 @@ class ViewBuilder:
     def negative(self, item: Any, name: Hashable) -> View:
         """A view whose ids no other view shares, so that it is a negative for all and a positive for none."""
         own = stable_hash("negative", name)
-        return View(own, own, own, own, style=self.styles.of_heads({}), item=item, source=item)
+        return View(own, own, own, own, style=self.styles.of_heads({}), item=item)
 
     def _same(self, record: Record, original: Path | Crop, source_content: str) -> int:
         shared = {"instance": None, "class": record.label, "caption": source_content, "image": original}

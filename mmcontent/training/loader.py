@@ -43,16 +43,10 @@ class BatchReader(Dataset[Batch | bytes | UserError]):
         activations: Those of the image tower.
         settings: The recipe's `train` section.
         augment: A function in place of the random crop of `train.augment`.
-        with_sources: Whether the views keep their `source`, which for a stream is a whole image file.
     """
 
     def __init__(
-        self,
-        data: TrainingData,
-        activations: Activations,
-        settings: Train,
-        augment: Augmentation | None,
-        with_sources: bool,
+        self, data: TrainingData, activations: Activations, settings: Train, augment: Augmentation | None
     ) -> None:
         self.data = data
         self.reader = activations.reader
@@ -60,7 +54,6 @@ class BatchReader(Dataset[Batch | bytes | UserError]):
         self.patches = activations.tower.patches
         self.settings = settings
         self.augment = augment
-        self.with_sources = with_sources
 
     def __getitem__(self, plan: Any) -> Batch | bytes | UserError:
         try:
@@ -82,9 +75,7 @@ class BatchReader(Dataset[Batch | bytes | UserError]):
         try:
             if self.settings.augment:  # two crops of one file are two views, so each gets its own key
                 view = view._replace(item=self._augmented(view), key=view.seed)
-            return view._replace(
-                item=self.reader.load([view.item])[0], source=view.source if self.with_sources else None
-            )
+            return view._replace(item=self.reader.load([view.item])[0])
         except UnreadableImage as fault:
             return str(fault)
 

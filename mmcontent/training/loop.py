@@ -84,8 +84,8 @@ class TrainingLoop:
         self.steps = data.steps
         self.should_stop = False
         self.loss = build_loss(base, data, settings.objective, settings.style, loss)
-        self.reader = BatchReader(data, base.images, settings.train, augment, self.loss.needs_sources)
-        self.training_step = TrainingStep(base, self.loss, data, settings)
+        self.reader = BatchReader(data, base.images, settings.train, augment)
+        self.training_step = TrainingStep(base, self.loss, data.steps, settings)
         self.encoder = self.training_step.encoder
         self.monitor = Monitor(self._report, self.training_step.scaler.is_enabled())
         self._last_loss = math.nan

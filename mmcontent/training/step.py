@@ -17,12 +17,11 @@ from PIL import Image
 from torch import Tensor, nn
 
 from mmcontent.config.schema import TrainingSettings
-from mmcontent.encoders.inputs import item_id
 from mmcontent.encoders.model import Model
 from mmcontent.losses.gather import Embeddings, all_reduce_sum
 from mmcontent.losses.instance import InstanceLoss
-from mmcontent.losses.relations import Identities, View
-from mmcontent.sampling.dataset import Batch, TrainingData
+from mmcontent.losses.relations import Identities
+from mmcontent.sampling.dataset import Batch
 from mmcontent.training import parallel
 from mmcontent.training.memory import micro_batch
 from mmcontent.training.monitor import StepMetrics, geometry
@@ -38,14 +37,14 @@ class TrainingStep:
     Args:
         base: The model that training starts from. It stays as it is, and runs the frozen layers.
         loss: The loss, on the model's device.
-        data: The data set, for its length and its real pictures.
+        steps: The length of the run.
         settings: The trainer's part of the recipe, with every default filled in.
     """
 
-    def __init__(self, base: Model, loss: InstanceLoss, data: TrainingData, settings: TrainingSettings) -> None:
+    def __init__(self, base: Model, loss: InstanceLoss, steps: int, settings: TrainingSettings) -> None:
         self.base = base
         self.loss = loss
-        self.steps = data.steps
+        self.steps = steps
         self.settings = settings
         self.device = base.encoder.image.device
         self.precision = choose_precision(self.device, settings.train.precision)
@@ -58,9 +57,6 @@ class TrainingStep:
             self.encoder.compile()
         self.model = parallel.distribute(self.encoder, self.device)
         self.optimizers = [encoder_optimizer(self.encoder, groups), loss_optimizer(loss, settings.train.lr)]
-        self._source_embeddings: dict[Any, Tensor] = {}
-        if loss.needs_sources and (sources := [view.source for view in data.images()]):
-            self._source_embeddings = dict(zip(map(item_id, sources), base.embed_images(sources), strict=True))
 
     def __call__(self, batch: Batch, step: int, before_update: Callable[[], None]) -> StepMetrics:
         """Train on this process's part of a batch. No value is read back from the device, so a GPU never waits."""
@@ -100,14 +96,13 @@ class TrainingStep:
                 of_base = zip(*(embed(self.base.encoder, start) for start in starts), strict=True)
             base_images, base_texts = (self.loss.content(torch.cat(pieces)) for pieces in of_base)
             base_texts = base_texts[row_of_text]
-        base_sources = self._embed_sources(batch.images) if self.loss.needs_sources else None
 
         # 5. Score the embeddings against those of all processes. That leaves a gradient on each embedding.
         styles = len(self.settings.style.properties)
         image_ids = Identities.of(batch.images, are_texts=False, styles=styles).to(self.device)
         text_ids = Identities.of(batch.texts, are_texts=True, styles=styles).to(self.device)
         scored = Embeddings(images, image_ids), Embeddings(texts[row_of_text], text_ids)
-        loss = self.loss.score(*scored, base_images, base_texts, base_sources)
+        loss = self.loss.score(*scored, base_images, base_texts)
         loss.total.backward()
         for parameter in self.loss.parameters():
             if parameter.grad is not None:
@@ -160,16 +155,6 @@ class TrainingStep:
     @cached_property
     def _placeholder_text(self) -> list[Tensor]:
         return self.base.texts.rows(["a"])
-
-    def _embed_sources(self, images: Sequence[View]) -> Tensor:
-        """The base model's embedding of each image's source. Only a stream's are not known beforehand."""
-        sources = [view.source for view in images] or [Image.new("RGB", (32, 32))]
-        if all(item_id(source) in self._source_embeddings for source in sources):
-            embeddings = torch.stack([self._source_embeddings[item_id(source)] for source in sources])
-        else:
-            with distributed.alone():
-                embeddings = self.base.embed_images(sources, progress=False)
-        return to_device(embeddings[: len(images)], self.device)
 
     def _autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, DTYPES[self.precision], enabled=self.precision != "fp32")

@@ -57,7 +57,7 @@ def test_the_setting_and_image_text_terms_equal_their_formulas():
     torch.testing.assert_close(terms["setting"], (of_texts + of_images) / 2)
 
 
-def test_the_distill_term_is_the_divergence_from_the_base_models_scores_for_the_source():
+def test_the_distill_term_is_the_divergence_from_the_base_models_scores():
     base = mmcontent.load("tiny:siglip", precision="fp32")
     texts = base.embed_texts([f"a photo of a {word}." for word in asset(WORDS).read_text().splitlines()])
     student, teacher = normalize(torch.randn(2, 5, texts.shape[1], generator=torch.Generator().manual_seed(0)), dim=2)
@@ -67,7 +67,7 @@ def test_the_distill_term_is_the_divergence_from_the_base_models_scores_for_the_
     no_texts = views([], True, 1)._replace(embeddings=student[:0])
     ours, theirs = ((100 * one @ texts.T).double().softmax(dim=1) for one in (student, teacher))
     expected = (theirs * (theirs / ours).log()).sum(dim=1).mean()
-    assert loss.score(images, no_texts, base_sources=teacher).total.item() == pytest.approx(2 * expected.item(), 1e-4)
+    assert loss.score(images, no_texts, base_images=teacher).total.item() == pytest.approx(2 * expected.item(), 1e-4)
 
 
 def test_training_orders_the_named_view_over_other_views_over_other_instances():

@@ -8,7 +8,6 @@ import mmcontent
 from mmcontent import UserError
 from mmcontent.records.reading import read_records
 from mmcontent.training.step import seeded
-from mmcontent.utils.devices import choose_precision
 from support.helpers import interrupt, losses_of, weights, write_shards
 
 
@@ -52,7 +51,7 @@ def test_dropout_is_replayed_on_any_accelerator(monkeypatch):
 
 
 class Spy(mmcontent.LossTerm):
-    needs_base = needs_sources = True
+    needs_base = True
 
     def prepare(self, base):
         self.words = base.embed_texts(["a red mug"])
@@ -63,21 +62,17 @@ class Spy(mmcontent.LossTerm):
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])
-def test_a_term_gets_the_base_embeddings_of_each_view_and_of_its_source(quick, tmp_path, batches, is_streamed):
+def test_a_term_gets_the_base_embeddings_of_each_view(quick, tmp_path, is_streamed):
     quick = {key: value for key, value in quick.items() if not key.startswith("objective")}
-    quick |= {"train.steps": 1, "train.patch_dropout": 0, "train.batch_size": 16, "train.precision": "fp32"}
-    photos = [one.image for one in read_records(quick["data"])]
+    quick |= {"train.steps": 1, "train.batch_size": 16, "train.precision": "fp32"}
     if is_streamed:
         quick |= {"data": write_shards(tmp_path, [8]), "stream": True, "train.views": 4, "train.batch_size": 64}
     term, base = Spy(None), mmcontent.load("tiny:siglip", precision="fp32")
     mmcontent.train(quick, loss=term)
     torch.testing.assert_close(term.words, base.embed_texts(["a red mug"]))
-    images, sources = term.inputs.images, term.inputs.base_sources
-    torch.testing.assert_close(term.inputs.base_images, images.embeddings.detach())  # nothing has trained yet
-    is_variant = ~torch.isclose(sources, term.inputs.base_images, atol=1e-4).all(dim=1)
-    cosines, nearest = (sources[is_variant] @ base.embed_images(photos).T).max(dim=1)
-    assert is_variant.sum() >= 8 and cosines.min() > 0.9999
-    assert len(set(zip(nearest.tolist(), images.identities.instance[is_variant].tolist(), strict=True))) == 8
+    images = term.inputs.images.embeddings.detach()
+    assert len(images) >= 16
+    torch.testing.assert_close(term.inputs.base_images, images)  # nothing has trained, and both saw the same patches
 
 
 @pytest.mark.parametrize(
@@ -101,17 +96,6 @@ def test_precision_follows_the_recipe_the_launcher_and_the_hardware(
     layer.register_forward_hook(lambda _, inputs, output: seen.add(output.dtype))
     assert {weight.dtype for weight in trainer.fit().values()} == {torch.float32}
     assert seen == {expected}
-
-
-def test_the_models_that_make_variants_follow_the_runs_precision(quick, monkeypatch):
-    def stop(*_, **__):
-        raise UserError(choose_precision(torch.device("cpu")))
-
-    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
-    monkeypatch.setattr("mmcontent.pipeline.generate_variants", stop)
-    with pytest.raises(UserError, match=r"^fp32$"):
-        mmcontent.train(quick | {"train.precision": "fp32"})
-    assert choose_precision(torch.device("cpu")) == "bf16"
 
 
 def test_fp16_is_refused_on_a_cpu(catalog):

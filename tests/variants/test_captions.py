@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
@@ -96,7 +97,6 @@ def test_only_faithful_rewrites_are_added_and_they_keep_the_setting(monkeypatch)
     assert found[1].style == {"background": "in a kitchen"}
 
 
-@pytest.mark.slow
 @pytest.mark.real_model
 def test_a_real_instruction_model_rewords():
     record = Record("a.png", "a", "a black dog with a red collar")
@@ -109,3 +109,17 @@ def test_a_captioner_fills_only_the_gaps(catalog, models):
     named = {"captions.captioner": models("blip"), "captions.split": False}
     first, second = word_records([records[0], replace(records[1], caption=None)], settings(named))
     assert first == records[0] and set(second.caption.split()) <= {"red", "mug", "fish", "car"}
+
+
+def test_a_captioner_runs_in_the_runs_precision(catalog, models, tmp_path, monkeypatch):
+    monkeypatch.setenv("MMCONTENT_CACHE", str(tmp_path / "cache"))
+    dtypes = set()
+
+    def note(module, _, output):
+        if isinstance(module, torch.nn.Linear):
+            dtypes.add(output.dtype)
+
+    named = {"captions.captioner": models("blip"), "train.precision": "bf16"}
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        word_records([replace(read_records(catalog)[0], caption=None)], settings(named))
+    assert dtypes == {torch.bfloat16}

@@ -35,7 +35,7 @@ class Objective(Section):
     """Weight of the term that holds embeddings near the base model's."""
 
     distill: NonNegative = 0.0
-    """Weight of the term by which each image scores general words as the base model scores its real source."""
+    """Weight of the term by which each image scores general words as it does under the base model."""
 
     setting: NonNegative | None = None
     """Weight of the term that matches a text to the images that show its setting.
