@@ -73,7 +73,6 @@ def test_a_loaded_model_exports_and_stays_as_it_was(quick, tmp_path):
 REAL_RUN = {"data": "world:train:3", "variants.per_image": 0, "variants.prompts": 0, "train.steps": 2, "export": True}
 
 
-@pytest.mark.real_model
 def test_real_siglip_exports_to_a_stock_pipeline_and_keeps_its_bases_cache(tmp_path):
     mmcontent.train(REAL_RUN | {"train.lr": 1e-4}, output=tmp_path / "run")
     export = tmp_path / "run/export"

@@ -36,7 +36,6 @@ def reasons(gate, made):
     return [verdict.reason for verdict in gate.judge(made)]
 
 
-@pytest.mark.slow
 @pytest.mark.real_model
 def test_the_gate_tells_an_object_from_a_stranger_of_its_class():
     engine, gate = gate_on(read_records("world:train:18"), "facebook/dinov2-small")

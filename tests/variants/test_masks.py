@@ -165,7 +165,6 @@ def test_masks_and_the_gate_run_in_the_hardwares_precision(tmp_path, models, mon
     assert len(seen) == 3 and {one for _, one in seen} == {dtype}
 
 
-@pytest.mark.slow
 @pytest.mark.real_model
 def test_the_real_models_cut_out_the_subject_of_a_turned_photo(cut_out, tmp_path):
     things = {record.label: Image.open(record.image) for record in read_records("world:train:6")}
