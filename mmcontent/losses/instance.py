@@ -184,9 +184,7 @@ class InstanceLoss(nn.Module):
             )
         for key in ("setting", "distill"):
             if getattr(self.settings, key):
-                raise UserError(
-                    f"InstanceLoss: {key} needs the trainer. Unset it, or pass this loss to Trainer."
-                )
+                raise UserError(f"InstanceLoss: {key} needs the trainer. Unset it, or pass this loss to Trainer.")
         if self.needs_base and not has_base:
             raise UserError("InstanceLoss has a keep term but no base embeddings. Pass base_images, or set keep=0.")
 
