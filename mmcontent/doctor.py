@@ -4,7 +4,6 @@ Most checks take one real training step with a tiny model, and compare its gradi
 """
 
 import faulthandler
-import logging
 import os
 import platform
 import re
@@ -33,7 +32,7 @@ from mmcontent.utils import distributed
 from mmcontent.utils.cache import cache_home
 from mmcontent.utils.devices import best_device, choose_precision
 from mmcontent.utils.errors import UserError, first_line
-from mmcontent.utils.logging import logger
+from mmcontent.utils.logging import silenced
 
 LIBRARIES = re.compile(
     r"torch|torchvision|transformers|accelerate|huggingface.hub|datasets|numpy|pillow|diffusers|peft|open.clip.torch"
@@ -167,15 +166,11 @@ def _cpu_gradient() -> Tensor:
 def _first_gradient(settings: Mapping[str, Any]) -> Tensor:
     """The gradient of all trained weights at the first step, before clipping, as one vector."""
     probe = _GradientProbe()
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
+    with silenced("mmcontent"):
         trainer = Trainer("tiny:siglip", "world:train:7", {**STEP, **settings}, callbacks=[probe])
         step = trainer.training_step
         step.scaler = torch.amp.GradScaler(step.device.type, FP16_LOSS_SCALE, enabled=step.scaler.is_enabled())
         trainer.train()
-    finally:
-        logger.setLevel(level)
     return probe.gradient
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from mmcontent.config.migrate import FORMAT, check_format
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError, first_line
-from mmcontent.utils.text import decode_text
+from mmcontent.utils.text import read_text
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -40,11 +40,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > limits.YAML:
         raise UserError(f"{path} is too large for settings. To train on a data file, write data={path}.")
     try:
-        values = deepcopy(_parsed(decode_text(path.read_bytes()))) or {}
+        values = deepcopy(_parsed(read_text(path))) or {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{path}, line {line}: {error.problem}. Correct the YAML there.") from None
-    except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{path} is not YAML: {first_line(error)}. Save it as plain text.") from None
     if not isinstance(values, dict):
         raise UserError(f"{path} does not hold 'key: value' lines. To train on a data file, write data={path}.")

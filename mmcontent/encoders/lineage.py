@@ -1,6 +1,6 @@
 """A model's ancestry: its pretrained base, and the runs that tuned it. Model cards and overlap warnings read it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +51,11 @@ class TrainedRun(BaseModel):
         )
 
     def shared_instances(self, instances: Iterable[str]) -> set[str]:
-        """Those of the ids that the run was trained on."""
-        seen = self.trained_on or {}
-        ids = set(seen.get("instances", ()))
-        digests = set(seen.get("instance_digests", ()))
+        """Those of the ids that the run was trained on. A streamed run may have seen any of them."""
+        if not self.trained_on:
+            return set(instances)
+        ids = set(self.trained_on.get("instances", ()))
+        digests = set(self.trained_on.get("instance_digests", ()))
         return {instance for instance in instances if instance in ids or (digests and digest(instance) in digests)}
 
     def public(self) -> "TrainedRun":
@@ -86,6 +87,14 @@ class Lineage(BaseModel):
     def with_run(self, run: Run) -> "Lineage":
         """The lineage of what `run` made of this model."""
         return self.model_copy(update={"runs": (*self.runs, TrainedRun.of(run))})
+
+    def trained_images(self) -> set[str]:
+        """The digests of the images that the runs were trained on. A streamed run's are not known."""
+        return {image for run in self.runs for image in (run.trained_on or {}).get("images", ())}
+
+    def trained_instances(self, instances: Collection[str]) -> set[str]:
+        """Those of the ids that any of the runs may have been trained on."""
+        return set().union(*(run.shared_instances(instances) for run in self.runs))
 
     def write(self, folder: Path, public: bool = True) -> None:
         """Write `LINEAGE_FILE` into a model's folder. If `public`, it holds no path and no id of this machine."""

@@ -14,6 +14,7 @@ from torch import nn
 
 from mmcontent.encoders.tower import Stage, Tower
 from mmcontent.encoders.tuning import TuningMode
+from mmcontent.utils.devices import seeded
 from mmcontent.utils.errors import UserError
 
 PACKED = "in_proj_weight"  # open_clip keeps query, key and value in this one bare parameter
@@ -66,8 +67,7 @@ class LowRankAdapters(TuningMode):
         if packed and self.lora.dropout:
             raise UserError(f"lora.dropout cannot apply to open_clip's {PACKED}. Set it to 0, or name lora.targets.")
         config = partial(LoraConfig, r=self.lora.rank, lora_alpha=self.lora.alpha, lora_dropout=self.lora.dropout)
-        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
-            torch.default_generator.manual_seed(self.seed)
+        with seeded(self.seed), warnings.catch_warnings(action="ignore"):
             # Layers first: adapting a bare parameter wraps its module, which hides the layers inside it.
             if layers := [name for name in targets if name not in packed]:
                 inject_adapter_in_model(config(target_modules=layers), library_model)

@@ -1,9 +1,7 @@
 """The models of the open_clip library."""
 
 import json
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +20,7 @@ from mmcontent.encoders.tower import Tower
 from mmcontent.records.images import DECODING
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
+from mmcontent.utils.logging import silenced
 
 CONFIG = "open_clip_config.json"
 WEIGHTS = "open_clip_model.safetensors"
@@ -63,7 +62,8 @@ class OpenClip(Encoder):
     @classmethod
     def load_stock(cls, name: str, revision: str | None = None) -> Encoder:
         """Load `ARCH:TAG`, `ARCH:FILE`, `hf-hub:ID` or `local-dir:PATH`. `revision` applies to weights on the hub."""
-        with hub.explained(f"open_clip:{name}"), _quiet_open_clip(), torch.random.fork_rng(devices=[]):
+        # open_clip would log that the model is random, just before its weights load.
+        with hub.explained(f"open_clip:{name}"), silenced("open_clip"), torch.random.fork_rng(devices=[]):
             source = _locate(name, revision)
             hub.require_safetensors(f"open_clip:{name}", [source.weights.name])
             library_model, processor = _create(source)
@@ -203,15 +203,3 @@ def _tokenizer(source: Source, text: dict[str, Any]) -> Any:
         length = text.get("context_length", open_clip.tokenizer.DEFAULT_CONTEXT_LENGTH)
         return HFTokenizer(text["hf_tokenizer_name"], length, tokenizer_mode=text.get("tokenizer_mode"), **options)
     return open_clip.get_tokenizer(source.architecture)
-
-
-@contextmanager
-def _quiet_open_clip() -> Iterator[None]:
-    """Within this block, open_clip does not log. It would call the model random, just before its weights load."""
-    logger = logging.getLogger("open_clip")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

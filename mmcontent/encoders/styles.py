@@ -16,6 +16,7 @@ from mmcontent.config.sections.objective import CONTENT, Style
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.hub import find_file
 from mmcontent.encoders.tower import Tower
+from mmcontent.utils.devices import seeded
 from mmcontent.utils.errors import UserError, first_line
 
 FILE = "style_heads.safetensors"
@@ -62,8 +63,7 @@ def add_heads(encoder: Encoder, settings: Style, seed: int) -> None:
     """Give the encoder untrained style heads."""
     image_width = _width(encoder.image, Image.new("RGB", (32, 32)))
     text_width = _width(encoder.text, "a") if encoder.has_text else image_width
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         heads = StyleHeads(settings.properties, [image_width, text_width], settings.size)
     heads.text.requires_grad_(encoder.has_text)
     encoder.set_style_heads(heads.to(encoder.image.device))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mmcontent.config.sections.tuning import Lora
 from mmcontent.encoders.names import split_name
 from mmcontent.encoders.tower import Tower
+from mmcontent.utils.devices import seeded
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.registry import Registry
 
@@ -112,8 +113,7 @@ class Clap(TuningMode):
             raise UserError("The model is a tune=clap run, and has its adapter already. Start from its base model.")
         with torch.no_grad():
             width = encoder.encode_text("a").shape[1]
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.seed)
+        with seeded(self.seed):
             encoder.set_clap_adapter(ClapAdapter(width).to(encoder.text.device))
 
     def parameters(self, tower: Tower) -> Iterable[nn.Parameter]:

@@ -17,7 +17,8 @@ from mmcontent.evaluation.inputs import Prompts
 from mmcontent.evaluation.metrics import Metric, Metrics, Resampler, mean_metrics
 from mmcontent.evaluation.ranking import Ranking, rank_by_cosine
 from mmcontent.records.record import Record
-from mmcontent.search.scoring import Pairs, codes, compose_query, equal
+from mmcontent.search.scoring import Pairs, compose_query, equal
+from mmcontent.utils.grouping import codes
 from mmcontent.variants.captions.instances import find_instance, name_words
 
 NAME_SLOT = "{instance}"

@@ -16,6 +16,7 @@ from mmcontent.records.record import Record
 from mmcontent.records.shards import benchmark_folder, with_test_split
 from mmcontent.records.spec import DataSpec
 from mmcontent.utils.errors import UserError, optional
+from mmcontent.utils.text import read_lines
 
 Scheme = Literal["names", "imagenet", "imagenet-a", "imagenet-r", "objectnet"]
 
@@ -87,13 +88,9 @@ def _objectnet(folder: Path) -> Labelled:
 def _clip_benchmark(records: list[Record], folder: Path) -> Labelled:
     """Classes are keyed by their index, since two of ImageNet's have the same name."""
 
-    def lines(name: str) -> list[str]:
-        text = (folder / name).read_text("utf-8-sig") if (folder / name).is_file() else ""
-        return [line.strip() for line in text.splitlines() if line.strip()]
-
-    names = {str(index): name for index, name in enumerate(lines("classnames.txt"))}
+    names = {str(index): name for index, name in enumerate(read_lines(folder / "classnames.txt"))}
     indexed = [replace(record, label=record.extra.get("cls", record.label)) for record in records]
-    return Labelled(indexed, names or None, lines("zeroshot_classification_templates.txt"))
+    return Labelled(indexed, names or None, read_lines(folder / "zeroshot_classification_templates.txt"))
 
 
 @cache

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mmcontent.config.migrate import FORMAT
-from mmcontent.search.scoring import codes
+from mmcontent.utils.grouping import codes
 
 RESAMPLES = 1000
 COVERAGE = 0.95

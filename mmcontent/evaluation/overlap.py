@@ -39,27 +39,18 @@ def training_contents(scan: DatasetScan) -> dict[str, list[str]]:
 
 def trained_images(records: Sequence[Record], lineages: Sequence[Lineage]) -> list[set[Path]]:
     """For each model, the records' images on which it or an ancestor was trained. A streamed run's are not known."""
-    contents = [[run.trained_on for run in lineage.runs if run.trained_on] for lineage in lineages]
-    if not any(contents):
+    if not any(lineage.trained_images() for lineage in lineages):
         return [set() for _ in lineages]
     scan = scan_images(records)
     files = {picture: record.image for record in records for picture in (record.image, record.picture)}
     signatures = scan.signatures(list(files))
     found = []
-    for runs in contents:
-        digests = {digest for run in runs for digest in run.get("images", ())}
-        stored = b"".join(zlib.decompress(base64.b64decode(one)) for run in runs for one in run.get("signatures", ()))
-        originals = find_near_copies(signatures, np.frombuffer(stored, np.uint8).reshape(-1, SIGNATURE, SIGNATURE, 3))
+    for lineage in lineages:
+        digests = lineage.trained_images()
+        originals = find_near_copies(signatures, _stored_signatures(lineage))
         copies = {image for image, original in zip(files.values(), originals, strict=True) if original >= 0}
         found.append(copies | {image for image in files.values() if scan.seen[image].digest in digests})
     return found
-
-
-def trained_instances(records: Sequence[Record], lineages: Sequence[Lineage]) -> set[str]:
-    """The records' instances on which any of the models was trained. A streamed run may have seen any of them."""
-    ids = {record.instance for record in records}
-    runs = [run for lineage in lineages for run in lineage.runs]
-    return set().union(*(run.shared_instances(ids) if run.trained_on else ids for run in runs))
 
 
 def copy_groups(records: Sequence[Record]) -> list[int]:
@@ -69,3 +60,10 @@ def copy_groups(records: Sequence[Record]) -> list[int]:
     """
     signatures = scan_images(records).signatures([record.picture for record in records])
     return duplicate_groups(list(signatures)).tolist()
+
+
+def _stored_signatures(lineage: Lineage) -> np.ndarray:
+    """The signatures that `training_contents` stored, of all the runs."""
+    encoded = [one for run in lineage.runs for one in (run.trained_on or {}).get("signatures", ())]
+    content = b"".join(zlib.decompress(base64.b64decode(one)) for one in encoded)
+    return np.frombuffer(content, np.uint8).reshape(-1, SIGNATURE, SIGNATURE, 3)

@@ -1,19 +1,18 @@
 """Which records are trained on and which are scored: `validation.holdout`, and the `split` and `group` columns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numpy as np
-
 from mmcontent.config.sections.validation import Validation as ValidationSettings
 from mmcontent.evaluation.identity import count_matches
-from mmcontent.records.duplicates import connected_groups, duplicate_groups
+from mmcontent.records.duplicates import duplicate_groups
 from mmcontent.records.record import Record, required_role
 from mmcontent.records.scan import DatasetScan
 from mmcontent.search.inputs import scan_images
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.grouping import linked_groups
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.utils.logging import info
 
@@ -147,12 +146,8 @@ def _blocks(photos: Sequence[Record], scan: DatasetScan, whole_instances: bool) 
     labelings = [duplicate_groups(thumbnails).tolist(), [record.group or record.image for record in photos]]
     if whole_instances:
         labelings.append([record.instance for record in photos])
-    links = []  # from each photo to the first with an equal label
-    for labels in labelings:
-        first: dict[Hashable, int] = {}
-        links += [(row, first.setdefault(label, row)) for row, label in enumerate(labels)]
     blocks = defaultdict(list)
-    for number, record in zip(connected_groups(len(photos), np.array(links)).tolist(), photos, strict=True):
+    for number, record in zip(linked_groups(*labelings).tolist(), photos, strict=True):
         blocks[number].append(record)
     return sorted(blocks.values(), key=lambda block: stable_hash(min(scan.seen[one.image].digest for one in block)))
 

@@ -13,7 +13,7 @@ from mmcontent.evaluation.identity import COSINE, IdentityScores, IdentityTask, 
 from mmcontent.evaluation.inputs import Prompts, held_out_rows, require_slot
 from mmcontent.evaluation.labels import imagenet_templates, read_labelled
 from mmcontent.evaluation.metrics import Metrics
-from mmcontent.evaluation.overlap import trained_images, trained_instances
+from mmcontent.evaluation.overlap import trained_images
 from mmcontent.evaluation.suites import Entry, Task
 from mmcontent.evaluation.zeroshot import ZeroShotScores, ZeroShotTask
 from mmcontent.records.folders import BY_CLASS, BY_INSTANCE
@@ -107,7 +107,9 @@ class TestSet:
         test = self._without_images(trained_images(self.records, lineages))
         if not test.identity:
             return test
-        return replace(test, identity=replace(test.identity, trained=trained_instances(test.records, lineages)))
+        ids = {record.instance for record in test.records}
+        trained = set().union(*(lineage.trained_instances(ids) for lineage in lineages))
+        return replace(test, identity=replace(test.identity, trained=trained))
 
     def _without_images(self, trained: Sequence[set[Path]]) -> "TestSet":
         seen = set().union(*trained)

@@ -17,8 +17,9 @@ from mmcontent.evaluation.ranking import rank_by_cosine
 from mmcontent.records.folders import plain_names
 from mmcontent.records.record import Record
 from mmcontent.search.inputs import usable
-from mmcontent.search.scoring import codes, equal
+from mmcontent.search.scoring import equal
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.grouping import codes
 
 TEMPLATE = "a photo of a {}."
 COMPARED_TEMPLATES = ("{}", "a {} in a photo", "a photo of a {}")  # as in CLAP (Cai et al., ECCV 2024)

@@ -8,6 +8,7 @@ from typing import Any
 
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
+from mmcontent.utils.text import is_code_page
 
 MAIN_COLUMNS = ("image", "caption", "instance", "class")
 ABSENT = {"caption": "no captions", "instance": "each image or box is its own instance", "class": "no classes"}
@@ -71,9 +72,9 @@ class Account:
                 names = listing([*found, *map(repr, self.unused)], 40)
                 raise UserError(f"{self.name} has nothing under '{theirs}'. Its columns are: {names or 'none'}.")
 
-    def read_as(self, encoding: str, file: object) -> None:
+    def read_as(self, encoding: str | None, file: object) -> None:
         """Warn if a file's encoding had to be detected."""
-        if not encoding.startswith("utf"):
+        if is_code_page(encoding):
             self.warnings.append(
                 f"{file} is not UTF-8, and was read as {encoding}. If letters look wrong, add #encoding=NAME to the "
                 "data's name."

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from mmcontent.utils.grouping import connected_groups
+
 THUMBNAIL = 32  # pixels a side
 SIGNATURE = 16
 MAX_DIFFERENCE = 12  # between any two values of two copies' thumbnails, out of 255
@@ -54,17 +56,6 @@ def duplicate_groups(thumbnails: Sequence[np.ndarray]) -> np.ndarray:
         if np.bincount(groups).max() < CANDIDATES:
             break
     return first
-
-
-def connected_groups(count: int, links: np.ndarray) -> np.ndarray:
-    """For each of `count` items, the smallest index in its connected component. `links` is int [pairs, 2]."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(len(links), bool), (links[:, 0], links[:, 1])), shape=(count, count))
-    _, components = connected_components(graph, directed=False)
-    _, first = np.unique(components, return_index=True)
-    return first[components]
 
 
 def _first_equal(pictures: Sequence[np.ndarray]) -> np.ndarray:

@@ -19,7 +19,7 @@ from mmcontent.records.rows import read_table
 from mmcontent.records.spec import DataSpec, own_manifest
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError
-from mmcontent.utils.text import decode_text, encoding_of
+from mmcontent.utils.text import decode_text, encoding_of, is_code_page
 
 LEVELS = ("domain", "class", "instance", "group", "split")
 # What the levels of subfolders mean when the user does not say, by their number.
@@ -243,10 +243,10 @@ def _captions_beside(images: list[Path], files: set[Path], spec: DataSpec, accou
             beside[image] = file
     files.difference_update(beside.values())
     contents = {file: file.read_bytes() for file in beside.values()}
-    encodings = {file: encoding_of(content, file, spec.encoding) for file, content in contents.items()}
-    if legacy := [file for file in encodings if not encodings[file].startswith("utf")]:
+    encodings = {file: encoding_of(content, spec.encoding) for file, content in contents.items()}
+    if legacy := [file for file in encodings if is_code_page(encodings[file])]:
         together = b"\n".join(contents[file] for file in legacy)  # one caption is too short to show its code page
-        encodings |= dict.fromkeys(legacy, encoding_of(together, legacy[0], spec.encoding))
+        encodings |= dict.fromkeys(legacy, encoding_of(together, spec.encoding))
         account.read_as(encodings[legacy[0]], listing(legacy, 1))
     captions = {}
     for image, file in beside.items():

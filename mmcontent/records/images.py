@@ -148,7 +148,7 @@ def _load_mask(path: Path) -> Decoded:
     if not is_clear and (objects := _of_class_numbers(values)) is not None:
         values = objects
     shares = values.astype(np.float32) / max(values.max(), 1)
-    if not is_clear and _border(shares).mean() > 0.75:
+    if not is_clear and border(shares).mean() > 0.75:
         shares = 1 - shares  # drawn black on white
     return Decoded(Image.fromarray((shares * 255).round().astype(np.uint8)), orientation)
 
@@ -159,12 +159,13 @@ def _of_class_numbers(values: np.ndarray) -> np.ndarray | None:
     levels = np.flatnonzero(counts[:255])
     if not 1 < len(levels) <= MAX_CLASSES or (counts[255] and levels[-1] >= 127):  # such as a trimap of 0, 128 and 255
         return None
-    background = 0 if levels[0] == 0 else np.bincount(_border(values)).argmax()
+    background = 0 if levels[0] == 0 else np.bincount(border(values)).argmax()
     objects = (values != background) & (values != 255)
     return objects.astype(np.uint8) if 20 * objects.sum() > counts[255] else None  # else specks in a white mask
 
 
-def _border(values: np.ndarray) -> np.ndarray:
+def border(values: np.ndarray) -> np.ndarray:
+    """The pixels along the four edges of an array."""
     return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
 
 

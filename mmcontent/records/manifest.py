@@ -25,6 +25,8 @@ from mmcontent.utils.text import decode_text, encoding_of
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xml", ".rss", ".atom")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".xlsm", ".parquet")
+LATIN_CODE_PAGES = ("cp1250", "cp1252", "cp1254")
+UTF_8_ACCENT = re.compile(rb"\xc3[\xa0-\xbf]")  # a letter from à to ÿ, which they would show as "Ã©" and the like
 JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([{\[\]]|$))')
 XML_START = re.compile(r"\s*<(\?xml|rss|feed|!)")
 
@@ -56,7 +58,8 @@ def open_table(path: Path, spec: DataSpec, account: Account) -> Table:
         return Table("Parquet", _parquet_rows(path))
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise UserError(f"{path} is in Excel's old format, or has a password. Save it as .xlsx or CSV.")
-    encoding_of(start, path, spec.encoding)  # refuses a large binary file before it is read
+    if encoding_of(start) is None:
+        raise UserError(f"{path} is not a text file. Save it as UTF-8.")
     text = _read_text(path, spec, account)
     if not text or text.isspace():
         return Table("an empty file", [])
@@ -114,7 +117,9 @@ def _answers_file(saved: Path, name: str) -> Path:
 
 def _read_text(path: Path, spec: DataSpec, account: Account) -> str:
     content = path.read_bytes()
-    encoding = encoding_of(content, path, spec.encoding)
+    encoding = encoding_of(content, spec.encoding)
+    if encoding in LATIN_CODE_PAGES and UTF_8_ACCENT.search(content):
+        encoding = "utf-8"  # the file mixes the two, and decoding names the first line that is not UTF-8
     text = decode_text(content, path, encoding).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1

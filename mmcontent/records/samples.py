@@ -22,7 +22,7 @@ from mmcontent.records.lazy import box_in_pixels
 from mmcontent.records.rows import captioned, words_of
 from mmcontent.records.spec import PROPERTIES, DataSpec
 from mmcontent.utils.errors import UserError, first_line
-from mmcontent.utils.text import UTF_8, decode_text, encoding_of
+from mmcontent.utils.text import decode_text, encoding_of, is_code_page
 
 PREFERRED: Names = {
     "image": ("image", "img", "images", *(suffix[1:] for suffix in sorted(SUFFIXES))),
@@ -125,8 +125,8 @@ class Sample:
         return cells, ColumnMap(sources, unused), making
 
     def _text(self, content: bytes, account: Account) -> str:
-        encoding = encoding_of(content, self.name, self.spec.encoding)
-        if encoding != UTF_8:
+        encoding = encoding_of(content, self.spec.encoding)
+        if is_code_page(encoding):
             account.tally(f"text was read as {encoding}, in {{cases}}. #encoding=NAME names another.", self.name)
         return decode_text(content, self.name, encoding)
 

@@ -14,10 +14,11 @@ from PIL import Image
 
 from mmcontent.records import images
 from mmcontent.records.downloads import download_failure
-from mmcontent.records.duplicates import THUMBNAIL, connected_groups, duplicate_groups, signatures_of, thumbnail_of
+from mmcontent.records.duplicates import THUMBNAIL, duplicate_groups, signatures_of, thumbnail_of
 from mmcontent.records.lazy import Crop
 from mmcontent.records.record import Record
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.grouping import linked_groups
 from mmcontent.utils.hashing import digest, file_digest
 from mmcontent.utils.logging import warn
 from mmcontent.utils.progress import distributed_map
@@ -131,20 +132,13 @@ class DatasetScan:
             pictures = dict(zip(distinct, duplicate_groups(thumbnails).tolist(), strict=True))
         else:
             pictures = {picture: index for index, picture in enumerate(distinct)}
-        numbers: dict[str, int] = {}
-        first_owners: dict[int, int] = {}
-        links = []
-        for record in sources:
-            number = numbers.setdefault(record.instance, len(numbers))
-            owner = first_owners.setdefault(pictures[record.picture], number)
-            if owner != number:
-                links.append((owner, number))
-        if not links:
-            return []
-        groups = defaultdict(list)
-        for instance, group in zip(numbers, connected_groups(len(numbers), np.array(links)).tolist(), strict=True):
-            groups[group].append(instance)
-        return sorted(sorted(group) for group in groups.values() if group[1:])
+
+        instances = [record.instance for record in sources]
+        numbers = linked_groups(instances, [pictures[record.picture] for record in sources])
+        groups = defaultdict(set)
+        for instance, number in zip(instances, numbers.tolist(), strict=True):
+            groups[number].add(instance)
+        return sorted(sorted(group) for group in groups.values() if len(group) > 1)
 
 
 def _bad_name(path: Path) -> str | None:

@@ -30,7 +30,7 @@ from mmcontent.records.spec import DataSpec, own_manifest
 from mmcontent.utils import limits
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.hashing import digest, partial_hash
-from mmcontent.utils.text import decode_text
+from mmcontent.utils.text import read_lines
 
 ARCHIVE_ENDINGS = (".tar", ".tar.gz", ".tgz")
 FILE_ENDINGS = (*TABLE_SUFFIXES, ".jpg", ".png", ".yaml")
@@ -157,13 +157,13 @@ class BenchmarkArchives(Archives):
         split = spec.split or ("train" if "train" in splits else splits[0])
         if split not in splits:
             raise UserError(f"{folder} has no split '{split}'. Use one of {listing(splits)}.")
-        count = "".join(_lines(folder / split / "nshards.txt"))
+        count = "".join(read_lines(folder / split / "nshards.txt"))
         shards = [folder / split / f"{index}.tar" for index in range(int(count) if count.isdecimal() else 0)]
         if not shards or not all(shard.is_file() for shard in shards):
             raise UserError(f"{folder / split} lacks shards that its nshards.txt counts. Fetch it again.")
         form = f"the split '{split}' of a CLIP_benchmark set that has {listing(splits)}"
         super().__init__(form, list(map(str, shards)), spec, split)
-        self.class_names = {str(index): name for index, name in enumerate(_lines(folder / "classnames.txt"))}
+        self.class_names = {str(index): name for index, name in enumerate(read_lines(folder / "classnames.txt"))}
 
     def _sample(self, shard: int, key: str, fields: dict[str, Any]) -> Sample:
         if fields.get("txt"):
@@ -364,11 +364,6 @@ def _expand(pattern: str) -> list[str]:
             raise UserError(f"{part} does not exist. Correct the path or the range in {pattern}.")
         places += found
     return places
-
-
-def _lines(path: Path) -> list[str]:
-    text = decode_text(path.read_bytes(), path) if path.is_file() else ""
-    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def _open(place: str) -> IO[bytes]:

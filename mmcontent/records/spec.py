@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.text import encoding_of
 
 OPTION = re.compile(r"(?P<rest>.+)#(?P<key>[a-z_]+(?:\.[^=#]+)?)=(?P<value>.+)")
 COLUMNS = (
@@ -52,6 +53,10 @@ class DataSpec:
         encoding, sample_key = options.pop("encoding", None), options.pop("sample_key", None)
         if sample_key not in (None, "first_dot", "last_dot"):
             raise UserError(f"{data}: sample_key is first_dot or last_dot.")
+        try:
+            encoding_of(b"", encoding)
+        except ValueError:
+            raise UserError(f"{data}: there is no encoding '{encoding}'. Use a name such as cp1251 or sjis.") from None
         for key in options:
             if key not in (*COLUMNS, *VARIANT_COLUMNS) and not key.startswith(PROPERTIES):
                 known = ", ".join(COLUMNS)

@@ -14,9 +14,9 @@ from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.search.inputs import scan_images, with_gallery_ids
-from mmcontent.search.scoring import codes
 from mmcontent.search.storage import Row
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.grouping import codes
 from mmcontent.utils.logging import info, warn
 
 
@@ -127,7 +127,7 @@ def read_examples(examples: Any, gallery: Sequence[Row], lineage: Lineage, whole
     records = with_gallery_ids(read_records(examples, None, BY_INSTANCE), {row["instance"] for row in gallery})
     scan = scan_images(records)
     scan.require_usable(MAX_UNREADABLE)
-    familiar = {row.get("digest") for row in gallery} | _trained_pictures(lineage)
+    familiar = {row.get("digest") for row in gallery} | lineage.trained_images()
     real = [record for record in scan.records if record.source is None and not record.is_pending]
     new = [record for record in real if scan.seen[record.picture].digest not in familiar]
     if not whole_photos:  # a second caption, or a copy of a file, is no second example
@@ -155,7 +155,8 @@ def choose_unknowns(
     """
     ids = {row["instance"] for row in gallery}
     chosen = [record for record in records if record.unknown or record.instance not in ids]
-    trained = _trained_instances(gallery, lineage)
+    pictures = lineage.trained_images()
+    trained = lineage.trained_instances(ids) | {row["instance"] for row in gallery if row.get("digest") in pictures}
     untrained = ids - trained
     if len(set(map(object_of, chosen))) < examples_needed(false_accept) and len(ids) > 1:
         chosen += [record for record in records if not record.unknown and record.instance in untrained]
@@ -172,15 +173,3 @@ def _what_is_needed(false_accept: float) -> str:
         f"A false-accept rate of {false_accept:g} needs at least {examples_needed(false_accept)} real photos of "
         "different objects that are not in the gallery."
     )
-
-
-def _trained_pictures(lineage: Lineage) -> set[str]:
-    return {digest for run in lineage.runs for digest in (run.trained_on or {}).get("images", ())}
-
-
-def _trained_instances(gallery: Sequence[Row], lineage: Lineage) -> set[str]:
-    """The gallery's instances that some run saw, by id or by picture. A streamed run may have seen any of them."""
-    ids = {row["instance"] for row in gallery}
-    pictures = _trained_pictures(lineage)
-    trained = {row["instance"] for row in gallery if row.get("digest") in pictures}
-    return trained.union(*(run.shared_instances(ids) if run.trained_on else ids for run in lineage.runs))

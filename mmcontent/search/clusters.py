@@ -15,9 +15,9 @@ from scipy.spatial.distance import pdist, squareform
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmcontent.search.scoring import codes
 from mmcontent.utils.errors import UserError
-from mmcontent.variants.neighbours import nearest_neighbours
+from mmcontent.utils.grouping import codes
+from mmcontent.utils.neighbours import nearest_neighbours
 
 MAX_IMAGES = 200_000
 MAX_EXACT = 20_000  # all angles are held at once: 1.6 GB

@@ -7,10 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from mmcontent.records.folders import BY_INSTANCE
-from mmcontent.records.images import SUFFIXES
+from mmcontent.records.images import SUFFIXES, ending_of
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record, RowKey
 from mmcontent.utils.cache import cache_home
@@ -89,11 +87,7 @@ def _read(name: str | Path, folders: str | None) -> list[Record]:
     return read_records(name, folders or "", BY_INSTANCE)
 
 
-def _lasting_name(file: Path) -> str:
+def _lasting_name(path: Path) -> str:
     """A name made from the contents, with the extension of the image's format."""
-    try:
-        with Image.open(file) as image:
-            suffix = f".{image.format}".lower().replace("jpeg", "jpg")
-    except (OSError, Image.DecompressionBombError):
-        suffix = file.suffix
-    return file_digest(file) + suffix
+    with path.open("rb") as file:
+        return f"{file_digest(path)}.{ending_of(file).replace('jpeg', 'jpg')}"

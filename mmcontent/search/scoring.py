@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -28,6 +27,7 @@ from mmcontent.search.descriptors import (
     texts_of,
 )
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.grouping import codes
 from mmcontent.utils.progress import bar
 
 SCORINGS = ("cosine", "fused", "full")
@@ -57,12 +57,6 @@ class Candidates(NamedTuple):
 
     pictures: Tensor
     scores: Tensor  # -inf where fewer than k instances are in view
-
-
-def codes(values: Sequence[Hashable]) -> np.ndarray:
-    """A number for each value: 0, 1, 2 and so on, in order of first appearance."""
-    seen: dict[Hashable, int] = {}
-    return np.array([seen.setdefault(value, len(seen)) for value in values])
 
 
 def equal(of_queries: Sequence[Hashable], of_gallery: Sequence[Hashable]) -> Pairs:

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmcontent.encoders.model import Model
-from mmcontent.search.scoring import codes
 from mmcontent.utils.errors import UserError
+from mmcontent.utils.grouping import codes
 
 SUBJECTS = ("an object", "an animal", "a person", "a product")  # a phrase is embedded with each
 EXPLAINED_VARIANCE = 0.99  # of that between the property's values

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from mmcontent.study.latents import LatentProcess
 from mmcontent.training.optimizers import schedule
-from mmcontent.utils.devices import to_device
+from mmcontent.utils.devices import seeded, to_device
 from mmcontent.utils.progress import bar
 
 MIXING_LAYERS = 3
@@ -65,8 +65,7 @@ def simulate(
     """Train on the process's pairs, and return the R² of each block of latents from the encoder's output."""
     is_stabilised = size.is_short and process.modalities > 1
     peak_lr = 3 * size.lr if is_stabilised else size.lr
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         rng = np.random.default_rng(seed)
         networks = [_mix_and_encode(process, size, rng, is_stabilised).to(device) for _ in range(process.modalities)]
 

@@ -14,6 +14,7 @@ from mmcontent.losses.relations import NOTHING, Identities, View
 from mmcontent.losses.style import StyleLoss
 from mmcontent.study.scenes import BACKGROUNDS, IMAGE_SIZE, LIGHTS, TRAIN_OBJECTS, WORD_COUNTS, Scenes, World, augment
 from mmcontent.training.optimizers import schedule
+from mmcontent.utils.devices import seeded
 from mmcontent.utils.progress import bar
 
 PROPERTIES = ["background", "light"]
@@ -78,8 +79,7 @@ class SmallEncoder(nn.Module):
 
 def train_encoder(world: World, method: Method, lost: float, steps: int, seed: int, title: str) -> SmallEncoder:
     """`lost` is the share of variants that show another object with the same caption, under their source's id."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         encoder = SmallEncoder(has_style_heads=method.style_heads is not None)
     rng = np.random.default_rng([seed, 4])
     terms = {"image_image": float(method.image_image), "image_text": float(method.image_text)}

@@ -25,6 +25,7 @@ from mmcontent.losses.relations import View
 from mmcontent.records.images import UnreadableImage, load_image
 from mmcontent.sampling.dataset import Batch, TrainingData
 from mmcontent.utils import distributed
+from mmcontent.utils.devices import seeded
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.threads import threaded
 from mmcontent.variants.engines.crops import random_crop
@@ -231,8 +232,7 @@ def _seeded_everywhere(seed: int) -> Iterator[None]:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             yield
     finally:
         random.setstate(python_state)

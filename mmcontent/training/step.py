@@ -7,8 +7,8 @@ of the whole batch, for any micro-batch and any number of processes.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +27,7 @@ from mmcontent.training.memory import micro_batch
 from mmcontent.training.monitor import StepMetrics, geometry
 from mmcontent.training.optimizers import encoder_optimizer, loss_optimizer, parameter_groups, schedule, step_unless
 from mmcontent.utils import distributed
-from mmcontent.utils.devices import DTYPES, choose_precision, to_device
+from mmcontent.utils.devices import DTYPES, choose_precision, seeded, to_device
 from mmcontent.utils.hashing import stable_hash
 
 
@@ -158,17 +158,6 @@ class TrainingStep:
 
     def _autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, DTYPES[self.precision], enabled=self.precision != "fp32")
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's generators for the CPU and for `device`, and put their states back afterwards."""
-    is_cpu = device.type == "cpu"
-    with torch.random.fork_rng([] if is_cpu else [device], device_type="cuda" if is_cpu else device.type):
-        torch.default_generator.manual_seed(seed)
-        if not is_cpu:
-            torch.get_device_module(device).manual_seed(seed)
-        yield
 
 
 def _gradient(embeddings: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from mmcontent.utils.errors import UserError
 
 T = TypeVar("T")
 
+CPU = torch.device("cpu")
 # Of the activations. In int8, only the products inside linear layers are of integers.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.float32}
 CPU_BF16_FEATURES = ("avx512_bf16", "amx_bf16", "bf16")  # x86's two, and Arm's
@@ -149,3 +150,14 @@ class Download:
         if self._arrival:
             self._arrival.synchronize()
         return self._values
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """Seed torch's generators for the CPU and for `device`, and put their states back afterwards."""
+    is_cpu = device.type == "cpu"
+    with torch.random.fork_rng([] if is_cpu else [device], device_type="cuda" if is_cpu else device.type):
+        torch.default_generator.manual_seed(seed)
+        if not is_cpu:
+            torch.get_device_module(device).manual_seed(seed)
+        yield

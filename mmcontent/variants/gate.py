@@ -14,14 +14,15 @@ from PIL import Image
 from mmcontent.utils import distributed
 from mmcontent.utils.hashing import digest, model_cache_key, stable_hash
 from mmcontent.utils.logging import warn
+from mmcontent.utils.neighbours import MAX_EXACT
 from mmcontent.utils.progress import bar
 from mmcontent.utils.threads import threaded
 from mmcontent.variants.edits import draw_edit, load_vocabulary
 from mmcontent.variants.engines.base import VariantSpec
 from mmcontent.variants.engines.compose.canvas import to_bytes
 from mmcontent.variants.engines.compose.engine import compose, paintable
+from mmcontent.variants.hard_negatives import NEAR_DUPLICATE, NEGATIVES, HardNegatives
 from mmcontent.variants.masks.cutouts import Source
-from mmcontent.variants.neighbours import MAX_EXACT, NEAR_DUPLICATE, NEGATIVES, HardNegatives
 from mmcontent.variants.settings import VariantSettings
 from mmcontent.variants.sources import Sources
 from mmcontent.variants.store import GeneratedImage

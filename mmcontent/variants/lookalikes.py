@@ -8,11 +8,12 @@ import cv2
 import numpy as np
 
 from mmcontent.records.record import Record
+from mmcontent.utils.grouping import codes, indices_by_code
+from mmcontent.utils.neighbours import MAX_EXACT, nearest_neighbours
 from mmcontent.variants.captions.prompts import Prompt, content_words
 from mmcontent.variants.captions.words import COLOUR_WORDS
 from mmcontent.variants.edits import Trait
 from mmcontent.variants.masks.cutouts import Source
-from mmcontent.variants.neighbours import MAX_EXACT, indices_by_code, nearest_neighbours
 
 TRAIT_COLUMNS: dict[Trait, set[str]] = {
     "colour": {"colour", "color"},
@@ -75,8 +76,8 @@ class LookAlikes:
     def resembling(self, index: int, among: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Which of the images `among` show the instance of image `index` or a look-alike."""
         alike = self.outlines[among] @ self.outlines[index] > SAME_OUTLINE
-        for codes in (self.instances, self.labels, self.names):
-            alike |= codes[among] == codes[index]
+        for numbers in (self.instances, self.labels, self.names):
+            alike |= numbers[among] == numbers[index]
         return alike
 
     def protected(self) -> dict[str, set[Trait]]:
@@ -167,5 +168,4 @@ def _match_when_turned(first: np.ndarray, second: np.ndarray) -> bool:
 
 def _codes(names: Sequence[str | None]) -> np.ndarray:
     """Equal numbers for equal names. A missing name equals nothing else."""
-    first: dict[str, int] = {}
-    return np.array([first.setdefault(name, index) if name else index for index, name in enumerate(names)])
+    return codes([name or index for index, name in enumerate(names)])

@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 import mmcontent
 from mmcontent import UserError
 from mmcontent.records.reading import read_records
-from mmcontent.training.step import seeded
+from mmcontent.utils.devices import seeded
 from support.helpers import interrupt, losses_of, weights, write_shards
 
 

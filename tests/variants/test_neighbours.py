@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from mmcontent.records.record import Record
+from mmcontent.utils.neighbours import MAX_COMPARISONS, nearest_neighbours
+from mmcontent.variants.hard_negatives import HardNegatives
 from mmcontent.variants.lookalikes import Look, LookAlikes
-from mmcontent.variants.neighbours import MAX_COMPARISONS, HardNegatives, nearest_neighbours
 
 COUNT = 1200
 

@@ -1,10 +1,8 @@
 """ONNX: a graph for each tower, from pixels or token ids to unit embeddings, for any batch size."""
 
 import json
-import logging
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +23,7 @@ from mmcontent.export.formats.common import (
 )
 from mmcontent.export.verification import logit_terms
 from mmcontent.utils.files import write_json
+from mmcontent.utils.logging import silenced
 
 INPUT_NAMES = {"image": "pixel_values", "text": "input_ids"}
 LOGITS_FILE = "logits.json"
@@ -85,7 +84,7 @@ class OnnxExporter(Exporter):
             encoder = half_precision_copy(encoder)
         examples = preprocess(folder, [Image.new("RGB", (64, 64))] * 2, ["a", "a photo"], self.options.towers)
         for tower, example in examples.items():
-            with _quiet_tracing():
+            with silenced("torch.onnx"), warnings.catch_warnings(action="ignore"):  # the result is verified anyway
                 program = torch.onnx.export(
                     TowerModule(encoder.library_model, tower).eval(),
                     (example,),
@@ -135,16 +134,3 @@ class OnnxExporter(Exporter):
                 f'print(session.run(None, {{"{INPUT_NAMES[tower]}": inputs.numpy()}})[0])',
             ]
         return "\n".join([*imports, "", *lines])
-
-
-@contextmanager
-def _quiet_tracing() -> Iterator[None]:
-    """Hide the exporter's warnings for this block. The result is verified anyway."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)

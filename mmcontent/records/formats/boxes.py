@@ -23,7 +23,7 @@ from mmcontent.records.paths import coco_paths, image_files
 from mmcontent.records.record import split_kind
 from mmcontent.utils.errors import UserError, first_line
 from mmcontent.utils.outputs import RECEIPT
-from mmcontent.utils.text import decode_text
+from mmcontent.utils.text import read_lines, read_text
 
 # The extension of each format, and words that all of its files hold.
 SIGNS = {
@@ -80,7 +80,7 @@ def read_box_file(path: Path, form: str, account: Account) -> Table:
     with _parsing(path, form), TemporaryDirectory() as scratch:
         if form in ("COCO", "CVAT"):
             copy = Path(scratch, f"boxes{path.suffix.lower()}")  # globox reads only the locale's encoding
-            copy.write_text(decode_text(path.read_bytes(), path))
+            copy.write_text(read_text(path))
             annotations = list((AnnotationSet.from_coco if form == "COCO" else AnnotationSet.from_cvat)(copy))
         else:
             annotations = [_annotation(path, form)]
@@ -128,7 +128,7 @@ def read_boxes_beside(root: Path, files: set[Path], account: Account) -> Table |
         if any(file.read_bytes().strip()[:1].isalpha() for file in forms if forms[file] == form):
             return None
     lists = sorted(file for file in files if file.name in CLASS_LISTS)[:1]
-    lines = [line.strip() for file in lists for line in decode_text(file.read_bytes(), file).splitlines()]
+    lines = [line.strip() for file in lists for line in read_text(file).splitlines()]
     names = {str(number): name for number, name in enumerate(lines)}
     listed = _voc_splits(files)
     scenes = []
@@ -214,7 +214,7 @@ def _voc_splits(files: set[Path]) -> dict[str, str]:
         file for file in files if file.parent.match("ImageSets/Main") and file.stem in ("train", "val", "test")
     )
     files.difference_update(lists)
-    return {stem: file.stem for file in lists for stem in decode_text(file.read_bytes(), file).split()}
+    return {stem: file.stem for file in lists for stem in read_text(file).split()}
 
 
 def _annotation(file: Path, form: str) -> Any:
@@ -222,7 +222,7 @@ def _annotation(file: Path, form: str) -> Any:
 
     if form == "LabelMe":
         return Annotation.from_labelme(file, include_poly=True)
-    root = ElementTree.fromstring(decode_text(file.read_bytes(), file).lstrip())
+    root = ElementTree.fromstring(read_text(file).lstrip())
     # globox's reader of whole files refuses the size of 0 that labelImg often writes.
     size = tuple(round(float(root.findtext(f"size/{side}") or 0)) for side in ("width", "height"))
     boxes = list(map(BoundingBox.from_xml, root.iter("object")))
@@ -245,10 +245,9 @@ def _yolo_images(folder: Path, base: str, place: str, path: Path, account: Accou
         return []
     if found.is_dir():
         return sorted(image_files(found))
-    lines = filter(None, map(str.strip, decode_text(found.read_bytes(), found).splitlines()))
     return [
         next((one for one in (found.parent / line, found.parent.parent / line) if one.exists()), found.parent / line)
-        for line in lines
+        for line in read_lines(found)
     ]
 
 
@@ -261,7 +260,7 @@ def _yolo_boxes(file: Path, image: Path, names: Mapping[str, str], has_keypoints
     except UnreadableImage:  # the scan reports it
         size = (1, 1)
     boxes = []
-    for number, line in enumerate(decode_text(file.read_bytes(), file).splitlines(), start=1):
+    for number, line in enumerate(read_text(file).splitlines(), start=1):
         if words := line.split()[: 5 if has_keypoints else None]:
             with _parsing(f"{file}, line {number}", "YOLO"):
                 parse = BoundingBox.from_yolo_seg if len(words) > 6 else BoundingBox.from_yolo_v5

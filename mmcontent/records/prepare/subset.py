@@ -18,7 +18,7 @@ from mmcontent.utils.files import atomic
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.utils.outputs import output_folder
 from mmcontent.utils.progress import bar
-from mmcontent.utils.text import decode_text
+from mmcontent.utils.text import read_text
 
 JPEG_QUALITY = 92
 
@@ -83,7 +83,7 @@ def find_text(source: Path, name: str) -> tuple[Path, str]:
     """The first file of that name below `source`, and its text."""
     if (file := min(source.rglob(name), default=None)) is None:
         raise UserError(f"{source} has no {name}. data/README.md says what to download.")
-    return file, decode_text(file.read_bytes(), file)
+    return file, read_text(file)
 
 
 def shuffled(files: Iterable[Path]) -> list[Path]:

@@ -6,14 +6,13 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-import torch
 import transformers
 
 from mmcontent.encoders.hub import loading, pretrained, quiet
 from mmcontent.records.images import load_image
 from mmcontent.records.record import Record
 from mmcontent.utils.cache import cache_get_or_compute
-from mmcontent.utils.devices import inference
+from mmcontent.utils.devices import inference, seeded
 from mmcontent.utils.hashing import digest, file_digest, model_cache_key, stable_hash
 from mmcontent.variants.captions.prompts import INSTANCE, caption_prompt, content_words
 from mmcontent.variants.captions.words import COLOUR_WORDS, FUNCTION_WORDS
@@ -94,9 +93,7 @@ class CaptionWriter:
             shown = [f"Caption: {asked}\nAnswer: {answer}" for asked, answer in pairs]
             inputs = tokenizer("\n\n".join([REWORD, *shown]).strip(), return_tensors="pt")
         sampling = {"do_sample": True, "num_return_sequences": TRIES, "temperature": 0.8}
-        gpus = [model.device] if model.device.type == "cuda" else []
-        with quiet(), inference(model.device, self.precision), torch.random.fork_rng(devices=gpus):
-            torch.manual_seed(stable_hash(self.seed, caption))
+        with quiet(), inference(model.device, self.precision), seeded(stable_hash(self.seed, caption), model.device):
             tokens = model.generate(**inputs.to(model.device), max_new_tokens=MAX_TOKENS, **sampling)
         tokens = tokens if model.config.is_encoder_decoder else tokens[:, inputs["input_ids"].shape[1] :]
         return [

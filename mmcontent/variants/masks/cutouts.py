@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from mmcontent.records.images import ORIENTATION_TAG, image_size, load_with_mask
+from mmcontent.records.images import ORIENTATION_TAG, border, image_size, load_with_mask
 from mmcontent.records.record import Record
 from mmcontent.utils.cache import cache_get_or_compute, entry_path
 from mmcontent.utils.files import atomic
@@ -98,10 +98,10 @@ def backdrop_mask(pixels: np.ndarray) -> np.ndarray | None:
     if min(pixels.shape[:2]) < 16:
         return None
     smooth = cv2.GaussianBlur(pixels.astype(np.float32), (0, 0), 0.7)
-    backdrop = np.median(_border(smooth), axis=0)
+    backdrop = np.median(border(smooth), axis=0)
     channels = np.stack(cv2.split(smooth))  # numpy is slow along a last axis of three
     distance = np.abs(channels - backdrop[:, None, None]).max(axis=0)
-    noise = float(np.quantile(_border(distance), PLAIN_BORDER))
+    noise = float(np.quantile(border(distance), PLAIN_BORDER))
     if noise > 10:
         return None
     faint = distance > 7 + 2 * noise
@@ -130,7 +130,3 @@ def _solid(found: np.ndarray) -> np.ndarray:
     largest = max(map(cv2.contourArea, outlines), default=0)
     kept = [outline for outline in outlines if cv2.contourArea(outline) > 0.005 * largest]
     return cv2.drawContours(np.zeros_like(closed), kept, -1, 1, cv2.FILLED)
-
-
-def _border(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])

@@ -12,7 +12,7 @@ from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest, stable_hash
 from mmcontent.utils.logging import info
 from mmcontent.utils.progress import distributed_map
-from mmcontent.utils.text import decode_text
+from mmcontent.utils.text import read_text
 from mmcontent.variants.captions.words import with_article
 from mmcontent.variants.engines.diffusion.generator import Generator, Request
 from mmcontent.variants.engines.diffusion.modes import INSTRUCTIONS, blank_canvas
@@ -28,7 +28,7 @@ def class_names(data: str) -> list[str]:
     path = Path(given).expanduser()
     if path.suffix == ".txt" and not path.is_file():
         raise UserError(f"{given} does not exist. Give a file with a class on each line, or words:mug,teapot.")
-    names = decode_text(path.read_bytes(), path).splitlines() if path.suffix == ".txt" else given.split(",")
+    names = read_text(path).splitlines() if path.suffix == ".txt" else given.split(",")
     if not (names := list(dict.fromkeys(filter(None, (" ".join(name.split()) for name in names))))):
         raise UserError(f"{data} names no class. Write them as in words:mug,teapot.")
     return names

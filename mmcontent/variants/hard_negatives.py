@@ -1,13 +1,9 @@
-"""Nearest neighbours in linear time, and among them the gate's hard negatives."""
-
-from typing import Any
+"""The gate's hard negatives: for each picture, the most similar pictures of other instances."""
 
 import numpy as np
 
-MAX_EXACT = 1024  # points among which every pair is compared
-POINTS_PER_CELL = 128
-MAX_CELLS = 2048
-MAX_COMPARISONS = 1024  # for each query, however the points crowd together
+from mmcontent.utils.grouping import indices_by_code
+from mmcontent.utils.neighbours import nearest_neighbours
 
 NEGATIVES = 8
 NEAR_DUPLICATE = 0.01  # descriptors nearer than this, as 1 - cos, are of one picture and cannot be told apart
@@ -15,35 +11,6 @@ CANDIDATES = 40  # that the index proposes, to be ranked exactly
 PICTURES_PER_INSTANCE = 4  # in the index, so that no instance fills a list of candidates
 PROJECTED = 128
 CHUNK = 1024
-
-
-def nearest_neighbours(queries: np.ndarray, points: np.ndarray, count: int) -> np.ndarray:
-    """The indices of the points nearest to each query, nearest first. Above `MAX_EXACT` points some may be missed.
-
-    An inverted file with a cap on comparisons keeps a query's cost constant, also among near copies.
-
-    Args:
-        queries: [n, dim].
-        points: [m, dim].
-        count: Neighbours for each query.
-
-    Returns:
-        int [n, count], padded with -1.
-    """
-    import faiss
-
-    centre = points.mean(axis=0)  # or single precision would lose the small differences between similar points
-    points = (points - centre).astype(np.float32)
-    index: Any = faiss.IndexFlatL2(points.shape[1])
-    if len(points) > MAX_EXACT:
-        index = faiss.IndexIVFFlat(index, points.shape[1], min(MAX_CELLS, len(points) // POINTS_PER_CELL))
-        index.cp.niter = 4
-        index.cp.max_points_per_centroid = 40
-        index.nprobe = 8
-        index.max_codes = MAX_COMPARISONS
-        index.train(points)
-    index.add(points)
-    return index.search((queries - centre).astype(np.float32), count)[1]
 
 
 class HardNegatives:
@@ -107,10 +74,3 @@ class HardNegatives:
         if is_alone.any():
             search(np.flatnonzero(is_alone), np.flatnonzero(is_indexed))
         return candidates
-
-
-def indices_by_code(codes: np.ndarray) -> dict[int, np.ndarray]:
-    """For each code, the indices that have it."""
-    order = np.argsort(codes, kind="stable")
-    values, starts = np.unique(codes[order], return_index=True)
-    return dict(zip(values.tolist(), np.split(order, starts[1:]), strict=True))
