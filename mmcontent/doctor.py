@@ -60,7 +60,7 @@ SHARED_FOLDER_SECONDS = 10  # that a network file system may take to show a new 
 COMPILE_PATIENCE = 5  # times the usual timeout
 
 
-class Outcome(NamedTuple):
+class CheckResult(NamedTuple):
     name: str
     status: Literal["ok", "failed"]
     detail: str
@@ -84,7 +84,7 @@ def describe_machine() -> dict[str, str]:
     }
 
 
-def examine(timeout: float, with_compile: bool = False) -> Iterator[Outcome]:
+def examine(timeout: float, with_compile: bool = False) -> Iterator[CheckResult]:
     """Run the checks, and yield each outcome as it comes. Under a launcher, they run on all processes together.
 
     Args:
@@ -105,11 +105,11 @@ def examine(timeout: float, with_compile: bool = False) -> Iterator[Outcome]:
     for name, (run, advice) in checks.items():
         try:
             with watchdog(timeout):
-                outcome = Outcome(name, "ok", run())
+                outcome = CheckResult(name, "ok", run())
         except Exception as error:
             if distributed.world_size() > 1:  # the other processes may be waiting in a collective
                 raise UserError(f"The check '{name}' failed: {first_line(error)}. {advice}") from None
-            outcome = Outcome(name, "failed", _without_home(f"{first_line(error)}. {advice}"))
+            outcome = CheckResult(name, "failed", _without_home(f"{first_line(error)}. {advice}"))
         yield outcome
 
 

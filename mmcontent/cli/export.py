@@ -15,7 +15,7 @@ app = typer.Typer()
 FORMAT_HELP = "transformers, open_clip, onnx, peft, or your own as package.module:Class.  [default: the base model's]"
 
 
-class Tower(StrEnum):
+class TowerName(StrEnum):
     image = "image"
     text = "text"
 
@@ -25,7 +25,7 @@ def export(
     run: Annotated[str, Argument(help="A finished run, or any model.", show_default=False)],
     out: Out,
     format_: Annotated[str | None, Option("--format", help=FORMAT_HELP)] = None,
-    tower: Annotated[Tower | None, Option(help="Only this tower.")] = None,
+    tower: Annotated[TowerName | None, Option(help="Only this tower.")] = None,
     half: Annotated[bool, Option("--half", help="Store the weights in half precision.")] = False,
     results: Annotated[Path | None, Option(help="The folder of a suite's report, for the model card.")] = None,
     push: Annotated[str | None, Option(metavar="REPO", help="Then upload it to the hub as OWNER/NAME.")] = None,

@@ -68,7 +68,7 @@ def embed(
     overwrite: Annotated[bool, Option("--overwrite", help="Start afresh, in place of any existing file.")] = False,
 ) -> None:
     """Write embeddings to Parquet. An existing file is extended, and only new images are embedded."""
-    from mmcontent.cli.tables.search import print_line
+    from mmcontent.cli.tables.base import print_line
     from mmcontent.records.spec import input_paths
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.storage import is_gallery, load_model, locked
@@ -117,7 +117,7 @@ def remove(
     """Remove instances, or single pictures."""
     if not (instance or image):
         raise UserError("There is nothing to remove. Add --instance or --image.")
-    from mmcontent.cli.tables.search import print_line
+    from mmcontent.cli.tables.base import print_line
     from mmcontent.search.updates import remove_from_file
 
     removed, left = remove_from_file(gallery, instance or (), image or ())
@@ -138,7 +138,7 @@ def calibrate(
     precision: Precision = "auto",
 ) -> None:
     """Store the threshold below which `identify` and `search` answer "not in the gallery"."""
-    from mmcontent.cli.tables.search import print_line
+    from mmcontent.cli.tables.base import print_line
     from mmcontent.search.calibration import check_options
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.scenes import calibrate_finding

@@ -94,40 +94,25 @@ def cluster(
     overwrite: Overwrite = False,
 ) -> None:
     """Group unlabelled photos into instances, and write a manifest to check and train on."""
-    if gallery is None and threshold is not None:
-        raise UserError("A threshold decides which groups are known instances. Add --gallery, or leave it out.")
-    from mmcontent.cli.tables.search import print_line
-    from mmcontent.records.manifest import write_rows
-    from mmcontent.records.spec import input_paths
-    from mmcontent.search import clusters
-    from mmcontent.search.calibration import check_options
-    from mmcontent.search.gallery import Gallery
-    from mmcontent.search.grouping import group_rows, name_groups, read_clusterable
-    from mmcontent.search.photos import keep_cached_files
-    from mmcontent.search.storage import load_model
+    from mmcontent.cli.tables.base import print_line
+    from mmcontent.search.photo_groups import cluster_photos
 
-    check_options(threshold, None, None)
-    inputs = input_paths(data, gallery)
-    with output_file(out, "cluster", inputs=inputs, overwrite=overwrite):
-        source = read_clusterable(data, folders, degrees)
-        if isinstance(source, list):
-            source = keep_cached_files(source, out, "cluster", inputs, overwrite)
-        loaded = load_model(model, gallery or data, space=space, cache=True, precision=precision)
-        known = Gallery.of(gallery, loaded, folders, holds=scoring.value) if gallery else None
-        if known and threshold is None and (threshold := known.stored_threshold(scoring.value)) is None:
-            raise UserError(
-                f"{gallery} has no threshold, so groups of other objects would get its ids. "
-                "Store one with `mmcontent gallery calibrate`, or give --threshold."
-            )
-        needs_patches = known and known.scorer(scoring.value).uses_patches
-        photos = Gallery.of(source, loaded, holds="full" if needs_patches else "cosine")
-        groups = clusters.cluster(photos.embeddings, degrees)
-        names = name_groups(groups, photos, known, scoring.value, threshold) if known and threshold is not None else {}
-        taken = {row["instance"] for row in known.rows} if known else set()
-        rows = group_rows(photos.rows, groups, names, taken)
-        write_rows(out, rows)
+    rows, known = cluster_photos(
+        data,
+        model,
+        out,
+        degrees=degrees,
+        gallery=gallery,
+        scoring=scoring.value,
+        threshold=threshold,
+        folders=folders,
+        overwrite=overwrite,
+        space=space,
+        cache=True,
+        precision=precision,
+    )
     summary = f"{out}: {len(rows)} images in {len({row['instance'] for row in rows})} groups"
-    print_line(f"{summary}, {len(set(names.values()))} of them known instances" if known else summary)
+    print_line(f"{summary}, {len(known)} of them known instances" if gallery else summary)
 
 
 @app.command()
@@ -149,7 +134,7 @@ def project(
     """Project embeddings onto or away from a property, and back onto the unit sphere."""
     if bool(words) == bool(labels):
         raise UserError("Name the property with either --words or --labels.")
-    from mmcontent.cli.tables.search import print_line
+    from mmcontent.cli.tables.base import print_line
     from mmcontent.records.spec import input_paths
     from mmcontent.search.gallery import Gallery
     from mmcontent.search.storage import load_model

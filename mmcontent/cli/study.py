@@ -36,7 +36,7 @@ class CausalModel(StrEnum):
     B = "B"
 
 
-class Method(StrEnum):
+class MethodName(StrEnum):
     simclr = "simclr"
     supcon = "supcon"
     clip = "clip"
@@ -78,7 +78,7 @@ def world(
         list[CausalModel] | None,
         Option(case_sensitive=False, help="A: the class causes the traits. B: the reverse.  [default: both]"),
     ] = None,
-    method: Annotated[list[Method] | None, Option(help="Repeat it for several.  [default: all]")] = None,
+    method: Annotated[list[MethodName] | None, Option(help="Repeat it for several.  [default: all]")] = None,
     tie: Annotated[float, Option(min=0, max=1, help="The chance that a photo has its class's own background.")] = 0.95,
     reveal: Annotated[
         int, Option(min=0, max=3, help="How many of colour, pattern and second colour a caption gives.")
@@ -98,7 +98,7 @@ def world(
     from mmcontent.study.world_plots import tables
 
     worlds = [WorldConfig(choice.value, tie, reveal) for choice in CausalModel if not model or choice in model]
-    methods = [choice.value for choice in Method if not method or choice in method]
+    methods = [choice.value for choice in MethodName if not method or choice in method]
     summary = study_world(worlds, methods, lost or DEFAULT_LOST, steps, seeds, out, overwrite)
     for table in tables(summary):
         print_table(*table)

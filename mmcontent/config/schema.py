@@ -13,7 +13,7 @@ from mmcontent.config.migrate import FORMAT
 from mmcontent.config.sections.objective import Objective, Style
 from mmcontent.config.sections.training import Log, Train, Whitening
 from mmcontent.config.sections.tuning import Lora, TuneMode
-from mmcontent.config.sections.validation import Validation
+from mmcontent.config.sections.validation import ValidationSettings
 from mmcontent.config.sections.variants import Captions, Diffusion, Gate, Masks, Variants
 from mmcontent.utils.errors import UserError
 
@@ -94,7 +94,7 @@ class Recipe(TrainingSettings):
     gate: Gate = Gate()
     masks: Masks = Masks()
     captions: Captions = Captions()
-    validation: Validation = Validation()
+    validation: ValidationSettings = ValidationSettings()
 
     if not TYPE_CHECKING:  # type checkers keep the signature that the fields give
 

@@ -14,9 +14,12 @@ PATCHES = 8  # along each side of what the model sees
 CELLS = 4  # along each side of the grid that its patch tokens are averaged into
 
 
-def load_backbone(name: str, cache: bool, precision: str = "auto") -> Activations:
-    """The backbone as activations, whose rows hold the mean features of each cell of a grid over the image."""
-    with loading("gate.model", name, "or turn the gate off with --no-gate or gate.enabled=false"):
+def load_backbone(name: str, cache: bool, precision: str, otherwise: str) -> Activations:
+    """The backbone as activations, whose rows hold the mean features of each cell of a grid over the image.
+
+    `otherwise` tells the user how to do without the model if it cannot be loaded.
+    """
+    with loading("gate.model", name, otherwise):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         if not config.model_type.startswith(("dinov2", "dinov3_vit")):
             raise ValueError("it is not a DINOv2 or DINOv3 ViT")

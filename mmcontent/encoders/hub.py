@@ -72,8 +72,8 @@ def find_file(model: str | Path, filename: str, revision: str | None = None) -> 
     return Path(cached) if isinstance(cached, str) else None  # the cache also knows which files do not exist
 
 
-def has_weights(folder: Path, patterns: Sequence[str] = SAFETENSORS) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in patterns)
+def has_weights(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in SAFETENSORS)
 
 
 def load_weights(kind: Any, name: str, **options: Any) -> Any:

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from mmcontent.config.run import Run
-from mmcontent.config.schema import Recipe, TrainingSettings
+from mmcontent.config.schema import TrainingSettings
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.families import adapter_base, load_pretrained
 from mmcontent.encoders.lineage import base_lineage
@@ -54,19 +54,24 @@ def start_run(model: str, run: Run, loaded: Encoder | None = None) -> tuple[Enco
     """
     encoder, fingerprint, identity = open_base(model, run, loaded)
     stored = StoredBase.read(run)
-    is_current = stored is not None and stored.identity == identity and _is_same_name(model, stored.model)
-    is_current = is_current and stored is not None and encoder.revision in (None, stored.revision)
+    is_current = (
+        stored is not None
+        and stored.identity == identity
+        and _is_same_name(model, stored.model)
+        and encoder.revision in (None, stored.revision)
+    )
     if not all(distributed.on_all(lambda: is_current)):  # which also waits until all have read
         stood_alone = stored is not None and stored.stands_alone and run.has_weights()
         distributed.on_main(partial(store_base, encoder, identity, model, run, stood_alone))
     return encoder, fingerprint
 
 
-def load_base(recipe: Recipe, run: Run) -> tuple[Encoder, str]:
-    """The model that a run starts from, set up for its tuning modes, and a fingerprint of the weights as they came."""
-    encoder, fingerprint, _ = open_base(recipe.model, run)
+def load_base(run: Run) -> Encoder:
+    """The model that a run started from, set up for its tuning modes."""
+    recipe = run.recipe()
+    encoder, _, _ = open_base(recipe.model, run)
     apply_tuning(encoder, recipe)
-    return encoder, fingerprint
+    return encoder
 
 
 def open_base(model: str, run: Run, loaded: Encoder | None = None) -> tuple[Encoder, str, str]:
@@ -104,8 +109,7 @@ def open_base(model: str, run: Run, loaded: Encoder | None = None) -> tuple[Enco
 def apply_tuning(encoder: Encoder, recipe: TrainingSettings) -> None:
     """Choose what trains by the recipe's `tune` and `tune_text`, and add its adapters and style heads."""
     encoder.tune(recipe.tune, recipe.tune_text, lora=recipe.lora, seed=recipe.seed)
-    whitening = getattr(recipe, "whitening", None)
-    if whitening and whitening.strength and heads_of(encoder.library_model):
+    if recipe.whitening.strength and heads_of(encoder.library_model):
         encoder.uncache_heads()  # whitening changes them, whether they train or not
     if recipe.style.properties:
         add_heads(encoder, recipe.style, recipe.seed)
@@ -146,7 +150,7 @@ def _is_same_name(model: str, stored: str) -> bool:
 
 def _load_run(run: Run) -> Encoder:
     weights = trained_weights(run)
-    encoder, _ = load_base(run.recipe(), run)
+    encoder = load_base(run)
     encoder.interpolate(weights, run.alpha())
     encoder.lineage = encoder.lineage.with_run(run)
     return encoder

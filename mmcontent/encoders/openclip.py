@@ -45,7 +45,7 @@ class Processor(NamedTuple):
     config: dict[str, Any]
 
 
-class Source(NamedTuple):
+class Location(NamedTuple):
     """Where a model comes from."""
 
     architecture: str  # a built-in one, or `local-dir:PATH`
@@ -118,25 +118,25 @@ class OpenClip(Encoder):
         return open_clip.get_model_preprocess_cfg(self.library_model)
 
 
-def _locate(name: str, revision: str | None) -> Source:
+def _locate(name: str, revision: str | None) -> Location:
     """Find the weights ourselves: open_clip would go on with random ones, and reads pickles without asking."""
     first, _, rest = name.partition(":")
     if first == "local-dir":
-        return Source(f"local-dir:{Path(rest).expanduser()}", _weights_in(Path(rest).expanduser()))
+        return Location(f"local-dir:{Path(rest).expanduser()}", _weights_in(Path(rest).expanduser()))
     if first == "hf-hub":
         snapshot = hub.download(rest, revision)
         if not (snapshot / CONFIG).is_file():
             raise UserError(f"{rest} has no {CONFIG}. If it is a transformers model, name it as just {rest}.")
-        return Source(f"local-dir:{snapshot}", _download_weights(f"{rest}/", snapshot.name), revision=snapshot.name)
+        return Location(f"local-dir:{snapshot}", _download_weights(f"{rest}/", snapshot.name), revision=snapshot.name)
     if first not in open_clip.list_models():
         raise UserError(f"open_clip has no architecture '{first}'. See open_clip.list_pretrained().")
     if settings := rest and open_clip.get_pretrained_cfg(first, rest):
         if not settings.get("hf_hub"):
-            return Source(first, Path(open_clip.download_pretrained(settings)), settings)
+            return Location(first, Path(open_clip.download_pretrained(settings)), settings)
         weights = _download_weights(settings["hf_hub"], revision)
-        return Source(first, weights, settings, weights.parent.name)
+        return Location(first, weights, settings, weights.parent.name)
     if (file := Path(rest).expanduser()).is_file():
-        return Source(first, file, _settings_for_file(first, file))
+        return Location(first, file, _settings_for_file(first, file))
     tags = ", ".join(open_clip.list_pretrained_tags_by_model(first)) or "none"
     raise UserError(
         f"open_clip:{name} names no pretrained weights. Use open_clip:{first}:TAG, where its tags are {tags}; "
@@ -176,7 +176,7 @@ def _settings_for_file(architecture: str, file: Path) -> Mapping[str, Any]:
     return each[0] if each else {}
 
 
-def _create(source: Source) -> tuple[Any, Processor]:
+def _create(source: Location) -> tuple[Any, Processor]:
     config = open_clip.get_model_config(source.architecture)
     if source.settings.get("quick_gelu"):
         config["quick_gelu"] = True  # OpenAI's weights need it, which open_clip only warns about
@@ -195,7 +195,7 @@ def _create(source: Source) -> tuple[Any, Processor]:
     return library_model, Processor(transform, _tokenizer(source, text), config)
 
 
-def _tokenizer(source: Source, text: dict[str, Any]) -> Any:
+def _tokenizer(source: Location, text: dict[str, Any]) -> Any:
     """A repository may name another one's tokenizer instead of holding a copy, which `local-dir:` would miss."""
     is_snapshot = source.revision and source.architecture.startswith("local-dir:")
     if is_snapshot and text.get("hf_tokenizer_name") and not any(source.weights.parent.glob("tokenizer*")):

@@ -251,7 +251,7 @@ def _side_by_side(
 
 
 def _sweep(run: Run, tests: Sequence[TestSet], scoring: str, precision: str) -> list[Point]:
-    base = Model.of(load_base(run.recipe(), run)[0].to(best_device()), True, precision)
+    base = Model.of(load_base(run).to(best_device()), True, precision)
     identity = [test.identity for test in tests if test.identity]
     zeroshot = [test.zeroshot for test in tests if test.zeroshot and "zeroshot" in test.tasks]
     return sweep_alphas(partial(base.tuned, trained_weights(run)), [*COARSE, run.alpha()], identity, zeroshot, scoring)

@@ -40,19 +40,19 @@ class NamedBox(NamedTuple):
     is_accepted: bool = True
 
 
-Scenes = dict[Path, list[NamedBox]]  # a scene with no object has an empty list
+BoxesByScene = dict[Path, list[NamedBox]]  # a scene with no object has an empty list
 
 
 @dataclass(frozen=True)
 class BoxTask:
     """Scenes with their true boxes. Make one with `read`."""
 
-    truth: Scenes
+    truth: BoxesByScene
 
     @classmethod
     def read(cls, data: Data) -> "BoxTask":
         """A box is named by its instance, or else by its class. A box of an unknown object is not to be found."""
-        truth: Scenes = {}
+        truth: BoxesByScene = {}
         records = read_records(data)
         unfinished = {record.image for record in records if record.is_pending}
         for record in held_out_rows(records, name_of(data)):
@@ -82,21 +82,21 @@ class BoxTask:
             warn(f"{len(seen)} of the {len(self.truth)} scenes are not scored, because a model was trained on them.")
         return BoxTask(rest)
 
-    def find(self, model: Model, gallery: Data, detector: str | None) -> Scenes:
+    def find(self, model: Model, gallery: Data, detector: str | None) -> BoxesByScene:
         """The boxes that `identify --find` gives for the scenes."""
-        found: Scenes = defaultdict(list)
+        found: BoxesByScene = defaultdict(list)
         for row in identify(list(self.truth), gallery, model, find=True, detector=detector):
             if row["guess"]:
                 box = tuple(row[column] for column in BOX_COLUMNS)
                 found[row["image"]].append(NamedBox(box, row["guess"], row["score"], row["instance"] is not None))
         return found
 
-    def read_found(self, data: Data) -> Scenes:
+    def read_found(self, data: Data) -> BoxesByScene:
         """The boxes that `identify --find` wrote, or those of any box file, by the scene of `truth` that they are in.
 
         A photo that is not one of the scenes' files is recognised by its file name, if that is unambiguous.
         """
-        found: Scenes = defaultdict(list)
+        found: BoxesByScene = defaultdict(list)
         for record in read_records(data):
             boxes = found[record.image.resolve()]
             if record.box and (guess := _guess_of(record)):
@@ -115,7 +115,7 @@ class BoxTask:
             warn(f"{name_of(data)} has no row for {len(missing)} scenes, so nothing counts as found in them.")
         return found
 
-    def score(self, found: Scenes) -> Metrics:
+    def score(self, found: BoxesByScene) -> Metrics:
         """`ap50` over all guesses; `precision` and `recall` of the accepted ones; and `box_recall`, ignoring names."""
         counts = []
         guesses = []

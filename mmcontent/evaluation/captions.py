@@ -17,7 +17,7 @@ from mmcontent.evaluation.inputs import Prompts
 from mmcontent.evaluation.metrics import Metric, Metrics, Resampler, mean_metrics
 from mmcontent.evaluation.ranking import Ranking, rank_by_cosine
 from mmcontent.records.record import Record
-from mmcontent.search.scoring import Pairs, compose_query, equal
+from mmcontent.search.scoring import PairMask, compose_query, equal
 from mmcontent.utils.grouping import codes
 from mmcontent.variants.captions.instances import find_instance, name_words
 
@@ -166,7 +166,7 @@ def _retrieve(captioned: Sequence[Record], model: Model, sought: str) -> tuple[R
     return rank_by_cosine(images, texts, _listed_pairs(of_images, of_texts, pictures)), list(pictures.values())
 
 
-def _listed_pairs(keys: Sequence[Hashable], answers: Sequence[Hashable], queries: Iterable[Hashable]) -> Pairs:
+def _listed_pairs(keys: Sequence[Hashable], answers: Sequence[Hashable], queries: Iterable[Hashable]) -> PairMask:
     """The right answers of each query, where `keys[i]` has the answer `answers[i]`.
 
     The gallery is the distinct answers, in order of first appearance. A query that is not among the keys has none.

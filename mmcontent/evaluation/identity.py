@@ -17,11 +17,12 @@ from mmcontent.evaluation.open_set import OpenSet
 from mmcontent.evaluation.overlap import copy_groups
 from mmcontent.evaluation.ranking import Ranking, rank, rank_by_cosine
 from mmcontent.records.folders import BY_INSTANCE
+from mmcontent.records.labels import with_gallery_ids
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
+from mmcontent.records.scan import usable
 from mmcontent.search.descriptors import Descriptors, describe_images
-from mmcontent.search.inputs import usable, with_gallery_ids
-from mmcontent.search.scoring import TEMPLATE, Pairs, Scorer, equal
+from mmcontent.search.scoring import TEMPLATE, PairMask, Scorer, equal
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
 
@@ -206,7 +207,7 @@ class IdentityTask:
         recalls = {f"recall@{depth}": np.where(np.isnan(precision), np.nan, places < depth) for depth in (1, 5)}
         return recalls | {"map": precision}
 
-    def _narrower(self) -> dict[str, Pairs]:
+    def _narrower(self) -> dict[str, PairMask]:
         """What to hide for a search within the query's class, and for one across domains, where those are given."""
         searches = {}
         if self._varies("label"):
@@ -235,7 +236,7 @@ class IdentityTask:
         instances = [query.instance for query in (*self.queries, *unknowns)]
         return OpenSet(best[:count].numpy(), ranking.first_match[:count].numpy() == 0, scores.numpy(), instances)
 
-    def _hidden(self) -> Pairs | None:
+    def _hidden(self) -> PairMask | None:
         """What a query never sees: its own photo if the queries search each other, and its instance in its group."""
         hidden = self._equal("image") if self.leave_one_out else None
         if not any(record.group for record in self.gallery):
@@ -243,7 +244,7 @@ class IdentityTask:
         of_queries = [(query.instance, query.group or "") for query in self.all_queries]
         return _either(hidden, equal(of_queries, [(record.instance, record.group) for record in self.gallery]))
 
-    def _equal(self, field: str) -> Pairs:
+    def _equal(self, field: str) -> PairMask:
         of_queries = [getattr(record, field) for record in self.all_queries]
         return equal(of_queries, [getattr(record, field) for record in self.gallery])
 
@@ -295,7 +296,7 @@ def count_matches(queries: Sequence[Record], gallery: Sequence[Record]) -> tuple
     return sum(photos[instance] for instance in known), sum(count for count in photos.values() if count > 1)
 
 
-def _either(first: Pairs | None, second: Pairs) -> Pairs:
+def _either(first: PairMask | None, second: PairMask) -> PairMask:
     return second if first is None else lambda rows: first(rows) | second(rows)
 
 

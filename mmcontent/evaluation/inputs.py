@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from mmcontent.records.record import Record, split_role
 from mmcontent.records.spec import DataSpec
-from mmcontent.search.inputs import fill
+from mmcontent.search.descriptors import fill
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import info, warn
 

@@ -14,8 +14,7 @@ import numpy as np
 from mmcontent.encoders.lineage import Lineage
 from mmcontent.records.duplicates import SIGNATURE, duplicate_groups, find_near_copies
 from mmcontent.records.record import Record
-from mmcontent.records.scan import DatasetScan
-from mmcontent.search.inputs import scan_images
+from mmcontent.records.scan import DatasetScan, scan_images
 
 MAX_SIGNATURES = 20_000  # of up to 1 KB each. Beyond them, only exact copies are found.
 

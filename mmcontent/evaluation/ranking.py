@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mmcontent.search.descriptors import Descriptors
-from mmcontent.search.scoring import Pairs, Scorer
+from mmcontent.search.scoring import PairMask, Scorer
 
 FEW_MATCHES = 8  # for each query; with more, sorting a row is quicker than counting what outranks each
 SHOWN = 5
@@ -28,7 +28,7 @@ class Ranking(NamedTuple):
     top_scores: Tensor
 
 
-def rank(scorer: Scorer, queries: Descriptors, matches: Pairs, hidden: Pairs | None = None) -> Ranking:
+def rank(scorer: Scorer, queries: Descriptors, matches: PairMask, hidden: PairMask | None = None) -> Ranking:
     """Rank the gallery for each query. `matches` says which rows are right, and `hidden` which do not take part."""
     parts = []
     for rows, scores in scorer.chunks(queries, hidden):
@@ -43,7 +43,7 @@ def rank(scorer: Scorer, queries: Descriptors, matches: Pairs, hidden: Pairs | N
     return Ranking(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def rank_by_cosine(queries: Tensor, gallery: Tensor, matches: Pairs, hidden: Pairs | None = None) -> Ranking:
+def rank_by_cosine(queries: Tensor, gallery: Tensor, matches: PairMask, hidden: PairMask | None = None) -> Ranking:
     """`rank` for unit vectors, be they of images or of texts."""
     return rank(Scorer(Descriptors(gallery), range(len(gallery)), "cosine"), Descriptors(queries), matches, hidden)
 

@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from mmcontent.config.sections.validation import Validation as ValidationSettings
+from mmcontent.config.sections.validation import ValidationSettings
 from mmcontent.evaluation.identity import count_matches
 from mmcontent.records.duplicates import duplicate_groups
 from mmcontent.records.record import Record, required_role
-from mmcontent.records.scan import DatasetScan
-from mmcontent.search.inputs import scan_images
+from mmcontent.records.scan import DatasetScan, scan_images
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.grouping import linked_groups
 from mmcontent.utils.hashing import stable_hash
 from mmcontent.utils.logging import info
 
-Source = Literal["holdout", "validation split", "test split"]
+QuerySource = Literal["holdout", "validation split", "test split"]
 
 ROLES = ("train", "val", "test", "query", "gallery")
 MIN_INSTANCES = 2  # on each side of a holdout, since a single instance cannot be mistaken for another
@@ -39,7 +38,7 @@ class Split:
     train: list[Record]
     queries: list[Record] = field(default_factory=list)
     gallery: list[Record] | None = None
-    source: Source | None = None
+    source: QuerySource | None = None
     can_hold_out: bool = False
 
 
@@ -64,7 +63,7 @@ def split_records(records: Sequence[Record], settings: ValidationSettings) -> Sp
         train, queries = _hold_out(train, settings.holdout, settings.holdout_by)
         return Split(train, queries, _real(train) if settings.holdout_by == "photo" else None, "holdout")
     if queries := _real(named or parts["test"]):
-        source: Source = "validation split" if named else "test split"
+        source: QuerySource = "validation split" if named else "test split"
         return Split(train, queries, _gallery_for(queries, parts), source)
     return Split(train, can_hold_out=_can_hold_out(train))
 

@@ -18,7 +18,7 @@ from mmcontent.evaluation.suites import Entry, Task
 from mmcontent.evaluation.zeroshot import ZeroShotScores, ZeroShotTask
 from mmcontent.records.folders import BY_CLASS, BY_INSTANCE
 from mmcontent.records.record import Record
-from mmcontent.search.inputs import usable
+from mmcontent.records.scan import usable
 from mmcontent.search.scoring import TEMPLATE
 from mmcontent.utils.errors import UserError
 

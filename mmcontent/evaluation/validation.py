@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mmcontent.config.sections.validation import Validation as ValidationSettings
+from mmcontent.config.sections.validation import ValidationSettings
 from mmcontent.encoders.lineage import Lineage
 from mmcontent.encoders.model import Model
 from mmcontent.evaluation.identity import IdentityTask, choose_gallery
@@ -12,7 +12,7 @@ from mmcontent.evaluation.splits import Split
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.evaluation.zeroshot import ZeroShotTask
 from mmcontent.records.record import Record
-from mmcontent.search.inputs import usable
+from mmcontent.records.scan import usable
 from mmcontent.search.scoring import TEMPLATE
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn

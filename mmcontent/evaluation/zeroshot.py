@@ -16,7 +16,7 @@ from mmcontent.evaluation.metrics import LABELS, Metric, Metrics, Resampler, as_
 from mmcontent.evaluation.ranking import rank_by_cosine
 from mmcontent.records.folders import plain_names
 from mmcontent.records.record import Record
-from mmcontent.search.inputs import usable
+from mmcontent.records.scan import usable
 from mmcontent.search.scoring import equal
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.grouping import codes
@@ -138,10 +138,6 @@ class ZeroShotTask:
         labels = list(self.names)
         guesses = [labels[index] for index in ranking.top[:, 0].tolist()]
         return ZeroShotScores(overall, dict(zip(dict.fromkeys(domains), each, strict=True)), guesses)
-
-    def guesses(self, model: Model) -> list[str]:
-        """The key of the class that the model gives each image."""
-        return self.score(model, brief=True).guesses
 
     def prompt_metrics(self, model: Model) -> Metrics:
         """Accuracy under each of `COMPARED_TEMPLATES` and under all together, as the plain mean over the domains."""

@@ -34,7 +34,7 @@ LOADED = "the loaded model"
 
 
 @dataclass(frozen=True)
-class Source:
+class Exported:
     """What is exported. `name` is None for a model that was passed as an object."""
 
     name: str | None
@@ -98,7 +98,7 @@ def export_model(
     exporter_class = _exporter_class(format) if format else None
     folder = Path(out).expanduser()
     report = Path(results).expanduser() if results else None
-    source = Source(None, run.lineage) if isinstance(run, Model) else Source(str(run), read_lineage(run))
+    source = Exported(None, run.lineage) if isinstance(run, Model) else Exported(str(run), read_lineage(run))
     inputs = [*source.inputs(), report, run.encoder.origin if isinstance(run, Model) else None]
     if push and push.lower() in {(hub_id(name) or "").lower() for name in inputs if isinstance(name, str)}:
         raise UserError(f"Pushing to {push} would overwrite a model that is read from. Choose another repository.")
@@ -117,7 +117,7 @@ def export_run(run: Run, encoder: Encoder) -> Path:
     Call it on one process. It merges the encoder's adapters.
     """
     folder = run.folder / "export"
-    source = Source(str(run.folder), read_lineage(run.folder))
+    source = Exported(str(run.folder), read_lineage(run.folder))
     with distributed.alone(), ExitStack() as stack:
         try:
             stack.enter_context(guarded(folder, source.name, source.inputs(), overwrite=False))
@@ -145,7 +145,7 @@ def _default_format(encoder: Encoder) -> str:
 
 
 def _options(
-    encoder: Encoder, source: Source, out: Path, tower: str | None = None, half: bool = False, repo: str | None = None
+    encoder: Encoder, source: Exported, out: Path, tower: str | None = None, half: bool = False, repo: str | None = None
 ) -> ExportOptions:
     name = source.name or LOADED
     available = TOWERS if encoder.has_text else TOWERS[:1]
@@ -167,7 +167,7 @@ def _require_supported(exporter: Exporter, encoder: Encoder) -> None:
     exporter.check(encoder)
 
 
-def _take_style_heads(exporter: Exporter, encoder: Encoder, source: Source) -> StyleHeads | None:
+def _take_style_heads(exporter: Exporter, encoder: Encoder, source: Exported) -> StyleHeads | None:
     """Take any style heads off the encoder, and return them if they go beside this export."""
     heads = encoder.style_heads or (read_heads(source.name, encoder.revision) if source.name else None)
     encoder.set_style_heads(None)
@@ -178,7 +178,7 @@ def _take_style_heads(exporter: Exporter, encoder: Encoder, source: Source) -> S
     return heads
 
 
-def _write(exporter: Exporter, encoder: Encoder, source: Source, folder: Path, report: Path | None = None) -> None:
+def _write(exporter: Exporter, encoder: Encoder, source: Exported, folder: Path, report: Path | None = None) -> None:
     _require_supported(exporter, encoder)
     heads = _take_style_heads(exporter, encoder, source)
     reference = Reference(encoder, exporter.options.half)

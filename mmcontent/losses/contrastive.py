@@ -17,7 +17,7 @@ from mmcontent.losses.relations import Pairs, Relation, relate
 
 PAIRS_AT_ONCE = 2**23  # bounds memory at any batch size
 
-Score = Callable[[slice, Tensor, Tensor], Tensor]  # takes the span of some rows, those rows, and all columns
+ChunkLoss = Callable[[slice, Tensor, Tensor], Tensor]  # takes the span of some rows, those rows, and all columns
 
 
 class PairLoss(nn.Module, ABC):
@@ -145,7 +145,7 @@ class SumOverChunks(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, score: Score, size: int, rows: Tensor, columns: Tensor, *parameters: Tensor) -> Tensor:
+    def forward(ctx: Any, score: ChunkLoss, size: int, rows: Tensor, columns: Tensor, *parameters: Tensor) -> Tensor:
         ctx.score = score
         ctx.parameters = parameters
         ctx.parts = [slice(start, start + size) for start in range(0, len(rows), size)]

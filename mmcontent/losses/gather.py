@@ -1,5 +1,6 @@
 """Collecting a batch from all processes so that gradients flow back to each."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -7,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mmcontent.losses.relations import Identities
+from mmcontent.losses.relations import Identities, View
 from mmcontent.utils.distributed import host_group, is_alone
 
 
@@ -16,6 +17,11 @@ class Embeddings(NamedTuple):
 
     embeddings: Tensor
     identities: Identities
+
+    @classmethod
+    def of(cls, embeddings: Tensor, views: Sequence[View], are_texts: bool, styles: int = 0) -> "Embeddings":
+        """The embeddings with the ids of `views`, on one device. `styles` is the number of style heads."""
+        return cls(embeddings, Identities.of(views, are_texts, styles).to(embeddings.device))
 
 
 def world_size() -> int:

@@ -12,7 +12,7 @@ from mmcontent.config.documents import validate
 from mmcontent.config.sections.objective import Objective
 from mmcontent.losses.contrastive import AlignUniformLoss, ContrastiveLoss, DecoupledLoss, PairLoss, SigmoidLoss
 from mmcontent.losses.gather import Embeddings, all_reduce_sum, gather, rank, world_size
-from mmcontent.losses.relations import plain_identities
+from mmcontent.losses.relations import plain_views
 from mmcontent.losses.style import StyleLoss
 from mmcontent.losses.terms import LOSS_TERMS, LossInputs, LossTerm
 from mmcontent.utils.errors import UserError
@@ -105,9 +105,9 @@ class InstanceLoss(nn.Module):
                 f"InstanceLoss got {len(images)} images and {len(texts)} texts, but instances for "
                 f"{len(image_owners)} and {len(text_owners)}. Give one instance, and one caption if any, for each."
             )
-        image_ids, text_ids = plain_identities(image_owners, text_owners, captions, rank())
-        image_views = Embeddings(normalize(images.float(), dim=1), image_ids.to(images.device))
-        text_views = Embeddings(normalize(texts.float(), dim=1), text_ids.to(images.device))
+        of_images, of_texts = plain_views(image_owners, text_owners, captions, rank())
+        image_views = Embeddings.of(normalize(images.float(), dim=1), of_images, are_texts=False)
+        text_views = Embeddings.of(normalize(texts.float(), dim=1), of_texts, are_texts=True)
         return self.score(image_views, text_views, base_images, base_texts)
 
     def score(

@@ -161,10 +161,10 @@ def relate_by_style(index: int, rows: Identities, columns: Identities) -> Pairs:
     return Pairs(_equal(mine, theirs) & ~ignored, ignored)
 
 
-def plain_identities(
+def plain_views(
     images: Iterable[Hashable], texts: Iterable[Hashable], captions: Sequence[str] | None, process: int
-) -> tuple[Identities, Identities]:
-    """Identities from nothing but each view's instance and, if known, the texts as written."""
+) -> tuple[list[View], list[View]]:
+    """Views of images and of texts, given only the instance of each and, if known, the texts as written."""
     image_instances = [stable_hash(name) for name in images]
     text_instances = [stable_hash(name) for name in texts]
     if captions is None:
@@ -180,7 +180,7 @@ def plain_identities(
         View(instance, instance, instance, stable_hash(process, row), tuple(said_of.get(instance, ())))
         for row, instance in enumerate(image_instances)
     ]
-    return Identities.of(of_images, are_texts=False), Identities.of(of_texts, are_texts=True)
+    return of_images, of_texts
 
 
 def _equal(rows: Tensor, columns: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from mmcontent.records.cells import Cells, Row, Rows, Table, as_box, as_text
+from mmcontent.records.cells import Cells, Rows, Table, Words, as_box, as_text
 from mmcontent.records.columns import simplified
 from mmcontent.records.record import BOX_COLUMNS, Review, is_yes, model_answer
 from mmcontent.utils.hashing import digest
@@ -33,7 +33,7 @@ def review_of(instance: str | None, cells: Mapping[str, str]) -> Review:
     return "unsure" if own and not instance else "unreviewed"
 
 
-def review_fields(row: Row, cells: Mapping[str, str]) -> dict[str, Any]:
+def review_fields(row: Words, cells: Mapping[str, str]) -> dict[str, Any]:
     """A record's fields for a row of an answers file. An instance that no person has confirmed leaves `row`."""
     extra = {simplified(name) if ANSWER_COLUMN.fullmatch(simplified(name)) else name: cells[name] for name in cells}
     review = review_of(row.get("instance"), extra)

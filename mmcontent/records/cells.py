@@ -27,7 +27,7 @@ FIRST_ROWS = 20  # among which the header is sought, and by which the column and
 
 Cells = Mapping[str, Any]  # one row, under the user's column names
 Rows = Iterable[tuple[str, Cells]]  # each with its place, such as "line 3"
-Row = dict[str, str]  # the non-empty words of one record, under our column names
+Words = dict[str, str]  # the non-empty words of one record, under our column names
 Names = Mapping[str, Sequence[str]]  # for each of our columns, the names that it goes by, the likeliest first
 
 

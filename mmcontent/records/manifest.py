@@ -58,7 +58,7 @@ def open_table(path: Path, spec: DataSpec, account: Account) -> Table:
         return Table("Parquet", _parquet_rows(path))
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise UserError(f"{path} is in Excel's old format, or has a password. Save it as .xlsx or CSV.")
-    if encoding_of(start) is None:
+    if b"\0" in start and encoding_of(start) is None:  # before a large binary file is read
         raise UserError(f"{path} is not a text file. Save it as UTF-8.")
     text = _read_text(path, spec, account)
     if not text or text.isspace():

@@ -1,9 +1,7 @@
 """From the name that a user gives for some data to its records, with warnings about labels that look wrong."""
 
 import glob
-import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -15,6 +13,7 @@ from mmcontent.records.downloads import download_all
 from mmcontent.records.folders import BY_CLASS, read_directory, read_pattern, report_unused
 from mmcontent.records.formats.memory import read_memory
 from mmcontent.records.images import SUFFIXES, UnreadableImage, image_size
+from mmcontent.records.labels import label_warnings, with_leading_zeros
 from mmcontent.records.lazy import box_in_pixels
 from mmcontent.records.manifest import as_manifest, read_manifest
 from mmcontent.records.pack import read_shards
@@ -27,8 +26,6 @@ from mmcontent.records.world import world_manifest
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.logging import warn
 
-# What people, spreadsheets and pandas write where there is no value.
-PLACEHOLDER = re.compile(r"n/?a|<na>|nan|null|none|tbd|-+|\?+|#(n/a|ref!|value!|div/0!|name\?)", re.IGNORECASE)
 UNLABELLED = (
     "have no instance and no caption, so each becomes a negative of everything else, even of the product that it "
     "shows. Label them with `mmcontent identify`, or leave them out."
@@ -58,7 +55,7 @@ def read_training_data(data: Sequence[Any], folders: str | None = None) -> list[
     bare = [account.name for records, account in parts if all(map(_is_unlabelled, records))]
     if 0 < len(bare) < len(parts):
         warn(f"The images of {listing(bare)} {UNLABELLED}")
-    return without_namesakes(_with_leading_zeros([records for records, _ in parts]))
+    return without_namesakes(with_leading_zeros([records for records, _ in parts]))
 
 
 def read_for_training(spec: DataSpec) -> tuple[list[Record], Account]:
@@ -98,7 +95,7 @@ def read_data(spec: DataSpec, usual: Sequence[str] = BY_CLASS) -> tuple[list[Rec
         records = _of_split(records, spec)
     elif splits := Counter(record.split for record in records if record.split):
         account.notes.append(f"Splits: {listing(f'{name} ({count:,})' for name, count in splits.items())}.")
-    account.warnings += _label_warnings(records, account.name)
+    account.warnings += label_warnings(records, account.name)
     if account.addresses:
         paths = (str(path) for record in records for path in record.files)
         addresses = list(dict.fromkeys(filter(None, map(account.addresses.get, paths))))
@@ -162,50 +159,3 @@ def _with_boxes_in_pixels(records: Iterable[Record]) -> Iterator[Record]:
 
 def _is_unlabelled(record: Record) -> bool:
     return not (record.has_id or record.caption or record.source or record.unknown)
-
-
-def _label_warnings(records: Sequence[Record], name: str) -> Iterator[str]:
-    """Warnings about a placeholder that joins several things, and about two spellings that part one."""
-    ids = dict.fromkeys(record.instance for record in records if record.has_id)
-    for placeholder in filter(PLACEHOLDER.fullmatch, ids):
-        origins = {record.image: record.origin for record in records if record.instance == placeholder}
-        if len(origins) > 1:
-            yield (
-                f"{next(iter(origins.values()))}: the id '{placeholder}' makes {len(origins):,} images one instance. "
-                "If it means that they have no id, empty those cells."
-            )
-    for kind, labels in (("instances", ids), ("classes", dict.fromkeys(one.label for one in records if one.label))):
-        firsts: dict[str, str] = {}  # by a form that ignores case, the width of letters, and a final `.` or `.0`
-        pairs = []
-        for label in labels:
-            form = unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").removesuffix(".")
-            if firsts.setdefault(form, label) != label:
-                pairs.append(f"{firsts[form]!r} and {label!r}")
-        if pairs:
-            yield f"{name}: these count as different {kind}: {listing(pairs, 3)}. Where they are one, spell them alike."
-    if both := [(short, padded) for short, padded in _padded_forms(ids).items() if short in ids]:
-        yield (
-            f"{name}: '{both[0][0]}' and '{both[0][1]}' count as different instances. If a spreadsheet has dropped "
-            "the leading zeros, write them again, with the column formatted as text."
-        )
-
-
-def _with_leading_zeros(parts: Sequence[Sequence[Record]]) -> list[Record]:
-    """The records of several files, with `00417` again where a spreadsheet has saved one file's id as `417`."""
-    ids = [{record.instance for record in part if record.has_id} for part in parts]
-    padded = _padded_forms(set().union(*ids))
-    for some in ids:  # a file that has both forms means two things
-        padded = {short: long for short, long in padded.items() if not {short, long} <= some}
-    records = [record for part in parts for record in part]
-    if cut := next((record for record in records if record.instance in padded), None):
-        warn(f"{cut.origin}: a spreadsheet seems to have dropped leading zeros. Read as '{padded[cut.instance]}'.")
-    return [replace(one, instance=padded[one.instance]) if one.instance in padded else one for one in records]
-
-
-def _padded_forms(ids: Iterable[str]) -> dict[str, str]:
-    """The ids with leading zeros, by what a spreadsheet would make of them, where only one gives that."""
-    forms = defaultdict(list)
-    for instance in ids:
-        if instance.startswith("0") and instance[1:].isdecimal():
-            forms[instance.lstrip("0") or "0"].append(instance)
-    return {short: found[0] for short, found in forms.items() if len(found) == 1}

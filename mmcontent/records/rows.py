@@ -11,8 +11,8 @@ from mmcontent.records.account import Account
 from mmcontent.records.answers import ANSWER_COLUMN, is_answers, review_fields
 from mmcontent.records.cells import (
     Cells,
-    Row,
     Table,
+    Words,
     as_box,
     as_list,
     as_numbers,
@@ -65,7 +65,7 @@ def read_table(table: Table, folder: Path, name: str, spec: DataSpec, account: A
     return [_with_negatives_by_row(record, records, starts) if record.negative_images else record for record in records]
 
 
-def words_of(cells: Cells, columns: ColumnMap, origin: str, account: Account) -> Row:
+def words_of(cells: Cells, columns: ColumnMap, origin: str, account: Account) -> Words:
     """The cells of a row under our names, but for its pictures and captions. A box is given by its corners."""
     row = {}
     for ours, (name, *_) in columns.sources.items():
@@ -99,7 +99,7 @@ def words_of(cells: Cells, columns: ColumnMap, origin: str, account: Account) ->
     return {ours: text for ours, text in row.items() if text}
 
 
-def captioned(row: Row, cells: Cells, columns: ColumnMap, pictures: int, origin: str) -> list[list[Row]]:
+def captioned(row: Words, cells: Cells, columns: ColumnMap, pictures: int, origin: str) -> list[list[Words]]:
     """For each picture of a row, a copy of `row` for each caption. As many captions as pictures go one to each."""
     captions = []
     for name in columns.names("caption"):
@@ -111,7 +111,7 @@ def captioned(row: Row, cells: Cells, columns: ColumnMap, pictures: int, origin:
     return [[row | {"caption": _limited(one, origin)} for one in some if one] or [row] for some in each]
 
 
-def words_as_record(row: Row, image: Path, origin: str, **fields: Any) -> Record:
+def words_as_record(row: Words, image: Path, origin: str, **fields: Any) -> Record:
     """A record from the cells that are not paths, which must name its instance, and any further `fields`."""
     joined = " ".join(row.values())
     if not (joined.isascii() and joined == " ".join(joined.split())):  # most rows are clean as they are
@@ -179,7 +179,7 @@ def _row_records(cells: Cells, columns: ColumnMap, origin: str, locator: Locator
     ]
 
 
-def _settle_id(row: Row, images: list[str], fields: dict[str, Any], locator: Locator) -> None:
+def _settle_id(row: Words, images: list[str], fields: dict[str, Any], locator: Locator) -> None:
     """Name a row that has no id after its picture and box. Such a name, written and read again, is still no id."""
     if row.get("instance", "").casefold() == UNKNOWN:
         fields["unknown"] = True

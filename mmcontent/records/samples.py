@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmcontent.records.account import Account, listing
-from mmcontent.records.cells import ADDRESS, Cells, Names, Row, as_box, plain_cells
+from mmcontent.records.cells import ADDRESS, Cells, Names, Words, as_box, plain_cells
 from mmcontent.records.columns import FILES, ColumnMap, map_columns
 from mmcontent.records.downloads import PARALLEL, DownloadFailure, download
 from mmcontent.records.images import SUFFIXES, image_size
@@ -41,7 +41,7 @@ class MalformedSample(UserError):
 class Picture(NamedTuple):
     image: bytes
     mask: bytes | None
-    rows: list[Row]  # manifest rows without their paths, one for each caption
+    rows: list[Words]  # manifest rows without their paths, one for each caption
     negatives: tuple[bytes, ...] = ()
 
 
@@ -105,7 +105,7 @@ class Sample:
                 views[view][kind] = value
         return views
 
-    def _as_row(self, own: Cells, account: Account) -> tuple[Cells, ColumnMap, Row]:
+    def _as_row(self, own: Cells, account: Account) -> tuple[Cells, ColumnMap, Words]:
         """One view with its JSON opened up and its texts decoded, what each cell is for, and how a variant was made."""
         inner = own.get("json", {})
         inner = dict(json.loads(inner) if isinstance(inner, bytes | str) else inner)

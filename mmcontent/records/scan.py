@@ -3,8 +3,8 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from mmcontent.config.schema import MAX_UNREADABLE
 from mmcontent.records import images
 from mmcontent.records.downloads import download_failure
 from mmcontent.records.duplicates import THUMBNAIL, duplicate_groups, signatures_of, thumbnail_of
@@ -175,3 +176,15 @@ def _info(content: str, image: Image.Image) -> ImageInfo:
     is_clear = image.mode == "RGBA" and image.getbbox() is None
     image = images.on_white(image)
     return ImageInfo(content, thumbnail_of(image), is_clear, is_black=image.getbbox() is None)
+
+
+def usable(records: Sequence[Record]) -> list[Record]:
+    """The records whose image can be read. Too many unreadable ones are an error."""
+    scan = scan_images(records)
+    scan.require_usable(MAX_UNREADABLE)
+    return [record for record in records if record.image in scan.seen]
+
+
+def scan_images(records: Iterable[Record]) -> DatasetScan:
+    """Decode the records' images. Masks and hard negatives play no part in scoring, so they are not looked at."""
+    return DatasetScan.of([replace(record, mask=None, negative_images=()) for record in records])

@@ -55,13 +55,10 @@ class IndexedData:
         if indices := self.sampler.unlabelled:
             self.sampler.embeddings = embed([self.examples[index].image.item for index in indices]).numpy()
 
-    def images(self) -> list[View]:
-        views = [view for example in self.examples for view in (example.image, *example.negative_images)]
-        return [*views, *self.negatives]
-
     def drawn(self) -> tuple[list[Any], list[str]]:
         """The images and the texts that the steps will draw, on any process."""
-        images = {view.key: view.item for view in self.images()}
+        views = [view for example in self.examples for view in (example.image, *example.negative_images)]
+        images = {view.key: view.item for view in (*views, *self.negatives)}
         texts = {view.item for example in self.examples for view in example.negative_texts}
         for caption, prompts in (pair for example in self.examples for pair in example.captions):
             texts.update(view.item for view in (caption, *prompts))

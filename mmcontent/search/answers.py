@@ -36,15 +36,18 @@ class Answer(NamedTuple):
     box: Box | None
     matches: list[Match]
 
+    @classmethod
+    def of(
+        cls, record: Record, matches: list[Match], threshold: float | None, error: str | None, boxed: bool
+    ) -> "Answer":
+        """The answer for a record. `boxed` says whether the manifest has the columns of a box."""
+        return cls(_row(record, matches, threshold, error, boxed), record.image, record.box, matches)
 
-def answer_row(
+
+def _row(
     record: Record, matches: Sequence[Match], threshold: float | None, error: str | None, boxed: bool
 ) -> dict[str, Any]:
-    """A row of the manifest. A person's answer stays in `instance`, and any other label moves to `given_instance`.
-
-    Args:
-        boxed: Whether the manifest has the columns of a box.
-    """
+    """A row of the manifest. A person's answer stays in `instance`, and any other label moves to `given_instance`."""
     row: dict[str, Any] = {"image": record.location, **(box_cells(record.box) if boxed else {})}
     row |= {"instance": None, "guess": None, "score": None, "margin": None}
     for place, match in enumerate(matches, start=1):

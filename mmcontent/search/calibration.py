@@ -11,9 +11,10 @@ from torch import Tensor
 from mmcontent.config.schema import MAX_UNREADABLE
 from mmcontent.encoders.lineage import Lineage
 from mmcontent.records.folders import BY_INSTANCE
+from mmcontent.records.labels import with_gallery_ids
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
-from mmcontent.search.inputs import scan_images, with_gallery_ids
+from mmcontent.records.scan import scan_images
 from mmcontent.search.storage import Row
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.grouping import codes

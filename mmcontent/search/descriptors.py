@@ -14,7 +14,6 @@ from torch.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d, normal
 
 from mmcontent.encoders.model import Model
 from mmcontent.records.record import Record
-from mmcontent.search.inputs import fill
 from mmcontent.utils import distributed
 from mmcontent.utils.progress import bar
 
@@ -168,3 +167,8 @@ def patch_similarity(query: Tensor, candidates: Tensor) -> Tensor:
 def _signs(codes: Tensor) -> Tensor:
     bits = torch.from_numpy(np.unpackbits(codes.numpy(), axis=-1))
     return bits.float().mul_(2).sub_(1)
+
+
+def fill(template: str, words: str) -> str:
+    """Put the words in a template. `str.format` would fail on any other brace."""
+    return words.join(template.replace("{c}", "{}").split("{}"))

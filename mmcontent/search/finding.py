@@ -24,12 +24,13 @@ from PIL import Image, ImageChops
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, conv2d, normalize
 
+from mmcontent.encoders.owl import Detector
 from mmcontent.records.images import UnreadableImage, load_image
 from mmcontent.records.lazy import Crop
 from mmcontent.records.record import Box
 from mmcontent.search.gallery import Gallery
 from mmcontent.search.matches import Match, match_of
-from mmcontent.search.proposals import DETECTOR, Detector, Proposal, Proposer
+from mmcontent.search.proposals import DETECTOR, Proposal, Proposer
 from mmcontent.search.storage import Row
 from mmcontent.utils.errors import UserError
 

@@ -26,8 +26,7 @@ from mmcontent.search.calibration import (
     object_of,
     read_examples,
 )
-from mmcontent.search.descriptors import Descriptors, describe_images
-from mmcontent.search.inputs import fill
+from mmcontent.search.descriptors import Descriptors, describe_images, fill
 from mmcontent.search.matches import Match, list_matches
 from mmcontent.search.scoring import DEFAULT_SCORING, SCORINGS, TEMPLATE, Scorer, compose_query, equal, require_scoring
 from mmcontent.search.storage import Row

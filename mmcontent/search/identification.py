@@ -3,21 +3,24 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mmcontent.encoders.model import Model
+from mmcontent.records.labels import with_gallery_ids
 from mmcontent.records.manifest import write_rows
 from mmcontent.records.record import Record
+from mmcontent.records.scan import scan_images
 from mmcontent.records.spec import input_paths
-from mmcontent.search.answers import Answer, Answers, answer_row, columns_of, open_answers, write_coco
+from mmcontent.search.answers import Answer, Answers, columns_of, open_answers, write_coco
 from mmcontent.search.calibration import check_options
 from mmcontent.search.finding import Finder
 from mmcontent.search.gallery import Gallery
-from mmcontent.search.inputs import scan_images, with_gallery_ids
+from mmcontent.search.matches import Match
 from mmcontent.search.photos import keep_cached_files, read_photos
 from mmcontent.search.review import write_review_page
-from mmcontent.search.scenes import as_scenes, find_threshold, scene_objects
+from mmcontent.search.scenes import Query, as_scenes, find_threshold, scene_objects
 from mmcontent.search.scoring import DEFAULT_SCORING, require_scoring
 from mmcontent.search.storage import load_model
 from mmcontent.utils.errors import UserError
@@ -92,18 +95,15 @@ def identify(
     with ExitStack() as outputs:
         for path in (manifest, page, coco):
             outputs.enter_context(output_file(path, "identify", inputs=inputs, overwrite=overwrite))
+        # 1. Read the photos and the gallery.
         records = read_photos(photos, folders)
         if manifest:
             records = keep_cached_files(records, manifest, "identify", inputs, overwrite)
-        if not isinstance(gallery, Gallery):
-            if model is None:
-                raise UserError("There is no model to embed with. Pass one, or a Gallery.")
-            loaded = model if isinstance(model, Model) else load_model(model, gallery, cache=cache, precision=precision)
-            gallery = Gallery.of(gallery, loaded, folders, holds="cosine" if find else scoring)
-        elif model is not None and model is not gallery.model:
-            raise UserError("A Gallery searches with its own model. Leave `model` out.")
+        gallery = _as_gallery(gallery, model, folders, "cosine" if find else scoring, cache=cache, precision=precision)
         records = with_gallery_ids(records, {row["instance"] for row in gallery.rows})
+        queries = as_scenes(records) if find else [Query(record) for record in records]
 
+        # 2. Choose the threshold: the given one, or one for a rate, or the gallery's own.
         finder = Finder(gallery, top, detector) if find else None
         if threshold is None and finder:
             threshold = find_threshold(finder, detector, false_accept, calibrate)
@@ -113,12 +113,14 @@ def identify(
             threshold = gallery.stored_threshold(scoring)
         info(f"A box's score must exceed {threshold:.4f}." if find else describe_scoring(gallery, scoring, threshold))
 
-        queries = as_scenes(records) if find else [(record, []) for record in records]
+        # 3. Answer the queries that an earlier job with the same settings has not.
         settings = digest(manifest and gallery.fingerprint(), scoring, top, find, detector, threshold)
-        keys = [_key(settings, record, answered) for record, answered in queries]
+        keys = [_key(settings, query) for query in queries]
         answers = outputs.enter_context(open_answers(manifest, keys, gallery.rows))
-        _answer(queries, answers, gallery, finder, scoring, top, threshold)
+        has_boxes = find or any(record.box for record in records)
+        _answer_pending(queries, answers, Identifier(gallery, finder, scoring, top, threshold, has_boxes))
 
+        # 4. Write the files.
         if manifest:
             write_rows(manifest, (one.row for one in answers), columns_of(one.row for one in answers))
         if coco:
@@ -141,57 +143,78 @@ def describe_scoring(gallery: Gallery, scoring: str, threshold: float | None) ->
     return f"{line}. A score must exceed {threshold:.4f}."
 
 
-def _answer(
-    queries: Sequence[tuple[Record, Sequence[Record]]],
-    answers: Answers,
-    gallery: Gallery,
-    finder: Finder | None,
-    scoring: str,
-    top: int,
-    threshold: float | None,
-) -> None:
-    """Answer the queries that are pending, a chunk at a time.
+@dataclass(frozen=True)
+class Identifier:
+    """Answers queries by scoring them against the gallery or, with a `finder`, by finding the objects in them."""
 
-    A query is a photo or a box to score; or, with a finder, a scene and those of its rows that a person has answered.
-    """
+    gallery: Gallery
+    finder: Finder | None
+    scoring: str
+    top: int
+    threshold: float | None
+    has_boxes: bool  # whether the manifest has the columns of a box
+
+    @property
+    def chunk_size(self) -> int:
+        if self.finder:
+            return 1
+        return PHOTOS_AT_ONCE if self.gallery.model.encoder.image.device.type == "cpu" else PHOTOS_AT_ONCE_ON_GPU
+
+    def answer(self, queries: Sequence[Query]) -> list[list[Answer]]:
+        """The answers to each query. If its photo is unreadable, they have an `error` and no matches."""
+        errors = {skip.record.image: skip.reason for skip in scan_images(one.record for one in queries).skipped}
+        readable = [query for query in queries if query.record.image not in errors]
+        matched = iter(self._match(readable) if readable else [])
+        answers = []
+        for query in queries:
+            error = errors.get(query.record.image)
+            objects = scene_objects(query, [], 0) if error else next(matched)
+            answers.append([Answer.of(*one, self.threshold, error, self.has_boxes) for one in objects])
+        return answers
+
+    def _match(self, queries: Sequence[Query]) -> list[list[tuple[Record, list[Match]]]]:
+        """The objects of each query, each with its best matches."""
+        if self.finder:
+            return [scene_objects(one, self.finder.find(one.record.image), self.threshold or 0) for one in queries]
+        pictures = [query.record.picture for query in queries]
+        best = self.gallery.search_batch(images=pictures, top=self.top, scoring=self.scoring, threshold=-math.inf)
+        return [[(query.record, matches)] for query, matches in zip(queries, best, strict=True)]
+
+
+def _answer_pending(queries: Sequence[Query], answers: Answers, identifier: Identifier) -> None:
+    """Answer the queries that have no answer yet, and save the progress after each chunk."""
     pending = answers.pending()
     if done := len(queries) - len(pending):
-        info(f"Going on from an earlier job, which scored {done:,} of {len(queries):,}.")
-    is_on_cpu = gallery.model.encoder.image.device.type == "cpu"
-    size = 1 if finder else PHOTOS_AT_ONCE if is_on_cpu else PHOTOS_AT_ONCE_ON_GPU
-    has_boxes = bool(finder) or any(record.box for record, _ in queries)
+        info(f"Resuming an earlier job, which scored {done:,} of {len(queries):,}.")
     errors: list[str] = []
     with bar("Identifying", len(queries), done) as advance:
-        for start in range(0, len(pending), size):
-            chunk = {index: queries[index][0] for index in pending[start : start + size]}
-            faults = {skip.record.image: skip.reason for skip in scan_images(chunk.values()).skipped}
-            errors += [faults[record.image] for record in chunk.values() if record.image in faults]
-            readable = {index: record.picture for index, record in chunk.items() if record.image not in faults}
-            matches = {}
-            if readable and not finder:
-                pictures = list(readable.values())
-                best = gallery.search_batch(images=pictures, top=top, scoring=scoring, threshold=-math.inf)
-                matches = dict(zip(readable, best, strict=True))
-            answered = {}
-            for index, record in chunk.items():
-                if finder:
-                    found = finder.find(record.image) if index in readable else []
-                    objects = scene_objects(*queries[index], found, threshold or 0)
-                else:
-                    objects = [(record, matches.get(index, []))]
-                answered[index] = [
-                    Answer(answer_row(one, own, threshold, faults.get(one.image), has_boxes), one.image, one.box, own)
-                    for one, own in objects
-                ]
-            answers.save(answered)
-            advance(len(chunk))
+        for start in range(0, len(pending), identifier.chunk_size):
+            indices = pending[start : start + identifier.chunk_size]
+            answered = identifier.answer([queries[index] for index in indices])
+            answers.save(dict(zip(indices, answered, strict=True)))
+            errors += [first.row["error"] for own in answered for first in own[:1] if "error" in first.row]
+            advance(len(indices))
     if len(errors) == len(queries):
         raise UserError(f"None of the {len(errors):,} photos can be read: {errors[0]}. Replace them.")
     if errors:
         warn(f"{len(errors):,} photos are unreadable, and the column `error` says why. The first: {errors[0]}.")
 
 
-def _key(settings: str, record: Record, answered: Sequence[Record]) -> str:
-    """Equal for two queries only if their answers are."""
-    stat = record.image.stat() if record.image.exists() else None
-    return digest(settings, repr([record, *answered]), stat and (stat.st_size, stat.st_mtime_ns))
+def _as_gallery(
+    gallery: Any, model: str | Path | Model | None, folders: str | None, holds: str, **loading: Any
+) -> Gallery:
+    """`loading` goes to `load`, for a model that is given by name."""
+    if isinstance(gallery, Gallery):
+        if model is not None and model is not gallery.model:
+            raise UserError("A Gallery searches with its own model. Leave `model` out.")
+        return gallery
+    if model is None:
+        raise UserError("There is no model to embed with. Pass one, or a Gallery.")
+    loaded = model if isinstance(model, Model) else load_model(model, gallery, **loading)
+    return Gallery.of(gallery, loaded, folders, holds=holds)
+
+
+def _key(settings: str, query: Query) -> str:
+    """A key that changes with anything that could change the query's answers."""
+    stat = query.record.image.stat() if query.record.image.exists() else None
+    return digest(settings, repr(query), stat and (stat.st_size, stat.st_mtime_ns))

@@ -13,13 +13,10 @@ from typing import NamedTuple
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import normalize
-from torchvision.ops import box_convert, box_iou, nms
+from torchvision.ops import box_iou, nms
 
-from mmcontent.encoders.hub import loading
-from mmcontent.encoders.owl import load_owl, query_tokens
+from mmcontent.encoders.owl import Detector
 from mmcontent.records.record import Box
-from mmcontent.utils.devices import inference
 
 DETECTOR = "google/owlvit-base-patch32"
 ANY_OBJECT = ("an object", "a product", "a thing", "an item", "a logo", "an animal", "a toy")
@@ -38,7 +35,7 @@ MIN_SIDE = 4  # pixels
 MAX_BOXES = 96
 CLUTTER = 0.9  # the quantile of a photo's scores that stands for its clutter
 
-Window = tuple[int, int, int, int]
+Tile = tuple[int, int, int, int]
 
 
 class Proposal(NamedTuple):
@@ -48,80 +45,22 @@ class Proposal(NamedTuple):
     score: float
 
 
-class Tokens(NamedTuple):
-    """What the detector predicts for each of its image tokens.
+def embed_pictures(detector: Detector, pictures: Sequence[Image.Image]) -> Tensor:
+    """The detector's query embeddings of pictures of single objects, [pictures, d].
 
-    Attributes:
-        boxes: Left, top, right and bottom, in pixels of the picture, [tokens, 4].
-        embeddings: Unit class embeddings, [tokens, d].
-        shifts: With `scales`, what turns a token's cosine to a text into a logit, [tokens].
+    The pictures are laid out on white sheets. That saves passes, and shows the objects at a size that they have
+    in scenes. Of the tokens whose box best fits a picture, the one that is most like an object stands for it.
     """
-
-    boxes: Tensor
-    embeddings: Tensor
-    shifts: Tensor
-    scales: Tensor
-
-    def logits(self, texts: Tensor) -> Tensor:
-        """Each token's logit for the best of some text embeddings."""
-        return ((self.embeddings @ texts.T).amax(dim=1) + self.shifts) * self.scales
-
-
-class Detector:
-    """An OWL-ViT or OWLv2 model, given by its hub id or its folder.
-
-    Attributes:
-        precision: That of its towers, as in `load`.
-        side: The side of its square input, in pixels.
-    """
-
-    def __init__(self, name: str = DETECTOR, precision: str = "auto") -> None:
-        self.precision = precision
-        with loading("--detector", name, "or name another OWL-ViT model"):
-            self.model, self.processor = load_owl(name)
-        self.side: int = self.model.config.vision_config.image_size
-
-    @torch.no_grad()
-    def predict(self, image: Image.Image) -> Tokens:
-        """One pass over a picture. The heads run in fp32, since bf16 would round the boxes to several pixels."""
-        square = image.resize((self.side, self.side), Image.Resampling.BICUBIC)  # so that OWLv2 does not pad it
-        pixels = self.processor.image_processor(square, return_tensors="pt")["pixel_values"]
-        with inference(self.model.device, self.precision):
-            grid = self.model.image_embedder(pixels.to(self.model.device))[0].float()
-        features = grid.flatten(1, 2)
-        head = self.model.class_head
-        boxes = box_convert(self.model.box_predictor(features, grid)[0], "cxcywh", "xyxy").clamp(0, 1)
-        return Tokens(
-            boxes.cpu() * torch.tensor(image.size * 2),
-            normalize(head.dense0(features[0]), dim=1).cpu(),
-            head.logit_shift(features[0])[:, 0].cpu(),
-            head.elu(head.logit_scale(features[0]))[:, 0].cpu() + 1,
-        )
-
-    def embed_texts(self, names: Sequence[str]) -> Tensor:
-        """Unit query embeddings of objects' names, [names, d]."""
-        tokens = query_tokens(self.model, self.processor, names)
-        towers = getattr(self.model, self.model.config.model_type)
-        with inference(self.model.device, self.precision):
-            pooled = towers.text_model(**tokens).pooler_output
-            return normalize(towers.text_projection(pooled).float(), dim=1).cpu()
-
-    def embed_pictures(self, pictures: Sequence[Image.Image]) -> Tensor:
-        """Unit query embeddings of pictures of single objects, [pictures, d].
-
-        The pictures are laid out on white sheets. That saves passes, and shows the objects at a size that they have
-        in scenes. Of the tokens whose box best fits a picture, the one that is most like an object stands for it.
-        """
-        any_object = self.embed_texts(ANY_OBJECT)
-        embeddings = []
-        for start in range(0, len(pictures), SHEET_GRID**2):
-            sheet, places = _sheet(pictures[start : start + SHEET_GRID**2], self.side)
-            tokens = self.predict(sheet)
-            fits = box_iou(places, tokens.boxes)
-            is_fitting = fits >= 0.8 * fits.amax(dim=1, keepdim=True)
-            chosen = torch.where(is_fitting, tokens.logits(any_object), -math.inf).argmax(dim=1)
-            embeddings.append(tokens.embeddings[chosen])
-        return torch.cat(embeddings)
+    any_object = detector.embed_texts(ANY_OBJECT)
+    embeddings = []
+    for start in range(0, len(pictures), SHEET_GRID**2):
+        sheet, places = _sheet(pictures[start : start + SHEET_GRID**2], detector.side)
+        detections = detector.predict(sheet)
+        fits = box_iou(places, detections.boxes_in(sheet.size))
+        is_fitting = fits >= 0.8 * fits.amax(dim=1, keepdim=True)
+        objectness = detections.logits(any_object).amax(dim=1)
+        embeddings.append(detections.embeddings[torch.where(is_fitting, objectness, -math.inf).argmax(dim=1)])
+    return torch.cat(embeddings)
 
 
 def _sheet(pictures: Sequence[Image.Image], side: int) -> tuple[Image.Image, Tensor]:
@@ -149,7 +88,7 @@ class Proposer:
 
     def __init__(self, detector: Detector, pictures: Sequence[Image.Image], captions: Sequence[str]) -> None:
         self.detector = detector
-        self.pictures = detector.embed_pictures(pictures)
+        self.pictures = embed_pictures(detector, pictures)
         self.texts = detector.embed_texts(list(dict.fromkeys([*captions, *ANY_OBJECT])))
 
     def propose(self, photo: Image.Image) -> list[Proposal]:
@@ -170,19 +109,21 @@ class Proposer:
         leads = scores[kept] - scores.quantile(CLUTTER)
         return list(map(Proposal, map(tuple, boxes[kept].int().tolist()), leads.tolist()))
 
-    def _scored_boxes(self, photo: Image.Image, window: Window) -> tuple[Tensor, Tensor]:
+    def _scored_boxes(self, photo: Image.Image, window: Tile) -> tuple[Tensor, Tensor]:
         """The boxes of a part of the photo, in the photo's pixels, without those that the part's edges cut."""
-        tokens = self.detector.predict(photo.crop(window))
-        scores = (tokens.embeddings @ self.pictures.T).amax(dim=1) + TEXT_WEIGHT * tokens.logits(self.texts)
+        part = photo.crop(window)
+        detections = self.detector.predict(part)
+        by_pictures = (detections.embeddings @ self.pictures.T).amax(dim=1)
+        scores = by_pictures + TEXT_WEIGHT * detections.logits(self.texts).amax(dim=1)
         edges = torch.tensor(window)
-        boxes = (tokens.boxes + edges[:2].repeat(2)).round()
+        boxes = (detections.boxes_in(part.size) + edges[:2].repeat(2)).round()
         is_inner_edge = edges != torch.tensor((0, 0, *photo.size))
         is_cut = (((boxes - edges).abs() <= TILE_EDGE * (window[2] - window[0])) & is_inner_edge).any(dim=1)
         is_kept = ~is_cut & ((boxes[:, 2:] - boxes[:, :2]).amin(dim=1) >= MIN_SIDE)
         return boxes[is_kept], scores[is_kept]
 
 
-def tiles(width: int, height: int, side: int) -> list[Window]:
+def tiles(width: int, height: int, side: int) -> list[Tile]:
     """Overlapping, nearly square parts that cover a photo. There are none if one would do.
 
     Their sides are as near to `side` as `MAX_TILES` allows.

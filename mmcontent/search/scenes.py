@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torchvision.ops import box_iou
@@ -22,11 +22,15 @@ from mmcontent.utils.progress import bar
 SAME_OBJECT = 0.5  # the intersection over union from which two boxes show one object
 
 
-def as_scenes(records: Sequence[Record]) -> list[tuple[Record, list[Record]]]:
-    """A record for each photo, with the rows of that photo that a person has answered.
+class Query(NamedTuple):
+    """A photo or a box to identify. A scene for `--find` comes with those of its rows that a person has answered."""
 
-    The record keeps the columns that describe the photo, and none that describe one object in it.
-    """
+    record: Record
+    answered: Sequence[Record] = ()
+
+
+def as_scenes(records: Sequence[Record]) -> list[Query]:
+    """A query for each photo. Its record keeps the columns that describe the photo, and none of one object in it."""
     by_photo: dict[Path, list[Record]] = defaultdict(list)
     for record in records:
         by_photo[record.image].append(record)
@@ -49,18 +53,19 @@ def as_scenes(records: Sequence[Record]) -> list[tuple[Record, list[Record]]]:
             address=first.address,
             review="unreviewed" if first.review else None,
         )
-        scenes.append((scene, list(filter(is_answered, own))))
+        scenes.append(Query(scene, list(filter(is_answered, own))))
     return scenes
 
 
 def scene_objects(
-    scene: Record, answered: Sequence[Record], found: Sequence[tuple[Box, list[Match]]], threshold: float
+    query: Query, found: Sequence[tuple[Box, list[Match]]], threshold: float
 ) -> list[tuple[Record, list[Match]]]:
     """The record and the candidates for each row of a scene.
 
     Rows that a person has answered stay, and take the place of found boxes that show the same object. A scene in
     which nothing is accepted starts with a row that has no box.
     """
+    scene, answered = query
     objects = []
     for record in answered:
         twins = (matches for box, matches in found if _is_same(box, record.box))

@@ -49,7 +49,7 @@ NEUTRAL_TEXT = "a photo of it."
 MAX_PHOTOS_SAMPLED = 2048
 MIN_SPREAD = 1e-6
 
-Pairs = Callable[[Tensor], Tensor]  # from the indices of some queries to a mask, [those queries, gallery rows]
+PairMask = Callable[[Tensor], Tensor]  # from the indices of some queries to a mask, [those queries, gallery rows]
 
 
 class Candidates(NamedTuple):
@@ -59,7 +59,7 @@ class Candidates(NamedTuple):
     scores: Tensor  # -inf where fewer than k instances are in view
 
 
-def equal(of_queries: Sequence[Hashable], of_gallery: Sequence[Hashable]) -> Pairs:
+def equal(of_queries: Sequence[Hashable], of_gallery: Sequence[Hashable]) -> PairMask:
     """The pairs of a query and a gallery row whose values are equal."""
     numbers = torch.from_numpy(codes([*of_queries, *of_gallery])).int()
     left, right = numbers.split([len(of_queries), len(of_gallery)])
@@ -145,14 +145,16 @@ class Scorer:
             self._rerank(queries, scores, WEIGHTS["patches"] / total)
         return scores
 
-    def chunks(self, queries: Descriptors, hidden: Pairs | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+    def chunks(self, queries: Descriptors, hidden: PairMask | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """The indices of some queries and their `scores`, as many at a time as fit in memory."""
         with bar("Searching", len(queries), transient=True) as advance:
             for rows in torch.arange(len(queries)).split(max(1, SCORES_AT_ONCE // len(self.gallery))):
                 yield rows, self.scores(queries[rows], hidden(rows) if hidden else None)
                 advance(len(rows))
 
-    def best(self, queries: Descriptors, count: int, hidden: Pairs | None = None, distinct: bool = True) -> Candidates:
+    def best(
+        self, queries: Descriptors, count: int, hidden: PairMask | None = None, distinct: bool = True
+    ) -> Candidates:
         """The `count` best instances of any number of queries, in bounded memory. Ties go to the earlier picture.
 
         Args:

@@ -16,10 +16,11 @@ from mmcontent.config.schema import MAX_UNREADABLE
 from mmcontent.encoders.model import Model
 from mmcontent.records.downloads import local_files
 from mmcontent.records.folders import BY_INSTANCE
+from mmcontent.records.labels import with_gallery_ids
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record, RowKey, row_key, without_namesakes
+from mmcontent.records.scan import scan_images, usable
 from mmcontent.search.descriptors import Descriptors, describe_captions, describe_images, describe_variants, texts_of
-from mmcontent.search.inputs import scan_images, usable, with_gallery_ids
 from mmcontent.search.scoring import TEMPLATE
 from mmcontent.search.storage import (
     DIGEST_COLUMNS,
@@ -37,12 +38,12 @@ from mmcontent.utils.logging import info, warn
 RESERVED_COLUMNS = (*DIGEST_COLUMNS, *TENSOR_COLUMNS)
 NAMESAKE_NUMBER = re.compile(r" \(\d+\)$")
 
-Texts = dict[str, list[str]]  # the captions of a picture, by their `caption_digest`
+TextsByDigest = dict[str, list[str]]  # the captions of a picture, by their `caption_digest`
 
 
 def merge_rows(
     old: Sequence[Row], records: Sequence[Record], sync: bool, folders: str | None
-) -> tuple[list[Row], Texts]:
+) -> tuple[list[Row], TextsByDigest]:
     """A gallery's rows after an update: those that the data does not replace, and then one for each picture of it.
 
     A picture replaces the row that has its `row_key`. Failing that, it has moved, and replaces a row with the same
@@ -67,7 +68,7 @@ def merge_rows(
     image_folders = set(filter(os.path.isdir, origins))
 
     fresh: list[Row] = []
-    texts: Texts = {}
+    texts: TextsByDigest = {}
     replaced = {at for key in unknown for at in stored.get(key, ())}
     for key, by_instance in pictures.items():
         if key not in digests:
@@ -119,7 +120,7 @@ def update_pictures(
 
 
 def update_captions(
-    model: Model, old_rows: Sequence[Row], old: Descriptors, rows: list[Row], texts: Texts
+    model: Model, old_rows: Sequence[Row], old: Descriptors, rows: list[Row], texts: TextsByDigest
 ) -> Tensor | None:
     """`Descriptors.captions` of the rows. Only texts that `old` does not hold are embedded."""
     vectors: dict[str | None, Tensor] = {}
@@ -231,7 +232,7 @@ def _own_texts(row: Row) -> list[str]:
     return [str(text)] if text else []
 
 
-def _remember(texts: Texts, own: list[str]) -> str | None:
+def _remember(texts: TextsByDigest, own: list[str]) -> str | None:
     """Put one picture's texts into `texts`, and return their digest."""
     if not own:
         return None

@@ -17,7 +17,7 @@ from mmcontent.evaluation.sweep import identity_score
 from mmcontent.evaluation.testsets import TestSet
 from mmcontent.pipeline import run_recipe
 from mmcontent.records.spec import anchored
-from mmcontent.study.summary import Summary, Table, format_percent, over_seeds, study_folder, write_summary
+from mmcontent.study.summary import Summary, TextTable, format_percent, over_seeds, study_folder, write_summary
 from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest
@@ -149,7 +149,7 @@ def _row(name: str, scores: Sequence[Mapping[str, float]], choice: Settings, run
     }
 
 
-def table(summary: Summary) -> Table:
+def table(summary: Summary) -> TextTable:
     """A row for each recipe: its test metrics, its validation score, its α, and the values that it chose."""
     rows = summary["rows"]
     tuned_keys = list(rows[-1]["chosen"])

@@ -9,7 +9,7 @@ import numpy as np
 from mmcontent.config.migrate import FORMAT
 from mmcontent.study.latents import ContentAndStyle, LatentProcess, Objects, Sphere, TwoModalities
 from mmcontent.study.simulator import SimulationSize, simulate
-from mmcontent.study.summary import Table
+from mmcontent.study.summary import TextTable
 from mmcontent.utils.devices import best_device
 
 
@@ -56,7 +56,7 @@ def study_identifiability(studies: Sequence[str], size: SimulationSize, seed: in
         yield row
 
 
-def table(rows: Sequence[Mapping[str, Any]]) -> Table:
+def table(rows: Sequence[Mapping[str, Any]]) -> TextTable:
     """A row for each simulation, and a column for each block of latents that any of them has."""
     keys = [f"{name}_r2" for name in ("content", "style", "style_from_content", "class", "identity", "private")]
     keys = [key for key in keys if any(row.get(key) is not None for row in rows)]

@@ -15,7 +15,7 @@ from mmcontent.utils.files import atomic, write_json
 from mmcontent.utils.outputs import Inputs, output_folder
 
 Summary = Mapping[str, Any]  # what a study's JSON file holds; each of its rows has its metrics under "figures"
-Table = tuple[list[str], list[list[str]]]  # headings and rows
+TextTable = tuple[list[str], list[list[str]]]  # headings and rows
 
 
 def over_seeds(metrics: Sequence[Mapping[str, float]]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mmcontent.study.scenes import CLASSES, World
-from mmcontent.study.summary import Summary, Table, format_percent
+from mmcontent.study.summary import Summary, TextTable, format_percent
 from mmcontent.study.world_training import two_views
 from mmcontent.utils.pages import markdown_table
 
@@ -16,7 +16,7 @@ PROBES = ("colours", "class", "background", "light", "by words")
 PLOTTED = {"instance": "unseen instance, top-1", "class, tie swapped": "class, tie swapped"}
 
 
-def tables(summary: Summary) -> list[Table]:
+def tables(summary: Summary) -> list[TextTable]:
     """One table of the scores, and one of what a probe reads from each space."""
     score_rows = []
     probe_rows = []

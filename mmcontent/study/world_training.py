@@ -10,7 +10,7 @@ from mmcontent.config.sections.objective import Style
 from mmcontent.encoders.styles import StyleHeads
 from mmcontent.losses.gather import Embeddings
 from mmcontent.losses.instance import InstanceLoss
-from mmcontent.losses.relations import NOTHING, Identities, View
+from mmcontent.losses.relations import NOTHING, View
 from mmcontent.losses.style import StyleLoss
 from mmcontent.study.scenes import BACKGROUNDS, IMAGE_SIZE, LIGHTS, TRAIN_OBJECTS, WORD_COUNTS, Scenes, World, augment
 from mmcontent.training.optimizers import schedule
@@ -124,7 +124,7 @@ def _embed_batch(
     def with_identities(spaces: list[Tensor], known_styles: np.ndarray, are_texts: bool) -> Embeddings:
         properties = len(spaces) - 1
         values = np.where(known_styles < 0, NOTHING, 1 + known_styles)[:, :properties].tolist()
-        identities = [
+        views = [
             View(
                 same=groups[method.positives][row],
                 instance=instance,
@@ -135,7 +135,7 @@ def _embed_batch(
             )
             for row, instance in enumerate(instances)
         ]
-        return Embeddings(torch.cat(spaces, dim=1), Identities.of(identities, are_texts, properties))
+        return Embeddings.of(torch.cat(spaces, dim=1), views, are_texts, properties)
 
     images = encoder.encode_images(augment(world.render(scenes), rng))
     texts = encoder.encode_texts(np.hstack([mentioned, world.words[instances]]))

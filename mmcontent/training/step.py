@@ -20,7 +20,6 @@ from mmcontent.config.schema import TrainingSettings
 from mmcontent.encoders.model import Model
 from mmcontent.losses.gather import Embeddings, all_reduce_sum
 from mmcontent.losses.instance import InstanceLoss
-from mmcontent.losses.relations import Identities
 from mmcontent.sampling.dataset import Batch
 from mmcontent.training import parallel
 from mmcontent.training.memory import micro_batch
@@ -99,10 +98,9 @@ class TrainingStep:
 
         # 5. Score the embeddings against those of all processes. That leaves a gradient on each embedding.
         styles = len(self.settings.style.properties)
-        image_ids = Identities.of(batch.images, are_texts=False, styles=styles).to(self.device)
-        text_ids = Identities.of(batch.texts, are_texts=True, styles=styles).to(self.device)
-        scored = Embeddings(images, image_ids), Embeddings(texts[row_of_text], text_ids)
-        loss = self.loss.score(*scored, base_images, base_texts)
+        image_views = Embeddings.of(images, batch.images, are_texts=False, styles=styles)
+        text_views = Embeddings.of(texts[row_of_text], batch.texts, are_texts=True, styles=styles)
+        loss = self.loss.score(image_views, text_views, base_images, base_texts)
         loss.total.backward()
         for parameter in self.loss.parameters():
             if parameter.grad is not None:
@@ -134,7 +132,7 @@ class TrainingStep:
             step_unless(of_encoder, is_bad)
         step_unless(of_loss, is_bad)
 
-        spread = geometry(Embeddings(self.loss.content(images), image_ids))
+        spread = geometry(image_views._replace(embeddings=self.loss.content(images)))
         metrics = {"loss": total, **loss.terms, **spread, "grad_norm": norm}
         return StepMetrics(metrics, of_loss.param_groups[0]["lr"], images=sum(count for count, _ in counts))
 

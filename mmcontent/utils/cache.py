@@ -27,7 +27,7 @@ MAX_DEPTH = 3  # of an entry below its kind's folder
 
 
 @dataclass(frozen=True)
-class Kind:
+class EntryKind:
     """One kind of entry. Whatever matches no kind is somebody else's, and is never counted or deleted.
 
     Attributes:
@@ -42,13 +42,13 @@ class Kind:
 
 
 KINDS = (
-    Kind("activations", rf"{HASH}/\w+/{HASH}\.safetensors", evictable=True),
-    Kind("variants", rf"(?:images|notes)/{HASH}(?:\.\w+)+", evictable=True),
-    Kind("reduced", evictable=True),
-    Kind("unpacked", rf"{HASH}(?:\.lock)?"),
-    Kind("world-*", r"(?:train|gallery|queries)-\d+"),
-    Kind("models", "tiny-(?:clip|siglip)"),
-    Kind("*"),  # captions, masks, verdicts, downloads, and all else that uses `entry_path`
+    EntryKind("activations", rf"{HASH}/\w+/{HASH}\.safetensors", evictable=True),
+    EntryKind("variants", rf"(?:images|notes)/{HASH}(?:\.\w+)+", evictable=True),
+    EntryKind("reduced", evictable=True),
+    EntryKind("unpacked", rf"{HASH}(?:\.lock)?"),
+    EntryKind("world-*", r"(?:train|gallery|queries)-\d+"),
+    EntryKind("models", "tiny-(?:clip|siglip)"),
+    EntryKind("*"),  # captions, masks, verdicts, downloads, and all else that uses `entry_path`
 )
 
 
@@ -175,12 +175,12 @@ def _record_size(size: int) -> None:
         write_json(cache_home() / SIZE_FILE, size)
 
 
-def _folders() -> Iterator[tuple[Path, Kind]]:
+def _folders() -> Iterator[tuple[Path, EntryKind]]:
     for folder in sorted(cache_home().glob("*/")):
         yield folder, next(kind for kind in KINDS if fnmatchcase(folder.name, kind.folder))
 
 
-def _entries(folder: str | Path, kind: Kind, drafts: bool = False, prefix: str = "") -> Iterator[os.DirEntry[str]]:
+def _entries(folder: str | Path, kind: EntryKind, drafts: bool = False, prefix: str = "") -> Iterator[os.DirEntry[str]]:
     try:
         children = list(os.scandir(folder))
     except OSError:

@@ -13,12 +13,14 @@ CODE_PAGES = (*(f"cp{number}" for number in (874, 932, 949, *range(1250, 1257)))
 
 
 def encoding_of(data: bytes, named: str | None = None) -> str | None:
-    """A Unicode encoding or a code page, as chardet detects it; None for binary data. `named` is the only code page."""
-    candidates = [*UNICODE, *([named] if named else CODE_PAGES)]
-    found = chardet.detect(
-        data, max_bytes=len(data) + 1, include_encodings=candidates, no_match_encoding="utf-8", compat_names=False
-    )
-    return found["encoding"]
+    """The encoding that chardet detects, or None for binary data. A `named` one takes the place of `CODE_PAGES`."""
+    return chardet.detect(
+        data,
+        max_bytes=len(data) + 1,
+        include_encodings=[*UNICODE, *([named] if named else CODE_PAGES)],
+        no_match_encoding=named or "utf-8",
+        compat_names=False,
+    )["encoding"]
 
 
 def is_code_page(encoding: str | None) -> bool:

@@ -34,6 +34,7 @@ VERSION = 1  # part of the key of cached verdicts: raise it when a variant would
 TRIALS = 64  # true composites, and as many false ones, that set a threshold
 TRIAL_VOCABULARY = "store"  # whichever the variants use, so that a threshold depends on the data alone
 MIN_CHANGE = 3  # the mean difference from the source, out of 255
+TURN_OFF = "or turn the gate off with --no-gate or gate.enabled=false"
 BATCH = 32
 SIDE = 112  # of the square in which an object is described
 GREY = 0.5
@@ -100,7 +101,7 @@ class IdentityGate:
 
         # Large sets stay out of the cache, where each variant would be one more file, and take half the memory.
         cache = self.settings.cache and self.is_exact
-        self.backbone = load_backbone(self.settings.gate.model, cache, self.settings.precision)
+        self.backbone = load_backbone(self.settings.gate.model, cache, self.settings.precision, TURN_OFF)
         dtype = np.float32 if self.is_exact else np.float16
         self.objects = self._describe_all(self._view, self.members, dtype)
         self.shapes = self._describe_all(lambda index: flattened(self._view(index)), self.members, dtype)

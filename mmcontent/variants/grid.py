@@ -16,7 +16,7 @@ LINE = 13
 HEADING = 36
 
 
-class Cell(NamedTuple):
+class Thumbnail(NamedTuple):
     """A thumbnail, or an empty place, with its label."""
 
     image: Path | Image.Image | None
@@ -24,7 +24,7 @@ class Cell(NamedTuple):
     frame: str | None = None  # a colour
 
 
-def draw_grid(path: Path, rows: Sequence[Sequence[Cell]], headings: Mapping[int, str], lines: int) -> None:
+def draw_grid(path: Path, rows: Sequence[Sequence[Thumbnail]], headings: Mapping[int, str], lines: int) -> None:
     """Each heading starts a group of columns. Labels wrap to at most `lines` lines."""
 
     def left(column: int) -> int:

@@ -14,7 +14,7 @@ from mmcontent.utils.hashing import digest, stable_hash
 from mmcontent.utils.progress import Advance, bar
 from mmcontent.utils.threads import threaded
 from mmcontent.variants.engines.base import Engine, VariantSpec
-from mmcontent.variants.gate import IdentityGate, Verdict
+from mmcontent.variants.gate import TURN_OFF, IdentityGate, Verdict
 from mmcontent.variants.sources import Sources
 from mmcontent.variants.store import GeneratedImage, GenerationFailure, Outcome, Store
 
@@ -167,7 +167,7 @@ class Painter:
         commonest = next(reason for reason, _ in reasons.most_common() if reason)
         advice = "Try other captions, or other settings of the engine"
         if any(one.verdict.score is not None for one in self.attempts if one.verdict.reason == commonest):
-            advice = f"{self.engines[engine].advice(mode)}, or turn the gate off with --no-gate or gate.enabled=false"
+            advice = f"{self.engines[engine].advice(mode)}, {TURN_OFF}"
         raise UserError(
             f"{reasons.total() - reasons[None]} of {reasons.total()} {mode or engine} variants were rejected, most "
             f"with '{commonest}': see {self.store.folder / 'gate.html'}. {advice}."

@@ -9,7 +9,7 @@ from mmcontent.records.images import load_image
 from mmcontent.records.manifest import write_rows
 from mmcontent.records.record import Record
 from mmcontent.utils.pages import inline, write_page
-from mmcontent.variants.grid import Cell, draw_grid
+from mmcontent.variants.grid import Thumbnail, draw_grid
 from mmcontent.variants.painting import Attempt, Painter
 
 SHEET_ROWS = 12
@@ -26,9 +26,9 @@ def write_contact_sheet(painter: Painter) -> None:
     rows = []
     for row in range(min(SHEET_ROWS, len(groups))):
         source, attempts = groups[int(row * step)]
-        cells = [Cell(painter.sources.records[source].image, _name(painter.sources.row(source, 0)), "black")]
+        cells = [Thumbnail(painter.sources.records[source].image, _name(painter.sources.row(source, 0)), "black")]
         for spec, variant, _ in attempts[:SHEET_COLUMNS]:
-            cells.append(Cell(variant.image, variant.caption or str(replace(spec.prompt, subject="it"))))
+            cells.append(Thumbnail(variant.image, variant.caption or str(replace(spec.prompt, subject="it"))))
         rows.append(cells)
     draw_grid(painter.store.folder / "contact_sheet.png", rows, {0: "Source", 1: "Variants"}, lines=4)
 

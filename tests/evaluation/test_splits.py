@@ -8,7 +8,7 @@ from PIL import Image
 
 import mmcontent
 from mmcontent import UserError
-from mmcontent.config.sections.validation import Validation as Settings
+from mmcontent.config.sections.validation import ValidationSettings as Settings
 from mmcontent.evaluation.splits import split_records
 from mmcontent.evaluation.validation import Validation
 from mmcontent.records.manifest import write_manifest

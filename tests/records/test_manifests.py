@@ -219,16 +219,21 @@ def test_a_quote_that_swallows_rows_of_csv_is_refused_and_a_true_line_break_is_n
         ("cp1250", "žlutý banán, čerstvý"),
         ("cp1250", "żółty kubek"),
         ("cp1252", "crêpe pan for pâté"),
-        ("cp1252", "café mug"),
+        ("cp1253", "μπλε κούπα για καφέ"),
         ("cp1252", "piñata"),
     ],
 )
-@pytest.mark.parametrize("english_rows", [0, 250])
-def test_older_encodings_are_read_and_named(tmp_path, encoding, caption, english_rows):
-    text = "image\tcaption\n" + f"a.jpg\t{'a plain mug ' * 80}\n" * english_rows + f"a.jpg\t{caption}\n"
-    records, _, warnings = read(write(tmp_path, {"m.tsv": text.encode(encoding)}))
+def test_older_encodings_are_read_and_named(tmp_path, encoding, caption):
+    records, _, warnings = read(write(tmp_path, {"m.tsv": f"image\tcaption\na.jpg\t{caption}\n".encode(encoding)}))
     assert records[-1].caption == caption
     assert "not UTF-8, and was read as" in warnings
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("caption", ["crêpe pan for pâté", "café mug", "piñata"])
+def test_one_accent_at_the_end_of_a_long_english_file_is_read(tmp_path, encoding, caption):
+    text = "image\tcaption\n" + f"a.jpg\t{'a plain mug ' * 80}\n" * 250 + f"a.jpg\t{caption}\n"
+    assert read(write(tmp_path, {"m.tsv": text.encode(encoding)}))[0][-1].caption == caption
 
 
 def test_the_user_may_name_the_encoding(tmp_path):

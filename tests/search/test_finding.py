@@ -10,12 +10,13 @@ from PIL import Image, ImageEnhance, ImageOps
 
 import mmcontent
 from mmcontent import Gallery
+from mmcontent.encoders.owl import Detections, Detector
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 from mmcontent.search import finding
 from mmcontent.search.finding import Finder, Found, layout_similarity, layout_template, without_nested
 from mmcontent.search.matches import Match
-from mmcontent.search.proposals import MAX_TILES, Detector, Proposal, Proposer, Tokens, tiles
+from mmcontent.search.proposals import MAX_TILES, Proposal, Proposer, tiles
 from mmcontent.utils.errors import UserError
 from support.helpers import noise_image
 from support.tiny_detector import SIDE, make_detector
@@ -38,10 +39,8 @@ class RedDetector:
 
     side = 150
 
-    def embed_pictures(self, pictures):
+    def embed_texts(self, names):
         return torch.tensor([[1.0, 0]])
-
-    embed_texts = embed_pictures
 
     def predict(self, image):
         red = image.getchannel("R")
@@ -49,7 +48,8 @@ class RedDetector:
         boxes = [red.point(lambda value, shade=shade: 255 * (value == shade)).getbbox() for shade in shades]
         boxes += [(10 + index, 10, 14 + index, 14) for index in range(50)]
         embeddings = torch.tensor([[1.0, 0]] * len(shades) + [[0, 1.0]] * 50)
-        return Tokens(torch.tensor(boxes).float(), embeddings, torch.zeros(len(boxes)), torch.zeros(len(boxes)))
+        zeros = torch.zeros(len(boxes), 1)
+        return Detections(torch.tensor(boxes) / torch.tensor(image.size * 2), embeddings, zeros, zeros)
 
 
 @pytest.mark.parametrize("size", [(1360, 800), (4032, 3024), (800, 3000), (961, 961), (20000, 30)])
@@ -76,13 +76,15 @@ def test_the_detectors_boxes_and_logits_are_the_librarys(detector):
     image = noise_image(0, (SIDE, SIDE))
     processor = transformers.AutoProcessor.from_pretrained(detector)
     ours = Detector(detector, "fp32")
+    library_model = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(detector)
+    texts = ["a photo of a mug", "a photo of a car"]
     with torch.no_grad():
-        theirs = ours.model(**processor(text=["a photo of a mug"], images=image, max_length=16, return_tensors="pt"))
-    tokens = ours.predict(image)
-    assert torch.allclose(tokens.logits(ours.embed_texts(["a mug"])), theirs.logits[0, :, 0], atol=1e-4)
-    centres = (tokens.boxes[:, :2] + tokens.boxes[:, 2:]) / 2
-    is_inside = ((tokens.boxes > 0) & (tokens.boxes < SIDE)).all(dim=1)
-    assert is_inside.any() and torch.allclose(centres[is_inside], SIDE * theirs.pred_boxes[0, is_inside, :2], atol=1e-3)
+        theirs = library_model(**processor(text=texts, images=image, max_length=16, return_tensors="pt"))
+    boxes, scores = ours.detect(image, ["a mug", "a car"])
+    assert torch.allclose(scores, theirs.logits[0].sigmoid(), atol=1e-4)
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    is_inside = ((boxes > 0) & (boxes < 1)).all(dim=1)
+    assert is_inside.any() and torch.allclose(centres[is_inside], theirs.pred_boxes[0, is_inside, :2], atol=1e-4)
 
 
 def test_layout_tells_a_tiny_dark_object_from_its_mirror_image(objects):

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
-from mmcontent.cli.study import Method
+from mmcontent.cli.study import MethodName
 from mmcontent.study import world as study
 from mmcontent.study import world_training
 from mmcontent.study.scenes import TEST_OBJECTS, TRAIN_OBJECTS, World, WorldConfig
@@ -59,7 +59,7 @@ def test_a_background_changes_the_corners_and_not_the_object():
 
 @pytest.mark.slow
 def test_instance_positives_find_unseen_objects_and_class_positives_do_not(cli, tmp_path, monkeypatch):
-    assert list(Method) == list(world_training.METHODS)
+    assert list(MethodName) == list(world_training.METHODS)
     command = ["study", "world", "--out", tmp_path, "--model", "b", "--steps", 80, "--seeds", 1, "--lost", 1]
     command += [word for name in ("class_edits", "instance", "looc") for word in ("--method", name)]
     first = cli(*command)

@@ -74,7 +74,7 @@ def test_unreviewed_guesses_are_neither_labels_nor_background(scenes, tmp_path, 
     rows[-1]["reviewed"] = ""
     assert {crop.path.name for crop in crops_of(rows, tmp_path)} == {"0.png", "1.png"}
     trainer = mmcontent.Trainer("tiny:siglip", tmp_path / "m.csv", {"train.steps": 1})
-    of_last_photo = [view.item for view in trainer.data.images() if view.item.path.name == "2.png"]
+    of_last_photo = [item for item in trainer.data.drawn()[0] if item.path.name == "2.png"]
     assert of_last_photo == [Crop(tmp_path / "2.png", BOXES["mug"])]
 
 

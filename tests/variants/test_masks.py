@@ -9,11 +9,12 @@ import torch
 from PIL import Image, ImageColor, ImageDraw
 
 from mmcontent import UserError
+from mmcontent.encoders.owl import Detector
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import Record
 from mmcontent.records.scan import DatasetScan
-from mmcontent.variants.masks.models import SIDE, Detector, Segmenter
-from mmcontent.variants.masks.selection import Candidates, choose_box
+from mmcontent.variants.masks.segmenter import SIDE, Segmenter
+from mmcontent.variants.masks.selection import CandidateBoxes, choose_box
 from mmcontent.variants.sources import Sources
 from mmcontent.variants.wording import word_records
 from support.drawings import draw, scene
@@ -103,7 +104,7 @@ def test_other_photos_pick_an_object_whose_name_the_detector_does_not_know(calls
 
 def test_a_prop_that_recurs_does_not_displace_the_named_object():
     boxes = np.array([[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]])
-    own = Candidates(boxes, np.array([1, 0.1]), np.array([0.2, 0]), np.array([[1.0, 0, 0], [0, 0, 1]]))
+    own = CandidateBoxes(boxes, np.array([1, 0.1]), np.array([0.2, 0]), np.array([[1.0, 0, 0], [0, 0, 1]]))
     other = own._replace(descriptors=np.array([[0.7, 0.714, 0], [0, 0, 1]]))
     box, certainty = choose_box(own, [other])
     assert box.tolist() == boxes[0].tolist() and certainty == 1

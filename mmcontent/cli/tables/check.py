@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mmcontent.cli.tables.base import make_console, make_table
+from mmcontent.cli.tables.base import print_line, print_table
 from mmcontent.records.account import Account
 
 MAX_LISTED = 20
@@ -11,25 +11,25 @@ MAX_LISTED = 20
 
 def print_account(account: Account, to_stderr: bool) -> None:
     for line in account.summary():
-        make_console(to_stderr).print(line, soft_wrap=True)
+        print_line(line, stderr=to_stderr)
 
 
 def print_check(report: Mapping[str, Any], to_stderr: bool) -> None:
-    console = make_console(to_stderr)
     counts: tuple[str, ...] = ("images", "instances", "classes", "domains", "captioned", "masked")
     counts += tuple(name for name in ("boxes", "unknown") if report[name])
-    console.print(make_table([*counts, "skipped"], [[*(str(report[n]) for n in counts), str(len(report["skipped"]))]]))
+    cells = [*(report[name] for name in counts), len(report["skipped"])]
+    print_table([*counts, "skipped"], [list(map(str, cells))], to_stderr)
     lines = [f"Skipped {skip['where']}: {skip['reason']}." for skip in report["skipped"]]
     for group in (lines, [f"Warning: {warning}" for warning in report["warnings"]]):
         for line in group[:MAX_LISTED]:
-            console.print(line, style="yellow", soft_wrap=True)
+            print_line(line, style="yellow", stderr=to_stderr)
         if len(group) > MAX_LISTED:
-            console.print(f"... and {len(group) - MAX_LISTED} more, which --json lists.")
+            print_line(f"... and {len(group) - MAX_LISTED} more, which --json lists.", stderr=to_stderr)
     needs = report["estimate"]
     disk = max(0.1, needs["disk_gb"])
     minutes = max(1, needs["cpu_minutes"])
-    console.print(
+    print_line(
         f"A default run adds {needs['variants']:,} variants. It needs about {disk:,.1f} GB of disk and, "
         f"on this CPU, roughly {minutes:,.0f} min, not counting automatic masks.",
-        soft_wrap=True,
+        stderr=to_stderr,
     )

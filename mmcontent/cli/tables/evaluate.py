@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from mmcontent.cli.tables.base import make_console, make_table
+from mmcontent.cli.tables.base import print_line, print_table
 from mmcontent.evaluation.inputs import Prompts
 from mmcontent.evaluation.report import tables
 from mmcontent.utils.text import printable
@@ -16,18 +16,16 @@ COLOURS = {"good": "green", "bad": "red", "": ""}
 
 def print_results(compared: Mapping[str, Any]) -> None:
     """What `evaluate_identity`, `evaluate_zeroshot` or `evaluate_boxes` returns for a list."""
-    console = make_console()
     print_figures("", _print_legend(compared["models"]), compared["figures"])
     fullest = max(compared["results"], key=lambda result: len(result["metrics"]))
     if "scoring" in fullest:
-        console.print(tables.SCORINGS[fullest["scoring"]], soft_wrap=True)
+        print_line(tables.SCORINGS[fullest["scoring"]])
     if fullest.get("prompts"):
-        console.print(tables.prompts_line(fullest["prompts"]), soft_wrap=True)
+        print_line(tables.prompts_line(fullest["prompts"]))
 
 
 def print_suite(report: Mapping[str, Any], folder: Path) -> None:
     """A suite's headline table, or else a table for each of its sets."""
-    console = make_console()
     columns = _print_legend(report["models"])
     if report["headline"]:
         print_figures("", columns, report["headline"])
@@ -35,14 +33,14 @@ def print_suite(report: Mapping[str, Any], folder: Path) -> None:
         if not report["headline"]:
             print_figures(name, columns, test["figures"])
             for prompts in test["prompts"].values():
-                console.print(tables.prompts_line(Prompts(**prompts).texts), soft_wrap=True)
+                print_line(tables.prompts_line(Prompts(**prompts).texts))
         for note in tables.notes(test):
-            console.print(f"{name}: {note}", style="yellow", soft_wrap=True)
+            print_line(f"{name}: {note}", style="yellow")
     for note in report["notes"]:
-        console.print(note, style="yellow", soft_wrap=True)
+        print_line(note, style="yellow")
     if any(test["identity"] for test in report["sets"].values()):
-        console.print(tables.SCORINGS[report["scoring"]], soft_wrap=True)
-    console.print(f"Report, with every metric and prompt: {folder / 'report.html'}", soft_wrap=True)
+        print_line(tables.SCORINGS[report["scoring"]])
+    print_line(f"Report, with every metric and prompt: {folder / 'report.html'}")
 
 
 def print_figures(title: str, models: Sequence[str], figures: Mapping[str, tables.Figure]) -> None:
@@ -56,10 +54,7 @@ def print_figures(title: str, models: Sequence[str], figures: Mapping[str, table
         rows.append([*texts, Text(str(figure["n"] or ""))])
     headings = [title, *tables.headings(models)[1:], "n"]
     headings[-2] += " (95% interval)"
-    console = make_console()
-    widths = (3 + max(map(len, column)) for column in zip(headings, *rows, strict=True))
-    console.width = max(console.width, sum(widths) + 2)  # a figure that is cut off would be a wrong one
-    console.print(make_table(headings, rows))
+    print_table(headings, rows)
 
 
 def _print_legend(models: Sequence[str]) -> list[str]:
@@ -68,5 +63,5 @@ def _print_legend(models: Sequence[str]) -> list[str]:
         return ["score"]
     letters = [chr(ord("A") + index) for index in range(len(models))]
     for letter, model in zip(letters, models, strict=True):
-        make_console().print(f"{letter}: {model}", soft_wrap=True)
+        print_line(f"{letter}: {model}")
     return letters

@@ -5,14 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mmcontent.cli.tables.base import make_console
+from mmcontent.cli.tables.base import print_line
 from mmcontent.search.matches import Match
 from mmcontent.search.storage import Contents
-
-
-def print_line(text: str) -> None:
-    """Unwrapped, and with terminal escapes spelt out."""
-    make_console().print(text, soft_wrap=True)
 
 
 def print_matches(query: str, matches: Sequence[Match]) -> None:

@@ -7,7 +7,7 @@ from pydantic import Field
 from mmcontent.config.fields import MAY_CHANGE, PATH, Count, Section, Text
 
 
-class Validation(Section):
+class ValidationSettings(Section):
     """The `validation` section of a recipe."""
 
     queries: Annotated[Text | None, PATH, MAY_CHANGE] = None

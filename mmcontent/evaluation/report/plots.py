@@ -21,7 +21,7 @@ STYLE: Any = {
     "legend.frameon": False,
 }
 CURVES = {
-    "loss": ("image_image", "image_text", "text_text", "bank", "setting", "keep", "style"),
+    "loss": ("image_image", "image_text", "text_text", "setting", "keep", "distill", "style"),
     "geometry": ("alignment", "uniformity"),
     "validation, by plain cosine": ("identity/map", "synthetic_identity/map", "zeroshot/acc1"),
 }

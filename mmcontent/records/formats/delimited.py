@@ -39,7 +39,7 @@ MAX_CELLS = 2**24  # of a sheet
 # apostrophes that are already there as part of the pattern lets every text come back unchanged.
 FORMULA = re.compile(r"'*(?!-\d+\.\d+\Z)[=+\-@\t\r]")  # a negative decimal is no formula
 
-Head = Sequence[list[str]]  # the cells of the first rows
+FirstRows = Sequence[list[str]]  # the cells of the first rows
 Lines = Iterable[tuple[str, list[str]]]  # the place and the cells of each row
 
 
@@ -106,7 +106,7 @@ def _known_columns(cells: Sequence[str], spec: DataSpec) -> int:
     return len(sources) if "image" in sources and not any(map(is_picture, cells)) else 0
 
 
-def _table(form: str, lines: Lines, head: Head, header: int | None, path: Path, account: Account) -> Table:
+def _table(form: str, lines: Lines, head: FirstRows, header: int | None, path: Path, account: Account) -> Table:
     """The rows below the header, without blank ones and repeats of the header."""
     titles = [] if header is None else head[header]
     names, preferred = _headerless_names(head) if header is None else (_unique_names(titles), {})
@@ -140,7 +140,7 @@ def _unique_names(titles: Sequence[str]) -> list[str]:
     return names
 
 
-def _headerless_names(head: Head) -> tuple[list[str], dict[str, list[str]]]:
+def _headerless_names(head: FirstRows) -> tuple[list[str], dict[str, list[str]]]:
     """The names and roles of the columns of a list of pictures: with captions, class numbers, or boxes and classes."""
     rows = list(filter(any, head))
     names = _unique_names([""] * len(rows[0]))

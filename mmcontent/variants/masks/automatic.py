@@ -128,7 +128,7 @@ def _choose_boxes(
     records: Sequence[Record], is_cut_out: Sequence[bool], indices: Sequence[int], masker: "Masker"
 ) -> dict[int, tuple[np.ndarray, float]]:
     """Each image's box and its certainty. Photos whose object is given are the first references for the others."""
-    from mmcontent.variants.masks.selection import Candidates, choose_box
+    from mmcontent.variants.masks.selection import CandidateBoxes, choose_box
 
     proposed = _map("Finding the objects", lambda index: masker.propose(records[index]), indices)
     instances = {records[index].instance for index in indices}
@@ -141,8 +141,8 @@ def _choose_boxes(
         if instance in instances and len(references[instance]) <= REFERENCES:
             references[instance].append(index)
 
-    def describe(index: int) -> Candidates:
-        candidates = proposed.get(index) or Candidates.known(_given_box(records[index]))
+    def describe(index: int) -> CandidateBoxes:
+        candidates = proposed.get(index) or CandidateBoxes.known(_given_box(records[index]))
         return masker.describe(records[index].image, candidates)
 
     compared = {index for index in indices if len(references[records[index].instance]) > 1}

@@ -13,18 +13,18 @@ from torchvision.ops import nms
 
 from mmcontent.encoders.backbone import CELLS, load_backbone
 from mmcontent.encoders.cache import Activations
+from mmcontent.encoders.owl import Detector
 from mmcontent.records.images import load_image
 from mmcontent.records.record import Record
 from mmcontent.utils.cache import cache_get_or_compute
-from mmcontent.utils.errors import UserError
 from mmcontent.utils.hashing import digest, file_digest, model_cache_key
 from mmcontent.variants.captions.instances import PLURAL, named_things
 from mmcontent.variants.captions.prompts import caption_prompt
 from mmcontent.variants.masks.cutouts import LONGEST, cached_mask
-from mmcontent.variants.masks.models import OTHERWISE, Detector, Segmenter, prominence
+from mmcontent.variants.masks.segmenter import OTHERWISE, Segmenter
 from mmcontent.variants.settings import VariantSettings
 
-VERSION = 1  # part of the cache's keys: raise it when an image would get other candidates or another outline
+VERSION = 2  # part of the cache's keys: raise it when an image would get other candidates or another outline
 CANDIDATES = 6
 PRIOR_WEIGHT = 0.3  # of the detector's opinion, beside the cosine between two crops
 UNRELATED = 0.2  # the agreement of crops that have nothing in common
@@ -36,7 +36,7 @@ SURE_OF_ANYTHING = 0.04
 SURE_OF_SEVERAL = 0.2
 
 
-class Candidates(NamedTuple):
+class CandidateBoxes(NamedTuple):
     """Where an image's object may be.
 
     Attributes:
@@ -52,12 +52,12 @@ class Candidates(NamedTuple):
     descriptors: np.ndarray = np.zeros((0, 0))
 
     @classmethod
-    def known(cls, box: np.ndarray) -> "Candidates":
+    def known(cls, box: np.ndarray) -> "CandidateBoxes":
         """For an image whose object is given."""
         return cls(box[None], np.ones(1), np.ones(1))
 
 
-def choose_box(own: Candidates, others: Sequence[Candidates]) -> tuple[np.ndarray, float]:
+def choose_box(own: CandidateBoxes, others: Sequence[CandidateBoxes]) -> tuple[np.ndarray, float]:
     """The candidate that best agrees with the instance's other photos, and how certain that choice is.
 
     A candidate's agreement with a photo is its cosine with that photo's most similar candidate, less a penalty
@@ -82,19 +82,20 @@ class Masker:
 
     def __init__(self, settings: VariantSettings) -> None:
         self.settings = settings
-        self.detector = Detector(settings.masks.detector, settings.precision)
+        self.detector = Detector(settings.masks.detector, settings.precision, "masks.detector", OTHERWISE)
         self.segmenter = Segmenter(settings.masks.segmenter, settings.precision)
+        self._detector_key = model_cache_key(settings.masks.detector)
         self._backbone_key = model_cache_key(settings.gate.model)
 
-    def propose(self, record: Record) -> Candidates:
+    def propose(self, record: Record) -> CandidateBoxes:
         """Boxes that score well for the instance's words or its class, and some for any object at all."""
         prompt = caption_prompt(record)
         names = [name.replace("_", " ") for name in (prompt.subject if prompt else None, record.label) if name]
-        key = digest("candidates", VERSION, self.detector.cache_key, file_digest(record.image), names)
+        key = digest("candidates", VERSION, self._detector_key, file_digest(record.image), names)
         boxes, priors, certainties = cache_get_or_compute("masks", key, lambda: self._detect(record.image, names))
-        return Candidates(np.array(boxes), np.array(priors), np.array(certainties))
+        return CandidateBoxes(np.array(boxes), np.array(priors), np.array(certainties))
 
-    def describe(self, image: Path, candidates: Candidates) -> Candidates:
+    def describe(self, image: Path, candidates: CandidateBoxes) -> CandidateBoxes:
         """The candidates with their descriptors."""
         key = digest("descriptors", VERSION, self._backbone_key, file_digest(image), candidates.boxes.tolist())
         descriptors = cache_get_or_compute("masks", key, lambda: self._describe(image, candidates.boxes))
@@ -121,7 +122,7 @@ class Masker:
             mask, quality = self.segmenter.outline(image, boxes)
             return mask, min(1.0, presence / (SURE_OF_SEVERAL if wanted[1:] else SURE)) * quality
 
-        key = digest((VERSION, self.detector.cache_key, self.segmenter.cache_key), file_digest(record.image), wanted)
+        key = digest((VERSION, self._detector_key, self.segmenter.cache_key), file_digest(record.image), wanted)
         return cached_mask(key, make, min_confidence)
 
     def _detect(self, image: Path, names: Sequence[str]) -> list[list]:
@@ -149,10 +150,7 @@ class Masker:
 
     @cached_property
     def _backbone(self) -> Activations:
-        try:
-            return load_backbone(self.settings.gate.model, False, self.settings.precision)
-        except UserError as error:  # its advice is to turn off the gate, which would not help here
-            raise UserError(f"{str(error).partition(', or turn')[0]}, {OTHERWISE}.") from None
+        return load_backbone(self.settings.gate.model, False, self.settings.precision, OTHERWISE)
 
 
 def _find_all(detector: Detector, image: Image.Image, wanted: Sequence[Sequence[str]]) -> tuple[Tensor, float]:
@@ -177,3 +175,10 @@ def _load(path: Path) -> Image.Image:
     image = load_image(path, at_least=LONGEST)
     image.thumbnail((LONGEST, LONGEST))
     return image
+
+
+def prominence(boxes: Tensor) -> Tensor:
+    """Photographers put their subject near the middle, and large but not as large as the frame."""
+    sizes = boxes[:, 2:] - boxes[:, :2]
+    offsets = ((boxes[:, 2:] + boxes[:, :2]) / 2 - 0.5).square().sum(dim=1)
+    return sizes.prod(dim=1) ** 0.5 * (-4 * offsets).exp() * torch.where(sizes.amin(dim=1) > 0.95, 0.2, 1.0)

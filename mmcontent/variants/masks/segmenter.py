@@ -1,6 +1,5 @@
-"""The models behind automatic masks: OWL-ViT finds what words name, and SAM 2 outlines what is in a box."""
+"""SAM 2, which outlines the object in a box."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,40 +9,14 @@ import torch
 import transformers
 from PIL import Image
 from torch import Tensor
-from torchvision.ops import box_convert, box_iou
+from torchvision.ops import box_iou
 
 from mmcontent.encoders.hub import loading, pretrained
-from mmcontent.encoders.owl import load_owl, query_tokens
 from mmcontent.utils.devices import inference
 from mmcontent.utils.hashing import model_cache_key
 
 SIDE = 512  # of the segmenter's input: half of what it was trained on, a quarter of the work, and enough for variants
 OTHERWISE = "or set masks.auto=false"
-
-
-class Detector:
-    """OWL-ViT (Minderer et al., ECCV 2022) or OWLv2. The weights load on first use."""
-
-    def __init__(self, name: str, precision: str = "auto") -> None:
-        self.name = name
-        self.precision = precision
-        self.cache_key = model_cache_key(name)
-
-    def detect(self, image: Image.Image, names: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """Boxes [n, 4] as shares of the image, left top right bottom, and their scores [n, names] from 0 to 1."""
-        model, processor = self._loaded
-        texts = query_tokens(model, processor, names)
-        # Made square here, so that boxes mean the same whether the processor stretches or pads.
-        pixels = processor.image_processor(image.resize((max(image.size),) * 2), return_tensors="pt")
-        with inference(model.device, self.precision):
-            output = model(**texts, **pixels.to(model.device))
-        boxes = box_convert(output.pred_boxes[0].float().cpu(), "cxcywh", "xyxy").clamp(0, 1)
-        return boxes, output.logits[0].float().cpu().sigmoid()
-
-    @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        with loading("masks.detector", self.name, OTHERWISE):
-            return load_owl(self.name)
 
 
 class Segmenter:
@@ -83,13 +56,6 @@ class Segmenter:
             config.vision_config.backbone_feature_sizes = [[SIDE // stride] * 2 for stride in (4, 8, 16)]
             model = pretrained(transformers.Sam2Model, self.name, config=config)
             return model, transformers.Sam2ImageProcessor.from_pretrained(self.name)
-
-
-def prominence(boxes: Tensor) -> Tensor:
-    """Photographers put their subject near the middle, and large but not as large as the frame."""
-    sizes = boxes[:, 2:] - boxes[:, :2]
-    offsets = ((boxes[:, 2:] + boxes[:, :2]) / 2 - 0.5).square().sum(dim=1)
-    return sizes.prod(dim=1) ** 0.5 * (-4 * offsets).exp() * torch.where(sizes.amin(dim=1) > 0.95, 0.2, 1.0)
 
 
 def _bounds(mask: Tensor) -> Tensor:
