@@ -29,7 +29,7 @@ from mmcontent.variants.engines.base import VariantSpec
 from mmcontent.variants.engines.compose.canvas import resized
 from mmcontent.variants.engines.compose.engine import compose, paintable
 from mmcontent.variants.gate import IdentityGate
-from mmcontent.variants.grid import Cell, draw_grid
+from mmcontent.variants.grid import Thumbnail, draw_grid
 from mmcontent.variants.masks.automatic import predict_masks
 from mmcontent.variants.masks.cutouts import Source, load_source
 from mmcontent.variants.settings import VariantSettings
@@ -67,7 +67,7 @@ def _overlaps(records: Sequence[Record], sheet: Path) -> dict[str, float]:
         if mask is not None:
             faded = Image.blend(image, Image.new("RGB", image.size, "magenta"), 0.7)
             image = Image.composite(image, faded, Image.fromarray(mask > 0.5))
-        cells.append(Cell(image, f"{index} {record.instance}", "red" if mask is None else None))
+        cells.append(Thumbnail(image, f"{index} {record.instance}", "red" if mask is None else None))
     rows = [cells[start : start + SHEET_COLUMNS] for start in range(0, len(cells), SHEET_COLUMNS)]
     draw_grid(sheet, rows, {0: sheet.stem}, lines=1)
     accepted = {"n": len(records), "accepted": fmean(cell.frame is None for cell in cells)}

@@ -53,3 +53,9 @@ def test_the_speed_benchmark_runs_both_trainers_and_ours_needs_fewer_operations(
     subprocess.run([sys.executable, SCRIPTS / "speed.py", tmp_path, *flags.split()], check=True)
     figures = json.loads((tmp_path / "speed.json").read_text())["full"]
     assert 0 < figures["ours"]["flops"] < figures["peer"]["flops"]
+
+
+@pytest.mark.parametrize("script", sorted(SCRIPTS.glob("*.py")), ids=lambda one: one.name)
+def test_every_script_imports(script, monkeypatch):
+    monkeypatch.syspath_prepend(script.parent)
+    assert callable(runpy.run_path(str(script))["main"])

@@ -219,7 +219,7 @@ def test_a_quote_that_swallows_rows_of_csv_is_refused_and_a_true_line_break_is_n
         ("cp1250", "žlutý banán, čerstvý"),
         ("cp1250", "żółty kubek"),
         ("cp1252", "crêpe pan for pâté"),
-        ("cp1253", "μπλε κούπα για καφέ"),
+        ("cp1253", "μπλε κούπα με λευκές ρίγες"),
         ("cp1252", "piñata"),
     ],
 )
