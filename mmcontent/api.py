@@ -1,4 +1,4 @@
-"""`mmcontent.train`: from what a caller has in Python to a recipe and its parts."""
+"""`mmcontent.train`, which turns Python arguments into a recipe and runs it."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path

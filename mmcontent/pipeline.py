@@ -1,4 +1,4 @@
-"""The whole job in five stages: read the data, make variants, build the data set, train, and evaluate."""
+"""The training job in five stages: read the data, make variants, build the data set, train, and evaluate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class Parts:
 
 
 class Data(NamedTuple):
-    """What to train on: a scan of the records with crops of their backgrounds, or else shards to stream."""
+    """The training data: scanned records and their background crops, or shards to stream."""
 
     name: str
     fingerprint: str
@@ -100,14 +100,14 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
             weights = train_model(base, dataset, validation, recipe, parts, run)
         results = evaluate_model(base, weights, validation, recipe, run, overwrite)
         if recipe.export:
-            from mmcontent.export.api import export_run  # loads transformers, which a mistake should not wait for
+            from mmcontent.export.api import export_run  # imported late, because it loads transformers
 
             distributed.on_main(lambda: export_run(run, base.tuned(weights, results["interpolate"]).encoder.cpu()))
     return results
 
 
 def read_data(recipe: Recipe, overwrite: bool) -> tuple[Data, Validation]:
-    """Stage 1. Whatever is wrong with the data is found here, before a model loads."""
+    """Stage 1: read and check the data, so that its errors are reported before a model loads."""
     name = ", ".join(recipe.data)
     settings = VariantSettings.of(recipe)
     check_settings(settings, recipe.data)
@@ -158,7 +158,7 @@ def start(named: Recipe, data: Data, parts: Parts) -> tuple[Recipe, Model]:
 def make_variants(
     data: Data, recipe: Recipe, validation: Validation, run: Run, overwrite: bool
 ) -> VariantSet | StreamedVariants:
-    """Stage 2."""
+    """Stage 2: make the variants, and held-out ones if there is no validation data."""
     settings = VariantSettings.of(recipe)
     folder = run.folder / "variants"
     if data.scan is None:
@@ -180,7 +180,7 @@ def build_dataset(
     parts: Parts,
     run: Run,
 ) -> TrainingData:
-    """Stage 3. The run keeps what is in the data set, for its model card and for warnings of overlap."""
+    """Stage 3: build the data set, and record its contents for the model card and for overlap checks."""
     if isinstance(variants, StreamedVariants):
         return build_streamed(data.name, variants, encoder, settings)
     assert data.scan is not None
@@ -192,7 +192,7 @@ def build_dataset(
 def train_model(
     base: Model, dataset: TrainingData, validation: Validation, settings: Recipe, parts: Parts, run: Run
 ) -> dict[str, Tensor]:
-    """Stage 4. Returns the trained weights, which the run then holds."""
+    """Stage 4: train, and save and return the trained weights."""
     fill_cache(base, dataset, settings, also=validation.images())
     callbacks = [MetricsLogger(run), Validate(validation.metrics, settings.validation.every), *parts.callbacks]
     loop = TrainingLoop(base, dataset, settings, loss=parts.loss, augment=parts.augment, callbacks=callbacks, run=run)
@@ -209,7 +209,7 @@ def evaluate_model(
     run: Run,
     overwrite: bool,
 ) -> dict[str, Any]:
-    """Stage 5."""
+    """Stage 5: score the base and the tuned model, and write the report."""
     assert settings.train.interpolate is not None
     with run.reporting(overwrite):
         return report_run(run, base, weights, validation, alpha=settings.train.interpolate)

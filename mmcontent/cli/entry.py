@@ -1,4 +1,4 @@
-"""The entry point: it runs a command, and turns what a user can fix into one line and exit status 2."""
+"""The entry point. It runs a command, and prints a `UserError` as one line with exit status 2."""
 
 import atexit
 import ctypes
@@ -65,7 +65,7 @@ def _memory_advice(error: BaseException) -> str:
 
 
 def _fail(message: str) -> NoReturn:
-    # Every process speaks, since a launcher may end the others as soon as the first one exits.
+    # Every process prints the error, since a launcher may end the others as soon as the first one exits.
     where = f" (rank {os.environ['RANK']})" if os.environ.get("RANK", "0") != "0" else ""
     print(f"Error{where}: {printable(message)}", file=sys.stderr)
     sys.exit(2)

@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""Options and helpers that several commands share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ Space = Annotated[str, Option(help="For a model with style heads: the property t
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """Say where training stopped. Typer would take it for any Ctrl-C, and drop the message."""
+    """Print the step at which a signal stopped training. Typer would treat it as Ctrl-C and print nothing."""
     try:
         yield
     except Stopped as stopped:

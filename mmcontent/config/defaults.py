@@ -1,4 +1,4 @@
-"""The settings that are chosen for the user, from the data and the model. A run stores what was chosen."""
+"""Defaults that depend on the data and the model. A run stores their values."""
 
 import math
 from collections import Counter
@@ -23,7 +23,7 @@ FULL_EPOCHS_UP_TO = 20_000  # images; beyond that, epochs fall with the square r
 
 
 class DataSize(NamedTuple):
-    """What the defaults need to know of indexed data."""
+    """The properties of indexed data on which defaults depend."""
 
     instances: int
     images: int  # real ones and variants
@@ -39,7 +39,7 @@ class DataSize(NamedTuple):
 
 
 class ModelSize(NamedTuple):
-    """What the defaults need to know of the model. These are the values of SigLIP B/16."""
+    """The properties of the model on which defaults depend. The default values are those of SigLIP B/16."""
 
     image_blocks: int = 12
     has_text: bool = True

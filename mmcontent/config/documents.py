@@ -1,4 +1,4 @@
-"""Reading a user's YAML into a schema, with errors that say where and what would do."""
+"""Reading a user's YAML into a schema, with errors that name the line or the key and the fix."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -59,7 +59,7 @@ def _parsed(text: str) -> Any:
 
 
 def _require_modest(values: object, path: Path) -> None:
-    """Aliases let a few lines stand for billions of values, or for themselves."""
+    """Refuse YAML whose aliases expand to too many values, or refer to themselves."""
     waiting = [(values, 0)]
     count = 0
     while waiting:
@@ -71,7 +71,7 @@ def _require_modest(values: object, path: Path) -> None:
 
 
 def validate(schema: type[S], values: Mapping[str, Any], where: str = "") -> S:
-    """`values` as `schema`, or an error that gives the field, the value and what would do."""
+    """`values` as `schema`, or an error that gives the field, its value and the allowed values."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
@@ -79,7 +79,7 @@ def validate(schema: type[S], values: Mapping[str, Any], where: str = "") -> S:
 
 
 def explained(error: ValidationError, where: str = "") -> UserError:
-    """The first of pydantic's complaints, as one line."""
+    """pydantic's first validation error, as one line."""
     faults = error.errors()
     fault = faults[0]
     alike = [other for other in faults if other["loc"][:-1] == fault["loc"][:-1] and other["input"] is fault["input"]]

@@ -26,7 +26,7 @@ def resolve_recipe(named: Mapping[str, Any], anchor: Callable[[str], str]) -> Re
         return _anchored(build_recipe(named), anchor)
     stored = run.recipe().flat()
     defaults = {key: field.default for key, field in recipe_fields()}
-    if not run.has_weights():  # nothing depends yet on what was chosen, and other settings may call for other choices
+    if not run.has_weights():  # nothing is trained yet, so the defaults are computed again for the new settings
         stored |= {key: defaults[key] for key in run.chosen()}
         return _anchored(build_recipe(merge(stored, named)), anchor)
     run.require_resumable()

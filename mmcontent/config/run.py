@@ -1,4 +1,4 @@
-"""What a run folder holds, for all who read or write one."""
+"""The layout of a run's folder, and access to the files in it."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -55,7 +55,7 @@ class Run:
         return sorted(self.folder.glob(f"checkpoints/step-{'[0-9]' * 8}.safetensors"), reverse=True)
 
     def steps_done(self) -> int:
-        """By the newest checkpoint."""
+        """The step of the newest checkpoint, or 0."""
         return max((int(path.stem.removeprefix("step-")) for path in self.checkpoints()), default=0)
 
     def exists(self) -> bool:
@@ -74,7 +74,7 @@ class Run:
         return {key: value for key, value in self._read().items() if key != "recipe"}
 
     def model_file(self) -> Path:
-        """The weights that the run loads with. A migrated run may be unable to finish, so it has its checkpoint."""
+        """The file of the run's weights. A migrated run may be unable to finish, so it loads its last checkpoint."""
         if self.weights_file.is_file():
             return self.weights_file
         if self.checkpoints() and self.facts().get("migrated"):
@@ -82,7 +82,7 @@ class Run:
         raise UserError(f"{self.folder} has not finished training. Resume it: mmcontent train output={self.folder}")
 
     def require_resumable(self) -> None:
-        """Refuse to take further steps that would not be those of the job that began the run."""
+        """Refuse to resume a run whose remaining steps this version would take differently."""
         if not self.weights_file.is_file() and (reason := self.facts().get("cannot_resume")):
             raise self._cannot_resume(reason)
 
@@ -114,7 +114,7 @@ class Run:
         return entries
 
     def require_same(self, what: str, fingerprint: str, where: object) -> None:
-        """Refuse to go on with `data`, a `model` or a `vocabulary` that the stored weights did not come from."""
+        """Refuse to resume with `data`, a `model` or a `vocabulary` that the stored weights did not come from."""
         if not self.has_weights() or self.facts().get(what, fingerprint) == fingerprint:
             return
         if what == "data" and self.facts().get("migrated"):
@@ -125,7 +125,7 @@ class Run:
         )
 
     def require_same_parts(self, names: Mapping[str, str]) -> None:
-        """Refuse to go on training without the Python objects that it began with, or with others."""
+        """Refuse to resume without the Python objects that it began with, or with others."""
         if not self.checkpoints() or self.weights_file.exists():
             return
         stored = self.facts().get("parts", {})

@@ -65,7 +65,7 @@ def build_recipe(settings: Mapping[str, Any]) -> Recipe:
 
 
 def build_settings(settings: Mapping[str, Any]) -> Recipe:
-    """The same, whether or not they name data and an output."""
+    """As `build_recipe`, but `data` and `output` may be unset."""
     settings = migrate("recipe", settings, "The recipe")
     _check_keys(settings)
     recipe = validate(Recipe, unflatten(settings, "dot"))

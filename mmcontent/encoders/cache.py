@@ -146,7 +146,7 @@ class Activations:
 
     @property
     def folder(self) -> Path | None:
-        """Where the rows are kept. Set it to None to go on without the disk."""
+        """Where the rows are kept. Set it to None to turn the disk cache off."""
         return self.reader.folder
 
     @folder.setter
@@ -187,11 +187,11 @@ class Activations:
             yield rows
 
     def load(self, items: Sequence[Item]) -> list[Loaded]:
-        """The first half of a training step's work, which needs no weights. A worker calls `reader.load` instead."""
+        """Read each item's cached row, or else decode it. A loader's worker calls `reader.load` instead."""
         return self.reader.load(items)
 
     def finish(self, loaded: Sequence[Loaded]) -> list[Tensor]:
-        """The second half: the rows of loaded items. Missing ones are computed, and all are kept for later steps."""
+        """The rows of loaded items. Missing ones are computed, and all are cached for later steps."""
         rows, new = self._compute(loaded, self.batch_size)
         self._write(new, evict=True)
         return [self._remember(one.key, row) if one.key else row for one, row in zip(loaded, rows, strict=True)]
@@ -266,7 +266,7 @@ class Activations:
         try:
             size = sum(write_row(row_file(self.folder, key), row) for key, row in rows.items())
         except OSError as error:
-            warn(f"Going on without the cache: {first_line(error)}. Set MMCONTENT_CACHE to a folder with room.")
+            warn(f"Continuing without the cache: {first_line(error)}. Set MMCONTENT_CACHE to a folder with room.")
             self.folder = None
             return
         cache.record_written(size)

@@ -263,7 +263,7 @@ class Encoder(nn.Module, ABC):
     def input_identity(self) -> str:
         """A hash of all but the weights that shapes the embeddings: preprocessing, tokenizer and architecture."""
         tokenizer = None
-        if self.has_text:  # it is known by what it does, because its files change with each library version
+        if self.has_text:  # hashed by its output, because its files change with each library version
             vocabulary = self.vocabulary()
             probes = [self.text.prepare(text).tolist() for text in TOKENIZER_PROBES]
             tokenizer = digest(sorted(vocabulary, key=vocabulary.__getitem__), probes)

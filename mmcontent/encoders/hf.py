@@ -103,7 +103,7 @@ class TransformersEncoder(Encoder):
 
 
 class ImageTextEncoder(TransformersEncoder):
-    """What the two families share. The tokenizer is the whole text-cleaning rule, so exports carry it."""
+    """The base of CLIP and SigLIP. All text cleaning is in the tokenizer, so that exports include it."""
 
     @classmethod
     def load_processor(cls, name: str) -> Any:
@@ -260,7 +260,7 @@ def _blocks(tower: Any, pooling: Pooling | None) -> list[Stage]:
 
 
 def _run_for_one_token(layer: Any, pooling: Pooling, hidden: Tensor, lengths: Tensor) -> Tensor:
-    """What the layer makes of the pooled token. The others need only their keys and values."""
+    """The layer's output for the pooled token alone. The other tokens contribute only keys and values."""
     attention = layer.self_attn
     normed = layer.layer_norm1(hidden)
     token, seen = pooled_token(hidden, lengths, pooling)

@@ -78,7 +78,7 @@ def has_weights(folder: Path) -> bool:
 
 def load_weights(kind: Any, name: str, **options: Any) -> Any:
     """A frozen model of the transformers class `kind`, in fp32, with no remote code and no weight left random."""
-    from transformers import AutoConfig  # slow to import, and a mistake in a recipe should not wait for it
+    from transformers import AutoConfig  # imported late, so that errors in a recipe are reported quickly
 
     folder = local_folder(name)
     if folder is None:
@@ -195,7 +195,7 @@ def _require_safe_folder(name: str, folder: Path) -> None:
 
 
 def _cause(error: BaseException, name: str) -> str:
-    """What went wrong and what to do. The libraries wrap the error that tells, so the whole chain is searched."""
+    """What went wrong and what to do. The libraries wrap the original error, so the whole chain is searched."""
     chain = [error]
     while chain[-1].__cause__:
         chain.append(chain[-1].__cause__)

@@ -41,7 +41,7 @@ def load_encoder(
 
 
 def start_run(model: str, run: Run, loaded: Encoder | None = None) -> tuple[Encoder, str]:
-    """Load the model that a run starts or resumes from, and store in the run what lets it stand alone.
+    """Load the model that a run starts or resumes from, and record it in the run.
 
     Every process calls it, while the run is held. `apply_tuning` comes next.
 

@@ -119,7 +119,7 @@ class OpenClip(Encoder):
 
 
 def _locate(name: str, revision: str | None) -> Location:
-    """Find the weights ourselves: open_clip would go on with random ones, and reads pickles without asking."""
+    """Locate the weights here, because open_clip would fall back to random ones, and would load pickles."""
     first, _, rest = name.partition(":")
     if first == "local-dir":
         return Location(f"local-dir:{Path(rest).expanduser()}", _weights_in(Path(rest).expanduser()))

@@ -1,4 +1,4 @@
-"""What a run keeps of the model that it started from, so that it needs no other run in order to load.
+"""A run's record of its base model, which lets the run load after its parent run is deleted.
 
 `base.json` holds that model's identity, and `base/` its lineage. A run that started from another run, or from a model
 in memory, also keeps the weights there that differ from a pretrained model, or else a whole copy.
@@ -113,7 +113,7 @@ def apply_stored_changes(encoder: Encoder, run: Run) -> None:
 
 
 def _is_of_a_run(model: str) -> bool:
-    """Whether the model is a run or lies in one, as its export does, and so goes when that is deleted."""
+    """Whether the model is a run or lies inside one, as an export may, and so would be deleted with that run."""
     folder = local_folder(model) or local_folder(model.split(":", 2)[-1])
     return folder is not None and any(Run(place).exists() for place in (folder, *folder.parents[:2]))
 

@@ -46,7 +46,7 @@ class IdentityTask:
         queries: The queries that have a match to find, with one record for each picture of an instance.
         unknowns: Those that have none. They count in the open-set metrics alone.
         gallery: The pictures that are searched, likewise.
-        gallery_records: The same with all their captions.
+        gallery_records: The gallery's records, one for each caption.
         leave_one_out: Whether the queries search each other.
         captions: The search among the gallery's captions.
         sentences: The searches for photos by their own sentences, where they have any.
@@ -128,7 +128,7 @@ class IdentityTask:
         return [*self.queries, *self.unknowns]
 
     def without(self, images: Collection[Path]) -> "IdentityTask":
-        """The same without the queries from these files. Where the queries search each other, they are still found."""
+        """The task without the queries from these files. Where the queries search each other, they are still found."""
         photos = self.sentences.photos if self.sentences else []
         return replace(
             self,

@@ -69,7 +69,7 @@ def gallery_rows(records: Sequence[Record], name: str) -> list[Record]:
 
 
 def _choose_split(records: Sequence[Record], roles: Sequence[str | None], name: str, verb: str) -> list[Record]:
-    """The rows of the first of `roles` that has any, or else all. A model's unreviewed guesses are no labels."""
+    """The rows of the first of `roles` that has any, or else all. Unreviewed guesses are left out."""
     labelled = [record for record in records if not record.is_pending]
     if not labelled:
         raise UserError(f"{name} holds only a model's guesses. Review them first, or give labelled data.")

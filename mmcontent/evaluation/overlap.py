@@ -1,4 +1,4 @@
-"""Finding test pictures that are no tests: copies of gallery pictures, and pictures that a model was trained on.
+"""Finding test pictures that must not be scored: copies of gallery pictures, and pictures that a model was trained on.
 
 A copy is the same file, or the same picture resized or recompressed. Shared ids are no leakage: learning from a
 catalogue and then recognising the same products in new photos is the usual task.

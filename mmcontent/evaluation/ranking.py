@@ -1,4 +1,4 @@
-"""Where the right answers rank. Ties go to the earlier gallery row, so constant embeddings score as chance."""
+"""The ranks of each query's right answers. Ties go to the earlier row, so constant embeddings score as chance."""
 
 from typing import NamedTuple
 

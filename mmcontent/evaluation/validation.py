@@ -67,7 +67,7 @@ class Validation:
         return self.source == VARIANTS
 
     def with_variants(self, variants: Sequence[Record], sources: Sequence[Record]) -> "Validation":
-        """The same, with variants that were kept out of training as the queries, and their sources as the gallery."""
+        """A copy with variants that were kept out of training as the queries, and their sources as the gallery."""
         queries = [replace(variant, group=None) for variant in variants]  # or each would be hidden from its source
         task = (
             replace(IdentityTask.of(queries, sources), trained={one.instance for one in sources}) if queries else None
@@ -106,7 +106,7 @@ class Validation:
         return [test if test.name == VARIANTS else test.unseen_by(lineages) for test in tests]
 
     def notes(self, has_text: bool) -> Iterator[str]:
-        """What the scores are of, what went unmeasured, and which key would measure it."""
+        """Notes for the report: which queries were used, what went unmeasured, and which key would measure it."""
         if self.identity is None:
             yield "Identity went unmeasured. Set validation.queries to see what was gained."
         elif self.synthetic:

@@ -1,4 +1,4 @@
-"""Export: an ordinary model folder that needs nothing of ours to load, verified before it appears."""
+"""Export: an ordinary model folder that loads without mmcontent, and is verified before it is published."""
 
 import shlex
 from collections.abc import Iterator

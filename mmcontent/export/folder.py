@@ -119,7 +119,7 @@ def scratch_folder(folder: Path) -> Iterator[Path]:
 
 
 def _remove_old_model(folder: Path, new_files: list[str]) -> None:
-    """Old weights go first and new ones come last, so that a killed export never loads as a mix of two models."""
+    """Delete the old weights before any new file arrives, so that a killed export is never a mix of two models."""
     old_files = Listing.read(folder).files
     others = [
         path.name

@@ -138,7 +138,7 @@ class InstanceLoss(nn.Module):
         return self.style.content(embeddings) if self.style else embeddings
 
     def model_logits(self) -> dict[str, Tensor]:
-        """What training made of the model's own scale and bias, if it used them."""
+        """The trained logit scale and bias, if training started from the model's own."""
         if self.settings.image_text_temperature != "model":
             return {}
         return {name: value.detach() for name, value in self.image_text.named_parameters()}

@@ -1,4 +1,4 @@
-"""How some data was read: what gave each of our columns, what went unused, and what to look at."""
+"""The report of how some data was read: the source of each column, the unused columns, and warnings."""
 
 import difflib
 import re
@@ -26,7 +26,7 @@ class Account:
         unused: The columns, or the kinds of archive members, that held something and gave nothing.
         notes: Further facts.
         warnings: What the user should look at.
-        tallies: Warnings that many rows earn, each with its count and its first place.
+        tallies: Warnings that apply to many rows, each with its count and its first row.
         addresses: The address of each picture that has to be downloaded, by its path in the cache.
     """
 
@@ -56,7 +56,7 @@ class Account:
         self.tallies.setdefault(warning, [0, place])[0] += 1
 
     def add(self, part: "Account", of: str = "") -> None:
-        """Take over the account of a part of this data. `of` follows the names of its columns."""
+        """Merge in the account of a part of this data. `of` follows the names of its columns."""
         self.used |= {ours: [source + of for source in sources] for ours, sources in part.used.items()}
         self.unused += part.unused
         self.notes += part.notes

@@ -1,4 +1,4 @@
-"""Which of the user's columns holds each of ours: by the user's word, by the format, or by its usual name."""
+"""Mapping the user's columns to the manifest's: by the data's options, by the format, or by usual names."""
 
 import re
 from collections.abc import Sequence

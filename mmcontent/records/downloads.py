@@ -1,6 +1,6 @@
 """Files at http(s) addresses: pictures, which are downloaded once into the cache, and shards, which are streamed.
 
-requests obeys the proxy variables, and urllib3 retries. Only silence has a time limit.
+requests obeys the proxy variables, and urllib3 retries. The timeout applies to each read, not to the whole transfer.
 """
 
 import io
@@ -33,7 +33,7 @@ class DownloadFailure(OSError):
 
 
 class RemoteFile(io.RawIOBase):
-    """The bytes at an address, from start to end. If the connection breaks, reading goes on where it was."""
+    """The bytes at an address, from start to end. If the connection breaks, reading resumes at the same offset."""
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -91,7 +91,7 @@ def download(address: str) -> bytes:
                 content += chunk
         if len(content) > limits.DOCUMENT:
             raise DownloadFailure(f"it is over {limits.DOCUMENT >> 20} MB")
-        if not is_image(io.BytesIO(content)):  # such as a login page, which must not be kept for good
+        if not is_image(io.BytesIO(content)):  # such as a login page, which must not be cached
             raise DownloadFailure("what the server sent is no picture")
     except DownloadFailure as failure:
         raise DownloadFailure(f"{address} cannot be downloaded: {failure}") from None
@@ -167,7 +167,7 @@ def _keep(address: str) -> bool:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost complaint, such as "Connection refused". The outer ones repeat the address."""
+    """The innermost error, such as "Connection refused". The outer ones repeat the address."""
     while (inner := error.__cause__ or error.__context__) is not None:
         error = inner
     return first_line(error)

@@ -20,7 +20,7 @@ CHUNK = 4096
 
 
 def thumbnail_of(image: Image.Image) -> np.ndarray:
-    """What pictures are compared by: uint8 [32, 32, 3]."""
+    """The thumbnail by which pictures are compared: uint8 [32, 32, 3]."""
     return np.asarray(image.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR))
 
 

@@ -52,7 +52,7 @@ def read_directory(spec: DataSpec, usual: Sequence[str], account: Account) -> li
         account.form = f"the rows of {manifest.name} ({account.form})"
         if spec.folders:
             account.warnings.append(f"{spec} is read through {manifest.name}, so folders={spec.folders} is unused.")
-        if any(record.engine for record in records):  # a folder of variants holds much else of ours
+        if any(record.engine for record in records):  # a folder of variants also holds notes and reports
             return records
         files.discard(manifest)
     else:
@@ -193,7 +193,7 @@ def _levels(root: Path, paths: Sequence[Path], spec: DataSpec, usual: Sequence[s
         if not set(levels) <= set(LEVELS):
             raise UserError(f"Unknown folder layout '{spec.folders}'. Join any of {', '.join(LEVELS)} with '/'.")
         if len(shallowest.parts) <= len(levels):
-            raise UserError(f"{root / shallowest} does not lie in {spec.folders} folders. Move it into one.")
+            raise UserError(f"{root / shallowest} is not in {spec.folders} folders. Move it into one.")
         return levels
     names = [sorted({path.parts[level] for path in paths}) for level in range(len(shallowest.parts) - 1)]
     # The level whose folders are all named like splits. One called `train` alone may hold trains.

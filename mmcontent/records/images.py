@@ -61,7 +61,7 @@ class LazyImage(ABC):
         """The pixels, in RGB."""
 
     def load_reduced(self, at_least: int) -> Image.Image:
-        """The same, perhaps smaller but with sides of `at_least` pixels. Override it where that saves time."""
+        """As `load`, but perhaps reduced to sides of `at_least` pixels. Override it where that saves time."""
         return self.load()
 
 
@@ -235,7 +235,7 @@ def _write_reduced(path: Path, reduced: Decoded) -> None:
     notes = PngImagePlugin.PngInfo()
     if reduced.orientation is not None:
         notes.add_text("source_orientation", str(reduced.orientation))
-    with suppress(OSError), atomic(path) as draft:  # a full cache costs time, not the result
+    with suppress(OSError), atomic(path) as draft:  # if the cache is full, the work is only repeated later
         reduced.image.save(draft, "PNG", compress_level=1, pnginfo=notes)
 
 

@@ -45,7 +45,7 @@ def read_manifest(path: Path, spec: DataSpec | None = None, account: Account | N
 
 
 def open_table(path: Path, spec: DataSpec, account: Account) -> Table:
-    """The contents decide, so that a file that was saved under another extension still reads."""
+    """Choose the reader by the file's contents, so that a file with the wrong extension is still read."""
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_yolo_yaml(path, account)
     if (form := box_format(path)) and form != "YOLO":

@@ -163,7 +163,7 @@ def image_files(root: Path) -> Iterator[Path]:
 
 
 def _is_output(folder: Path) -> bool:
-    """What `prepare` writes is data. What other commands write is made from data, and must not join it."""
+    """Whether a command wrote this folder, so that it is not read as data. What `prepare` writes is data."""
     with suppress(OSError):
         return b'"command": "prepare' not in (folder / RECEIPT).read_bytes()
     return False

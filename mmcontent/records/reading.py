@@ -59,9 +59,9 @@ def read_training_data(data: Sequence[Any], folders: str | None = None) -> list[
 
 
 def read_for_training(spec: DataSpec) -> tuple[list[Record], Account]:
-    """Some data as a run would take it. Nothing is logged: the account has it all."""
+    """The records that a run would train on, and the account of reading them. Nothing is logged."""
     records, account = read_data(spec)
-    if pending := [record for record in records if record.is_pending]:  # a model's guesses are no labels
+    if pending := [record for record in records if record.is_pending]:  # unreviewed guesses are not labels
         if len(pending) == len(records):
             fix = "Confirm some on its review page, or write yes under 'reviewed'"
             raise UserError(f"{spec} has only guesses. {fix}.")

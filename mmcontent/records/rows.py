@@ -180,7 +180,7 @@ def _row_records(cells: Cells, columns: ColumnMap, origin: str, locator: Locator
 
 
 def _settle_id(row: Words, images: list[str], fields: dict[str, Any], locator: Locator) -> None:
-    """Name a row that has no id after its picture and box. Such a name, written and read again, is still no id."""
+    """Give a row with no id one made from its picture and box. When read again, such an id counts as none."""
     if row.get("instance", "").casefold() == UNKNOWN:
         fields["unknown"] = True
     elif "instance" in row:

@@ -1,4 +1,4 @@
-"""Looking at every file of a data set once: what cannot be read, and which pictures are the same."""
+"""One pass over a data set's files, which finds unreadable pictures and duplicates."""
 
 import os
 import re

@@ -72,23 +72,23 @@ class Shards(ABC):
         """The samples of one shard after the first `skip`. Raises `MalformedSample` where it breaks off."""
 
     def read_whole(self, shard: int) -> Iterator[Sample]:
-        """The same, for a caller that can wait for the end of the shard."""
+        """As `read`, but it may read the whole shard before it yields a sample."""
         return self.read(shard)
 
     def remark_on(self, sample: Sample, account: Account) -> None:  # noqa: B027 - most formats have nothing to say
-        """Say where a sample may have meant something else than it was read as."""
+        """Add a warning to the account if a sample's layout is ambiguous."""
 
 
 class Archives(Shards):
     """WebDataset shards. `datasets` would take their columns from the first samples, but ours may differ in each."""
 
     def read(self, shard: int, skip: int = 0) -> Iterator[Sample]:
-        """In one pass, so the members of a sample must be neighbours."""
+        """Reads in one pass, so the members of a sample must be adjacent in the archive."""
         for key, members in islice(groupby(self._members(shard, skip), key=lambda member: member[0]), skip, None):
             yield self._sample(shard, key, {name: content for _, name, content in members})
 
     def read_whole(self, shard: int) -> Iterator[Sample]:
-        """Through a temporary file, since `tar` alone puts members in no order, and a compressed one cannot seek."""
+        """Reads via a temporary file, since members may be in any order and a compressed archive cannot seek."""
         samples: dict[tuple[str, int], dict[str, tuple[int, int]]] = {}
         repeats: Counter[str] = Counter()
         with tempfile.TemporaryFile() as spool:

@@ -1,4 +1,4 @@
-"""What the name of some data means. Every command and recipe key parses such a name here, and only here."""
+"""Parsing the name of some data, with its split and options, for every command and recipe key."""
 
 import os
 import re
@@ -60,7 +60,7 @@ class DataSpec:
         for key in options:
             if key not in (*COLUMNS, *VARIANT_COLUMNS) and not key.startswith(PROPERTIES):
                 known = ", ".join(COLUMNS)
-                raise UserError(f"{data}: '{key}' is no column of ours. Use {known}, style.NAME or encoding.")
+                raise UserError(f"{data}: '{key}' is not a manifest column. Use {known}, style.NAME or encoding.")
         return cls(place, split, options, encoding, sample_key if sample_key == "last_dot" else None, folders)
 
     def __str__(self) -> str:

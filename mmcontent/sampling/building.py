@@ -77,7 +77,7 @@ def counts_of(records: Sequence[Record]) -> dict[str, Any]:
 
 
 def require_two_groups(name: str, records: Sequence[Record], positives: Positives) -> None:
-    """There must be two things to tell apart."""
+    """Refuse data with fewer than two groups of positives, since it would have no negatives."""
     records = _known(records)
     groups: dict[str, set[Any]] = {
         "instance": {record.instance for record in records},
@@ -93,7 +93,7 @@ def require_two_groups(name: str, records: Sequence[Record], positives: Positive
 
 
 def require_same_objects(modes: Collection[str | None], positives: Positives) -> None:
-    """Variants that are to be positives for an instance must show it."""
+    """Refuse variants that show other objects as positives for an instance."""
     if "caption" in modes and positives in ("instance", "image"):
         raise UserError(
             "Variants of the mode 'caption' show other objects than their source, so they are no positives for it. "
@@ -102,7 +102,7 @@ def require_same_objects(modes: Collection[str | None], positives: Positives) ->
 
 
 def _require_positives(name: str, examples: Sequence[Example], objective: Objective, train: Train) -> None:
-    """Some term of the loss must find a positive pair."""
+    """Refuse settings under which no term of the loss would have a positive pair."""
     has_several = train.augment or max(Counter(example.group for example in examples).values()) > 1
     has_pairs = objective.positives in ("class", "caption") or (train.views > 1 and has_several)
     has_texts = any(example.captions for example in examples)
@@ -120,7 +120,7 @@ def _require_positives(name: str, examples: Sequence[Example], objective: Object
 
 
 def _require_styles(records: Sequence[Record], examples: Sequence[Example], properties: Sequence[str]) -> None:
-    """Each style head must have two values to tell apart."""
+    """Refuse a style head whose property has fewer than two values in the data."""
     for index, name in enumerate(properties):
         if len({example.image.style[index] for example in examples} - {NOTHING}) < 2:
             known = ", ".join(dict.fromkeys(one for record in records for one in record.style)) or "none"

@@ -1,4 +1,4 @@
-"""What the trainer needs of its data, whether that is indexed or streamed."""
+"""Examples, batches, and the interface that indexed and streamed data sets share."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -84,7 +84,7 @@ class TrainingData(Protocol):
         """The examples of all instances. A stream's are not known beforehand, so it has none."""
 
     def plan(self, step: int) -> Any:
-        """What decides this process's part of a step. Steps are planned in order."""
+        """A small description of this process's part of a step. Steps are planned in order."""
 
     def batch(self, plan: Any) -> Batch:
         """The batch of a plan. It must neither change the data set nor wait for other processes."""
@@ -93,7 +93,7 @@ class TrainingData(Protocol):
         """Count an image that could not be read, or raise `UserError` if there are too many."""
 
     def state(self) -> Any:
-        """Whatever, besides the step, decides this process's next plans, as JSON. None if nothing does."""
+        """This process's position in the data, as JSON. None if the step alone determines it."""
 
     def restore(self, states: Any) -> None:
-        """Go on from the states of all processes."""
+        """Resume from the states of all processes."""

@@ -18,7 +18,7 @@ from mmcontent.utils import distributed
 from mmcontent.utils.errors import UserError
 from mmcontent.variants.captions.prompts import Prompt
 
-SURELY_DRAWN = 4  # epochs, after which so few images and texts are left undrawn that finding them does not pay
+SURELY_DRAWN = 4  # epochs, after which nearly every image and text has been drawn, so all are cached
 NEGATIVE_SHARE = 0.25  # of a batch's images; this many pictures that show no instance come on top
 
 
@@ -98,7 +98,7 @@ class IndexedData:
 
 
 def with_unlisted_sources(records: Sequence[Record]) -> list[Record]:
-    """With the pictures that listed variants were made from, so that a manifest of variants is enough to train on."""
+    """Add the source pictures of listed variants, so that a manifest of variants is enough to train on."""
     listed = {record.image for record in records}
     sources = {}
     for record in records:

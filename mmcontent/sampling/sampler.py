@@ -140,7 +140,7 @@ def draw_views(
 ) -> list[Draw]:
     """`views` of one instance's images, or all of them if it has fewer and may not `repeat` any.
 
-    Of several views, one is always a real image. That is what galleries hold, and it pins the variants down.
+    Of several views, one is always a real image. Galleries hold real images, so variants must match those.
     Each of the others is real with the chance `real_share`, since only real images show other sides.
     """
     order = rng.permutation(len(is_variant))

@@ -32,7 +32,7 @@ MAX_WARNINGS = 10
 
 @dataclass
 class Position:
-    """Where one process is. The block that starts at `offset` in its `shard` is read again on resume."""
+    """One process's place in the stream. The block that starts at `offset` in its `shard` is read again on resume."""
 
     round: int = 0
     shard: int = 0

@@ -289,7 +289,7 @@ class Gallery:
         return threshold
 
     def stored_threshold(self, scoring: str = DEFAULT_SCORING) -> float | None:
-        """What `calibrate` set, if anything. It is refused for scores on another scale."""
+        """The threshold that `calibrate` set, if any. It is refused for scores on another scale."""
         self._refresh_threshold()
         return self.calibration.threshold_for(scoring, self.scorer(scoring).evidence) if self.calibration else None
 
@@ -301,7 +301,7 @@ class Gallery:
         return type(self)(self.model, self.rows, embeddings, [*self.projections, (subspace, onto)], holds="cosine")
 
     def scorer(self, scoring: str) -> Scorer:
-        """What scores queries against this gallery. It is kept until the gallery changes."""
+        """The scorer of queries against this gallery. It is kept until the gallery changes."""
         require_scoring(scoring)
         if not self.rows:
             raise UserError("The gallery is empty. Add pictures with `mmcontent embed`.")
@@ -351,7 +351,7 @@ class Gallery:
         return {scoring: conformal_threshold(scores[scoring], rate, objects) for scoring in scorings}
 
     def _refresh_threshold(self) -> None:
-        """New pictures give an unknown object more chances to pass, so a rate must be calibrated again or dropped."""
+        """After an update, calibrate the stored rate again or drop it: new pictures raise false accepts."""
         if not (self._is_threshold_stale and (stored := self.calibration)):
             return
         self._is_threshold_stale = False

@@ -59,7 +59,7 @@ def identify(
         photos: A folder, a glob, a manifest or any other data, or a list of image files.
         gallery: A `Gallery`, a file that one was saved to, or any data.
         model: A `Model` or its name. A `Gallery` has its own.
-        out: A CSV file to write the answers to, as a manifest. A job that was stopped then goes on where it was.
+        out: A CSV file to write the answers to, as a manifest. A job that was stopped then resumes.
             Without it, nothing is written.
         find: Whether to look for the objects in each photo, and give a row for each box that is found. The boxes
             are also written as COCO, under the name of `out` with `.coco.json`.

@@ -1,4 +1,4 @@
-"""What `identify --find` adds around the finder: a scene's rows, and the threshold for found boxes."""
+"""Scenes in `identify --find`: their rows in the answers, and the threshold for found boxes."""
 
 from collections import defaultdict
 from collections.abc import Sequence

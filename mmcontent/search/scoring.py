@@ -222,7 +222,7 @@ class Scorer:
         return torch.where(is_missing, to_captions.gather(1, self.instances[nearest]), to_captions)
 
     def _rerank(self, queries: Descriptors, scores: Tensor, exponent: float) -> None:
-        """Patches can only shorten a distance, so the shortlist stays ahead of the rest."""
+        """Rescore each query's shortlist by patches. That only raises scores, so it stays ahead of the rest."""
         assert queries.patches is not None and self.gallery.patches is not None
         before, shortlists = scores.topk(min(SHORTLIST, scores.shape[1]))
         similarities = torch.stack(
@@ -274,7 +274,7 @@ def _is_repeat(values: Tensor) -> Tensor:
 
 
 def _captions_fit(embeddings: Tensor, captions: Tensor) -> bool:
-    """Whether pictures mostly prefer their own caption to another's. Codes and pet names would only add noise."""
+    """Whether pictures mostly prefer their own caption to another's. If not, captions would only add noise."""
     rows = captions.any(dim=1).nonzero()[:, 0]
     rows = rows[:: 1 + len(rows) // MAX_CAPTIONS_CHECKED]
     cosines = embeddings[rows] @ captions[rows].float().T

@@ -50,7 +50,7 @@ class MetricsLogger(Callback):
         self.trackers: list[Any] = []
 
     def on_train_start(self, trainer: TrainingLoop) -> None:
-        """Open the log as it stood at the trainer's step, since later ones are about to be taken again."""
+        """Start the trackers, and drop log entries after the resumed step, since those steps will be repeated."""
         if not distributed.is_main():
             return
         path = self.run.log_file

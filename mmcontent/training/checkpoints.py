@@ -68,7 +68,7 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> Non
 
 
 def latest_checkpoint(run: Run) -> Checkpoint | None:
-    """The newest one that is not damaged."""
+    """The newest checkpoint that is not damaged."""
     for path in run.checkpoints():
         try:
             with safe_open(path, "pt") as file:

@@ -102,7 +102,7 @@ class BatchReader(Dataset[Batch | bytes | UserError]):
 
 
 class BatchLoader:
-    """Hands out the batches from `step` on, and loads the next ones while the current one trains.
+    """Gives the batches from `step` on, and prefetches the next ones while the current one trains.
 
     Args:
         reader: Carries out the data set's plans.
@@ -140,7 +140,7 @@ class BatchLoader:
         return taken[0]
 
     def state(self) -> Any:
-        """What `TrainingData.restore` needs to go on after the last batch that was taken."""
+        """The states from which `TrainingData.restore` resumes after the last batch that was taken."""
         states = distributed.on_all(lambda: self._states[0])
         return None if states[0] is None else states
 

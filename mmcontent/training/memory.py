@@ -1,4 +1,4 @@
-"""The micro-batch: as many pairs as a GPU has room for, worked out from what a backward pass must keep."""
+"""Choosing the largest micro-batch that fits a GPU, from the activations that the backward pass stores."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ TRANSIENT = 1.5  # a pass also needs room for what it does not keep
 
 
 def micro_batch(settings: TrainingSettings, student: Encoder, base: Model) -> int:
-    """The same on every process. A CPU gains nothing from a larger one."""
+    """The micro-batch size, which is equal on all processes. On a CPU it is fixed, as larger ones are no faster."""
     device = student.image.device
     if settings.train.micro_batch or device.type != "cuda":
         return settings.train.micro_batch or (256 if settings.trains_no_block else 16)

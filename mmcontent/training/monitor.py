@@ -1,4 +1,4 @@
-"""Watching a run's metrics. Each step's are read during the next, so that a GPU never runs out of work."""
+"""Monitoring a run's metrics. Each step's are read during the next step, so that the GPU is never idle."""
 
 import math
 import time

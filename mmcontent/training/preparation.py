@@ -1,4 +1,4 @@
-"""What a trainer is made from: a model cut for tuning, a data set with its activations cached, and a loss."""
+"""Setting up training: choosing the trained layers, filling the activation cache and building the loss."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -69,7 +69,7 @@ def _fill(activations: Activations, items: Sequence[Any], kind: str, settings: T
 
 
 def with_python_parts(named: Mapping[str, Any], loss: nn.Module | None, augment: object) -> dict[str, Any]:
-    """Dotted settings that also say what `loss=` and `augment=` do, so that the data set and the recipe suit them."""
+    """The dotted settings, with the keys added that `loss=` and `augment=` imply."""
     named = dict(named) if augment is None else {**named, "train.augment": True if callable(augment) else augment}
     if loss is None:
         return named

@@ -57,7 +57,7 @@ def cache_home() -> Path:
     parent = os.environ.get("MMCONTENT_CACHE") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     home = Path(parent).expanduser().absolute() / "mmcontent"
     if not os.path.isdir(home):  # noqa: PTH112 - never raises
-        with suppress(OSError):  # whoever writes there reports it
+        with suppress(OSError):  # the first write reports the error
             home.mkdir(0o700, parents=True, exist_ok=True)
     return home
 
@@ -86,7 +86,7 @@ def cache_get(kind: str, key: str) -> Any:
 
 def cache_set(kind: str, key: str, value: Any) -> None:
     """Store a JSON value, if there is room."""
-    with suppress(OSError):  # a full cache costs time, not the result
+    with suppress(OSError):  # if the cache is full, the work is only repeated later
         write_json(entry_path(kind, key, ".json"), value)
 
 

@@ -1,4 +1,4 @@
-"""All that reaches past another library's public interface. Each function says why, and has a test of its own."""
+"""Every use of another library's private interface. Each function says why, and has a test of its own."""
 
 import copy
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Working as one of several processes. With a single process, each of these does the obvious thing."""
+"""Sharing work among processes. Every function also works in a single process."""
 
 import atexit
 import os

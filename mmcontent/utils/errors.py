@@ -21,7 +21,7 @@ def optional(module: str, extra: str) -> Any:
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's complaint, short enough to quote in one of ours."""
+    """The first line of another library's error, to quote in a `UserError`."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(". ") if lines else type(error).__name__
 

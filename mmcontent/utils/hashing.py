@@ -23,7 +23,7 @@ def file_digest(path: Path) -> str:
 
 
 def model_cache_key(name: str) -> str:
-    """What stands for a model in a cache key without loading it: its hub id, or a glance at its files."""
+    """A cache key for a model that is not loaded: its hub id, or partial hashes of its files."""
     path = Path(name)
     if not path.exists():
         return name
@@ -32,7 +32,7 @@ def model_cache_key(name: str) -> str:
 
 
 def partial_hash(path: Path) -> str:
-    """A mark of a large file from its size, its start and its end."""
+    """A quick fingerprint of a large file, from its size, its start and its end."""
     size = path.stat().st_size
     with path.open("rb") as file:
         head = zlib.crc32(file.read(2**16))

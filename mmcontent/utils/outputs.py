@@ -1,4 +1,4 @@
-"""Who owns a file: a command replaces only files that it wrote itself and that nobody has changed since.
+"""The rule for outputs: a command replaces only files that it wrote itself and that nobody has changed since.
 
 Anything else is refused by name, unless the user asks to overwrite. An input is never overwritten.
 

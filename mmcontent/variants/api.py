@@ -91,7 +91,9 @@ def _make_variants(data: Sequence[Any], recipe: Recipe, out: Path, overwrite: bo
     inputs = [spec.place for spec in specs if spec.table is None]
     for place in inputs:
         if Path(place).is_dir() and out.resolve().is_relative_to(Path(place).resolve()):
-            raise UserError(f"{out} lies inside {place}, where variants would pass for sources. Choose another --out.")
+            raise UserError(
+                f"{out} lies inside {place}, where variants would be read as sources. Choose another --out."
+            )
     if sources := streamed(data, recipe.stream):
         shards = vary_shards(sources, settings, out, COMMAND, inputs=inputs, overwrite=overwrite)
         return VariantSet(out, [], [], StreamedVariants(sources, settings).allowed, settings, shards=shards)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 VERSION = 1  # part of the key of cached verdicts: raise it when a variant would get another
 TRIALS = 64  # true composites, and as many false ones, that set a threshold
-TRIAL_VOCABULARY = "store"  # whichever the variants use, so that a threshold depends on the data alone
+TRIAL_VOCABULARY = "store"  # for any run, so that a threshold depends on the data alone
 MIN_CHANGE = 3  # the mean difference from the source, out of 255
 TURN_OFF = "or turn the gate off with --no-gate or gate.enabled=false"
 BATCH = 32
@@ -42,7 +42,7 @@ WEIGHTS = 1.0, 0.5, 3.0  # of the backbone's features, the local pattern and the
 
 
 class Verdict(NamedTuple):
-    """What became of one variant. It has a score only if the gate judged it."""
+    """Whether one variant is kept. It has a score only if the gate judged it."""
 
     reason: str | None = None  # why the variant is rejected
     score: float | None = None

@@ -152,7 +152,7 @@ def paint_for_training(
 
 def _paint_held_out(sources: Sources, folder: Path) -> Painter:
     """Variants that serve as queries where a run has no validation data. Each shows its own instance and no other."""
-    # Whichever engines train, so that the scores of two runs can be compared.
+    # Always by compose, so that the scores of two runs can be compared.
     engine = Composer(sources, sources.settings)
     engine.may_surround = False
     painter = Painter(sources, {"compose": engine}, Store(folder))

@@ -1,4 +1,4 @@
-"""What tells an instance from those that resemble it, so that no edit takes that away."""
+"""Finding the traits that distinguish an instance from its look-alikes, which no edit may remove."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

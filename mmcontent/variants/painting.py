@@ -24,7 +24,7 @@ ENOUGH_TO_TELL = 48  # attempts after which that share is checked
 
 
 class Attempt(NamedTuple):
-    """One try at a variant, and what became of it."""
+    """One attempt at a variant, with its verdict."""
 
     spec: VariantSpec
     record: Record

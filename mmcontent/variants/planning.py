@@ -1,4 +1,4 @@
-"""What is decided before any variant is made: whether the settings work, and how many variants each image gets."""
+"""Planning variants: checking the settings, and deciding how many variants each image gets."""
 
 import math
 from collections import Counter

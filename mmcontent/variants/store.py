@@ -1,4 +1,4 @@
-"""What an engine paints, and the folder that keeps it.
+"""An engine's results, and the folder that stores them.
 
 A variant's name is a hash of everything that shapes its pixels, so a stored variant is never out of date.
 """

@@ -151,7 +151,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(cached, pictures, caplog
     expected = mmcontent.load("tiny:siglip").embed_images(pictures)
     (cache.cache_home() / "activations").write_text("in the way")
     assert torch.equal(cached().embed_images(pictures), expected)
-    assert caplog.text.count("Going on without the cache") == 1
+    assert caplog.text.count("Continuing without the cache") == 1
 
 
 def test_models_with_a_deep_cut_compute_their_frozen_stages_once_between_them(encoder_of, pictures, computed):

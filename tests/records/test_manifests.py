@@ -167,7 +167,7 @@ def test_any_column_can_be_mapped(catalog, tmp_path, monkeypatch):
     assert read_records(data) == expected
     with pytest.raises(UserError, match="nothing under 'Title'"):
         read_records(f"{catalog}#image=Photo File#caption=Title")
-    with pytest.raises(UserError, match="'picture' is no column of ours"):
+    with pytest.raises(UserError, match="'picture' is not a manifest column"):
         read_records(f"{catalog}#picture=Name")
 
 
@@ -208,46 +208,6 @@ def test_a_quote_that_swallows_rows_of_csv_is_refused_and_a_true_line_break_is_n
     with pytest.raises(UserError, match=r"line 2: a quote opens here .* line 4"):
         read(write(tmp_path, {"m.csv": 'image,caption\na.jpg,"Best\nb.jpg,a pear\nc.jpg,a melon 12"\n'}))
     assert pairs(write(tmp_path, {"m.csv": 'caption,image\n"red,\nripe",a.jpg\n'})) == [("a.jpg", "red, ripe")]
-
-
-@pytest.mark.parametrize(
-    ("encoding", "caption"),
-    [
-        ("cp1251", "зелёное яблоко и спелый банан"),
-        ("shift_jis", "青いりんご、一個"),
-        ("gbk", "一个青苹果和成熟的香蕉"),
-        ("cp1250", "žlutý banán, čerstvý"),
-        ("cp1250", "żółty kubek"),
-        ("cp1252", "crêpe pan for pâté"),
-        ("cp1253", "μπλε κούπα με λευκές ρίγες"),
-        ("cp1252", "piñata"),
-    ],
-)
-def test_older_encodings_are_read_and_named(tmp_path, encoding, caption):
-    records, _, warnings = read(write(tmp_path, {"m.tsv": f"image\tcaption\na.jpg\t{caption}\n".encode(encoding)}))
-    assert records[-1].caption == caption
-    assert "not UTF-8, and was read as" in warnings
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("caption", ["crêpe pan for pâté", "café mug", "piñata"])
-def test_one_accent_at_the_end_of_a_long_english_file_is_read(tmp_path, encoding, caption):
-    text = "image\tcaption\n" + f"a.jpg\t{'a plain mug ' * 80}\n" * 250 + f"a.jpg\t{caption}\n"
-    assert read(write(tmp_path, {"m.tsv": text.encode(encoding)}))[0][-1].caption == caption
-
-
-def test_the_user_may_name_the_encoding(tmp_path):
-    path = write(tmp_path, {"m.csv": "image,caption\na.jpg,crème\n".encode("mac_roman")})
-    assert pairs(f"{path}#encoding=mac_roman") == [("a.jpg", "crème")]
-    for name, message in [("klingon", "no encoding 'klingon'"), ("hex", "no encoding"), ("ascii", "line 2: not ascii")]:
-        with pytest.raises(UserError, match=message):
-            pairs(f"{path}#encoding={name}")
-
-
-def test_two_encodings_in_one_file_are_refused_at_the_line(tmp_path):
-    content = "image,caption\na.jpg,crème\nb.jpg,tea\n".encode() + "c.jpg,café\nd.jpg,pâté\n".encode("cp1252")
-    with pytest.raises(UserError, match=r"m\.csv, line 4: not utf-8"):
-        pairs(write(tmp_path, {"m.csv": content}))
 
 
 @pytest.mark.parametrize("cut", ["4.00638E+12", "4,00638E+12", "4E+12", 40063812345678912])

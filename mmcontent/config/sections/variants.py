@@ -13,7 +13,7 @@ VOCABULARIES = {"general": "data/general_edits.yaml", "store": "data/edits.yaml"
 
 class Variants(Section):
     engine: Annotated[list[str], AsList, Field(min_length=1)] = Field(default=["compose"])
-    """What paints the [variants](variants.md): `compose`, `diffusion`, `crops`, [your own](variants.md#your-own-engine)
+    """What paints the [variants](variants.md): `compose`, `diffusion`, `crops`, [your own](python.md#an-engine)
     as `package.module:Class`, or a list of them that take turns."""
 
     per_image: Annotated[int, Field(ge=0)] | None = None
@@ -50,7 +50,7 @@ class Variants(Section):
 
 class Diffusion(Section):
     generator: Annotated[Text, PATH] = "stable-diffusion-v1-5/stable-diffusion-inpainting"
-    """A [diffusers model](diffusion.md#generators): a hub id or a folder."""
+    """A [diffusers model](variants.md#generators): a hub id or a folder."""
 
     modes: Annotated[list[Mode], AsList, Field(min_length=1)] = Field(default=["scene"])
     """A list of `scene`, `restyle`, `lookalike` and `caption`."""

@@ -135,7 +135,7 @@ def _verdict(figures: Mapping[str, Any], is_synthetic: bool, is_test: bool) -> s
     ]
     outcome = f"got {', but '.join(changes)}" if changes else "did not clearly get better or worse"
     if not is_test:
-        return f"On pictures that it was trained on, the model {outcome}. That is no test of it."
+        return f"On pictures that it was trained on, the model {outcome}. These are training scores."
     if is_synthetic:
         return f"On synthetic pictures, the model {outcome}. It was not tried on real photos of your objects."
     return f"The model {outcome}."

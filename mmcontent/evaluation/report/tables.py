@@ -52,7 +52,7 @@ def notes(test: Mapping[str, Any]) -> list[str]:
     """The warnings about one set of `report.json`."""
     published = [
         f"The published top-1 of {one['model']} is {100 * one['acc1']:.2f}; "
-        f"ours deviates by {100 * one['deviation']:+.2f}."
+        f"this result deviates by {100 * one['deviation']:+.2f}."
         for one in test["published"]
     ]
     return [*test["notes"], *published]

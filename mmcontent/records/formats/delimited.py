@@ -44,7 +44,7 @@ Lines = Iterable[tuple[str, list[str]]]  # the place and the cells of each row
 
 
 def read_delimited(text: str, path: Path, spec: DataSpec, account: Account) -> Table:
-    """The separator is the one under which a header appears, since open_clip's `.csv` files hold tabs."""
+    """Read CSV with whichever separator gives a header. The extension is no guide: open_clip's CSV has tabs."""
     if SPACED.match(text[:HEAD].lstrip()) and "\t" not in text[:HEAD]:  # `Coffee Mug/1.jpg 7`, as in ImageNet's lists
         text = SPACED.sub("\\1\t", text)
     heads = {one: list(map(_tidy, islice(_reader(text[:HEAD], one), FIRST_ROWS))) for one in SEPARATORS}
@@ -111,7 +111,7 @@ def _table(form: str, lines: Lines, head: FirstRows, header: int | None, path: P
     titles = [] if header is None else head[header]
     names, preferred = _headerless_names(head) if header is None else (_unique_names(titles), {})
     if any(map(any, head[: header or 0])):
-        account.notes.append(f"The {header} rows above the header were passed over.")
+        account.notes.append(f"The {header} rows above the header were skipped.")
 
     def rows() -> Rows:
         for place, cells in islice(lines, 0 if header is None else header + 1, None):
@@ -208,7 +208,7 @@ def _visible_sheets(path: Path) -> dict[str, list[tuple[str, list[str]]]]:
 
 
 def _sheet_rows(sheet: Any, path: Path) -> Iterator[tuple[str, list[str]]]:
-    """Without the empty rows and columns, so that one far cell costs nothing."""
+    """A sheet's rows without empty rows and columns, so that one stray cell far away takes no memory."""
     sheet.reset_dimensions()  # some writers state them wrongly
     rows = {}
     columns: set[int] = set()

@@ -55,7 +55,7 @@ def prepare(name: str, select: Callable[[Path], Subset], source: Path, out: Path
     except (KeyError, ValueError, TypeError) as error:  # the selections take the published files' contents on trust
         raise UserError(f"{source} differs from the published data set ({error!r}). Download it again.") from None
     if subset.files and out.resolve().is_relative_to(source.resolve()):
-        raise UserError(f"{out} lies inside {source}, where its copies would pass for the data. Choose another --out.")
+        raise UserError(f"{out} lies inside {source}, where its copies would be read as data. Choose another --out.")
     writes = [*subset.manifests, *(["*"] if subset.files else [])]
     with output_folder(out, f"prepare {name}", inputs=[source], overwrite=overwrite, writes=writes):
         with bar("Copying pictures", len(subset.files), transient=True) as advance:

@@ -178,7 +178,7 @@ def _load(path: Path) -> Image.Image:
 
 
 def prominence(boxes: Tensor) -> Tensor:
-    """Photographers put their subject near the middle, and large but not as large as the frame."""
+    """A prior for each box being the photo's subject: near the middle, and large but not the whole frame."""
     sizes = boxes[:, 2:] - boxes[:, :2]
     offsets = ((boxes[:, 2:] + boxes[:, :2]) / 2 - 0.5).square().sum(dim=1)
     return sizes.prod(dim=1) ** 0.5 * (-4 * offsets).exp() * torch.where(sizes.amin(dim=1) > 0.95, 0.2, 1.0)
