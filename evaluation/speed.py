@@ -37,8 +37,8 @@ from mmcontent.evaluation import api
 from mmcontent.records.images import load_image
 from mmcontent.records.reading import read_records
 from mmcontent.training import trainer
-from mmcontent.utils.compat import onednn_linear
 from mmcontent.utils.files import write_json
+from mmcontent.utils.private_apis import onednn_linear
 
 Job = argparse.Namespace
 Figures = dict[str, Any]

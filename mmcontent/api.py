@@ -12,6 +12,7 @@ from mmcontent.config.schema import Recipe
 from mmcontent.config.settings import merge, named_settings
 from mmcontent.encoders.loading import LOADED_MODEL
 from mmcontent.encoders.model import Model, wrap
+from mmcontent.losses.terms import OwnLoss
 from mmcontent.pipeline import Parts, run_recipe
 from mmcontent.records.formats.memory import is_table, store_table
 from mmcontent.records.spec import anchored
@@ -34,7 +35,7 @@ def train(
     processor: Any = None,
     tune: str | None = None,
     seed: int | None = None,
-    loss: nn.Module | None = None,
+    loss: OwnLoss | None = None,
     augment: bool | Augmentation | None = None,
     callbacks: Iterable[Callback] = (),
     overwrite: bool = False,
@@ -50,7 +51,7 @@ def train(
         processor: That of a transformers model, if it cannot be loaded from where the model came from.
         tune: What trains, such as `head` or `last:2`.
         seed: Decides batches, crops and dropout.
-        loss: A module in place of the built-in loss: an `InstanceLoss`, a `LossTerm`, or any module that takes
+        loss: In place of the built-in loss: an `InstanceLoss`, a `LossTerm`, or any module or function that takes
             embeddings [batch, width] and integer labels [batch]. Pass it again to resume.
         augment: `train.augment`: True for a fresh random crop of each image at every step, or your own function from a
             PIL image to another in its place. Pass a function again to resume.

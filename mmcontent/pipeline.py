@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmcontent.config.defaults import DataSize, complete
 from mmcontent.config.run import Run
@@ -19,6 +19,7 @@ from mmcontent.evaluation.overlap import training_contents
 from mmcontent.evaluation.report.run import report_run
 from mmcontent.evaluation.splits import split_records
 from mmcontent.evaluation.validation import Validation
+from mmcontent.losses.terms import OwnLoss, require_terms
 from mmcontent.records.lazy import Crop
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
@@ -55,7 +56,7 @@ class Parts:
     """The objects that a caller in Python may add to a recipe. `mmcontent.train` describes them."""
 
     encoder: Encoder | None = None
-    loss: nn.Module | None = None
+    loss: OwnLoss | None = None
     augment: Augmentation | None = None
     callbacks: Sequence[Callback] = ()
 
@@ -84,11 +85,12 @@ def run_recipe(recipe: Recipe, parts: Parts | None = None, overwrite: bool = Fal
     with distributed.init_distributed(), run.held(inputs, overwrite):
         require_trackers(recipe.log)
         require_modes(recipe.tune, recipe.tune_text)
+        require_terms(recipe.objective)
         data, validation = read_data(recipe, overwrite)
         recipe, base = start(recipe, data, parts)
         is_trained = run.weights_file.exists()
         if validation.needs_variants or not is_trained:
-            variants = make_variants(data, recipe, validation, run, overwrite)
+            variants = add_variants(data, recipe, validation, run, overwrite)
         if validation.needs_variants and isinstance(variants, VariantSet):
             sources = [record for record in variants.records if record.source is None and not record.unknown]
             validation = validation.with_variants(variants.held_out, sources)
@@ -155,7 +157,7 @@ def start(named: Recipe, data: Data, parts: Parts) -> tuple[Recipe, Model]:
     return recipe, base
 
 
-def make_variants(
+def add_variants(
     data: Data, recipe: Recipe, validation: Validation, run: Run, overwrite: bool
 ) -> VariantSet | StreamedVariants:
     """Stage 2: make the variants, and held-out ones if there is no validation data."""

@@ -69,6 +69,24 @@ def test_a_users_loss_trains_with_its_weights_and_is_needed_to_resume(quick, tmp
         mmcontent.train(quick, loss=Proxies(), objective={"keep": 1})
 
 
+def test_a_function_serves_as_the_loss(catalog):
+    def loss(embeddings, labels):
+        return Proxies()(embeddings, labels)
+
+    settings = {"tune": "head", "train": {"steps": 2, "batch_size": 8, "lr": 1e-2}}
+    base = mmcontent.load("tiny:siglip")
+    images = [one.image for one in read_records(catalog)]
+    by_function = mmcontent.Trainer(base, catalog, settings, loss=loss).train().embed_images(images)
+    by_module = mmcontent.Trainer(base, catalog, settings, loss=Proxies().requires_grad_(False)).train()
+    torch.testing.assert_close(by_function, by_module.embed_images(images))
+    assert not torch.allclose(by_function, base.embed_images(images))
+
+
+def test_a_misspelt_loss_term_is_refused_before_the_data_is_read(tmp_path):
+    with pytest.raises(UserError, match="distil"):
+        mmcontent.train(data=tmp_path / "absent.csv", output=tmp_path / "run", objective={"terms": {"distil": 1}})
+
+
 @pytest.mark.slow
 def test_the_trainer_gives_the_model_of_a_run_and_obeys_its_callbacks(quick, catalog, tmp_path, monkeypatch):
     settings = {"tune": "last:1", "train": {"steps": 4, "batch_size": 8, "lr": 1e-3}}

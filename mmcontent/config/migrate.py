@@ -11,7 +11,7 @@ from mmcontent.utils.logging import warn
 FORMAT = 3
 """The format that this version writes, in recipes, runs, checkpoints, galleries and results alike."""
 
-Kind = Literal["recipe", "run", "checkpoint", "gallery", "results", "report"]
+Kind = Literal["recipe", "run", "checkpoint", "gallery", "report"]
 Values = dict[str, Any]
 
 ANY = object()
@@ -69,7 +69,7 @@ def migrate(kind: Kind, values: Mapping[str, Any], where: object) -> Values:
             `run`, the contents of `run.json`, with the stored recipe's dotted keys under "recipe";
             `checkpoint`, the metadata of a checkpoint file;
             `gallery`, the metadata of a gallery file, with its columns of text under "columns";
-            `results` or `report`, the contents of `results.json` or `report.json`.
+            `report`, the contents of `report.json`.
         values: As read from the file.
         where: The file, for messages.
     """
@@ -215,11 +215,6 @@ def _gallery(gallery: Values, found: int) -> Values:
     return gallery
 
 
-def _results(results: Values, _: int) -> Values:
-    results.pop("drift", None)
-    return {"scoring": "cosine", "figures": {}, "summary": []} | results
-
-
 def _report(report: Values, _: int) -> Values:
     report.pop("drift", None)
     unmeasured = {"value": None, "low": None, "high": None}
@@ -248,6 +243,5 @@ _STEPS: dict[Kind, Callable[[Values, int], Values]] = {
     "recipe": _recipe,
     "run": _run,
     "gallery": _gallery,
-    "results": _results,
     "report": _report,
 }

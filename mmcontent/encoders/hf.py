@@ -20,9 +20,9 @@ from mmcontent.encoders.inputs import ImagePreprocessor
 from mmcontent.encoders.kernels import Pooling, causal_mask, pooled_token
 from mmcontent.encoders.tower import PatchLayout, Stage, Tower
 from mmcontent.records.images import DECODING
-from mmcontent.utils.compat import save_on_any_rank
 from mmcontent.utils.devices import packed_linear
 from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.private_apis import save_on_any_rank
 
 FUSED_GELUS = {"gelu": "none", "gelu_pytorch_tanh": "tanh"}  # by transformers' name, the form that oneDNN fuses
 

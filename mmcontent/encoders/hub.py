@@ -15,9 +15,9 @@ from huggingface_hub import utils as hub_utils
 from safetensors import SafetensorError
 
 from mmcontent.encoders.names import hub_id, local_folder
-from mmcontent.utils.compat import download_converted_weights
 from mmcontent.utils.devices import best_device
 from mmcontent.utils.errors import UserError, first_line
+from mmcontent.utils.private_apis import download_converted_weights
 
 PICKLE_VARIABLE = "MMCONTENT_ALLOW_PICKLE"
 FIRST_RANK_ONLY = "FSDP_CPU_RAM_EFFICIENT_LOADING"

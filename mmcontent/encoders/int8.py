@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from mmcontent.utils.compat import int8_matmul
 from mmcontent.utils.devices import lasting_copy
+from mmcontent.utils.private_apis import int8_matmul
 
 GROUP = 32  # channels that are mixed with each other; 256 is barely more accurate, and a quarter slower
 HADAMARD = reduce(torch.kron, [torch.tensor([[1.0, 1.0], [1.0, -1.0]])] * 5) / GROUP**0.5

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from mmcontent.utils.compat import onednn_linear
 from mmcontent.utils.devices import is_worth_packing, packed_linear
+from mmcontent.utils.private_apis import onednn_linear
 
 Pooling = Literal["first", "last", "end"]  # the end token of a causal tower may have padding after it
 

@@ -14,10 +14,10 @@ from tokenizers.pre_tokenizers import ByteLevel
 from mmcontent.encoders.hub import quiet
 from mmcontent.records import world
 from mmcontent.utils.cache import cache_home
-from mmcontent.utils.compat import save_on_any_rank
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import shared_folder
 from mmcontent.utils.hashing import stable_hash
+from mmcontent.utils.private_apis import save_on_any_rank
 
 PIXELS = 32
 TOWER = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}

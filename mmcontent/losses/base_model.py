@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div, normalize
 
-from mmcontent.losses.gather import world_size
+from mmcontent.losses.gather import group_size
 from mmcontent.losses.terms import LossInputs, LossTerm
 from mmcontent.utils.files import asset
 
@@ -32,7 +32,7 @@ class KeepTerm(LossTerm):
             if base is not None and len(everyone.embeddings):
                 cosines = (mine.embeddings * normalize(base.detach().float(), dim=1)).sum(dim=1)
                 drifts.append((1 - cosines).sum() / len(everyone.embeddings))
-        return torch.stack(drifts).mean() * world_size()
+        return torch.stack(drifts).mean() * group_size()
 
 
 class DistillTerm(LossTerm):
@@ -54,4 +54,4 @@ class DistillTerm(LossTerm):
         student = (inputs.images.embeddings @ self.words.T / TEMPERATURE).log_softmax(dim=1)
         teacher = (inputs.base_images @ self.words.T / TEMPERATURE).log_softmax(dim=1)
         divergence = kl_div(student, teacher, reduction="sum", log_target=True)
-        return divergence / len(inputs.all_images.embeddings) * world_size()
+        return divergence / len(inputs.all_images.embeddings) * group_size()

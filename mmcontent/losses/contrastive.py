@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from mmcontent.losses.gather import Embeddings, all_reduce_sum, world_size
+from mmcontent.losses.gather import Embeddings, all_reduce_sum, group_size
 from mmcontent.losses.relations import Pairs, Relation, relate
 
 PAIRS_AT_ONCE = 2**23  # bounds memory at any batch size
@@ -110,7 +110,7 @@ class AlignUniformLoss(PairLoss):
         all_potential = torch.where(negatives > 0, all_potential, 1)
         # A logarithm does not split into a sum over processes, but these two have its gradient and its value.
         gradient = (potential - potential.detach()) / all_potential
-        value = (all_potential / negatives.clamp(min=1)).log() / world_size()
+        value = (all_potential / negatives.clamp(min=1)).log() / group_size()
         return distance / positives.clamp(min=1) + (gradient + value)
 
     def sums(self, rows: Tensor, columns: Tensor, pairs: Pairs) -> Tensor:

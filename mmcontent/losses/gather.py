@@ -24,19 +24,19 @@ class Embeddings(NamedTuple):
         return cls(embeddings, Identities.of(views, are_texts, styles).to(embeddings.device))
 
 
-def world_size() -> int:
-    """The size of torch's default process group. Losses follow it in any loop, ours or the user's."""
+def group_size() -> int:
+    """The size of torch's default process group. Losses follow it in the user's own loop too."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() and not is_alone() else 1
 
 
-def rank() -> int:
-    return dist.get_rank() if world_size() > 1 else 0
+def group_rank() -> int:
+    return dist.get_rank() if group_size() > 1 else 0
 
 
 def all_reduce_sum(values: Tensor) -> Tensor:
     """The sum over all processes, without gradient."""
     total = values.detach().clone()
-    if world_size() > 1:
+    if group_size() > 1:
         dist.all_reduce(total)
     return total
 
@@ -46,7 +46,7 @@ def gather(images: Embeddings, texts: Embeddings) -> tuple[Embeddings, Embedding
 
     Both kinds travel together, so the backward pass has one collective and its order cannot differ.
     """
-    if world_size() == 1:
+    if group_size() == 1:
         return images, texts
     mine = images.identities.joined(texts.identities)
     shape = torch.tensor([len(images.identities), len(mine), *mine.widths])
@@ -75,10 +75,10 @@ class _AllGatherWithGrad(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> Tensor:
-        return all_reduce_sum(grad_output.contiguous())[rank()]
+        return all_reduce_sum(grad_output.contiguous())[group_rank()]
 
 
 def _all_gather(values: Tensor, group: Any = None) -> list[Tensor]:
-    parts = [torch.empty_like(values) for _ in range(world_size())]
+    parts = [torch.empty_like(values) for _ in range(group_size())]
     dist.all_gather(parts, values.contiguous(), group)
     return parts

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from mmcontent.config.documents import validate
 from mmcontent.config.sections.objective import Objective
 from mmcontent.losses.contrastive import AlignUniformLoss, ContrastiveLoss, DecoupledLoss, PairLoss, SigmoidLoss
-from mmcontent.losses.gather import Embeddings, all_reduce_sum, gather, rank, world_size
+from mmcontent.losses.gather import Embeddings, all_reduce_sum, gather, group_rank, group_size
 from mmcontent.losses.relations import plain_views
 from mmcontent.losses.style import StyleLoss
 from mmcontent.losses.terms import LOSS_TERMS, LossInputs, LossTerm
@@ -105,7 +105,7 @@ class InstanceLoss(nn.Module):
                 f"InstanceLoss got {len(images)} images and {len(texts)} texts, but instances for "
                 f"{len(image_owners)} and {len(text_owners)}. Give one instance, and one caption if any, for each."
             )
-        of_images, of_texts = plain_views(image_owners, text_owners, captions, rank())
+        of_images, of_texts = plain_views(image_owners, text_owners, captions, group_rank())
         image_views = Embeddings.of(normalize(images.float(), dim=1), of_images, are_texts=False)
         text_views = Embeddings.of(normalize(texts.float(), dim=1), of_texts, are_texts=True)
         return self.score(image_views, text_views, base_images, base_texts)
@@ -122,15 +122,15 @@ class InstanceLoss(nn.Module):
         with torch.autocast(images.embeddings.device.type, enabled=False):
             views = [images, texts, *gather(images, texts)]
             if self.style:
-                values["style"] = self.style(*views) * world_size()
+                values["style"] = self.style(*views) * group_size()
                 weights["style"] = self.style.settings.weight
                 views = [Embeddings(self.content(embeddings), identities) for embeddings, identities in views]
             images, texts, all_images, all_texts = views
             inputs = LossInputs(images, texts, all_images, all_texts, base_images, base_texts)
-            values |= {name: part * world_size() for name, part in self._contrastive_parts(inputs).items()}
+            values |= {name: part * group_size() for name, part in self._contrastive_parts(inputs).items()}
             values |= {name: term(inputs) for name, term in self.terms.items()}
         total = torch.stack([weights[name] * value for name, value in values.items()]).sum()
-        means = all_reduce_sum(torch.stack(list(values.values()))) / world_size()
+        means = all_reduce_sum(torch.stack(list(values.values()))) / group_size()
         return Loss(total, dict(zip(values, means, strict=True)))
 
     def content(self, embeddings: Tensor) -> Tensor:

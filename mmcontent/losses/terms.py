@@ -3,14 +3,15 @@
 import inspect
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from mmcontent.config.sections.objective import Objective
 from mmcontent.losses.contrastive import DecoupledLoss
-from mmcontent.losses.gather import Embeddings, world_size
+from mmcontent.losses.gather import Embeddings, group_size
 from mmcontent.losses.relations import relate_by_setting
 from mmcontent.utils.registry import Registry
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from mmcontent.encoders.model import Model
 
 SETTING_TEMPERATURE = 0.015
+
+OwnLoss = Callable[..., Any]  # what a user may pass as `loss=`
 
 
 class LossInputs(NamedTuple):
@@ -83,25 +86,25 @@ class SettingTerm(LossTerm):
     def forward(self, inputs: LossInputs) -> Tensor:
         of_texts = self.loss(inputs.texts, inputs.all_images)
         of_images = self.loss(inputs.images, inputs.all_texts)
-        return (of_texts + of_images) / 2 * world_size()
+        return (of_texts + of_images) / 2 * group_size()
 
 
 class ModuleTerm(LossTerm):
     """Calls `module(embeddings, labels)` on the images of all processes, as metric-learning libraries expect.
 
-    If its `forward` has the parameters `texts` and `text_instances`, it gets the text embeddings and their labels too.
+    If it has the parameters `texts` and `text_instances`, it gets the text embeddings and their labels too.
 
     Args:
         settings: The recipe's `objective` section.
-        module: Returns a scalar.
+        module: A module or a function that returns a scalar.
         instances: The sorted ids of all instances, if known. Labels are then their indices, and else the ids.
     """
 
-    def __init__(self, settings: Objective, module: nn.Module, instances: Tensor | None) -> None:
+    def __init__(self, settings: Objective, module: Callable[..., Tensor], instances: Tensor | None) -> None:
         super().__init__(settings)
         self.module = module
         self.instances = instances
-        self.accepted = set(inspect.signature(module.forward).parameters)
+        self.accepted = set(inspect.signature(module.forward if isinstance(module, nn.Module) else module).parameters)
 
     def forward(self, inputs: LossInputs) -> Tensor:
         offered = {"texts": inputs.all_texts.embeddings, "text_instances": self._labels(inputs.all_texts)}
@@ -122,3 +125,9 @@ LOSS_TERMS: Registry[LossTerm] = Registry(
         "setting": "mmcontent.losses.terms:SettingTerm",
     },
 )
+
+
+def require_terms(settings: Objective) -> None:
+    """Refuse a term that cannot be imported, before any work is done."""
+    for name in settings.named_terms():
+        LOSS_TERMS.get(name)

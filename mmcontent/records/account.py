@@ -72,9 +72,9 @@ class Account:
                 names = listing([*found, *map(repr, self.unused)], 40)
                 raise UserError(f"{self.name} has nothing under '{theirs}'. Its columns are: {names or 'none'}.")
 
-    def read_as(self, encoding: str | None, file: object) -> None:
-        """Warn if a file's encoding had to be detected."""
-        if is_code_page(encoding):
+    def read_as(self, encoding: str | None, file: object, named: str | None) -> None:
+        """Warn if a file's code page was detected, and not `named` by the user."""
+        if is_code_page(encoding) and not named:
             self.warnings.append(
                 f"{file} is not UTF-8, and was read as {encoding}. If letters look wrong, add #encoding=NAME to the "
                 "data's name."

@@ -11,7 +11,7 @@ from mmcontent.records.columns import simplified
 from mmcontent.records.record import BOX_COLUMNS, Review, is_yes, model_answer
 from mmcontent.utils.hashing import digest
 
-ANSWER_COLUMN = re.compile(r"(guess|score)(_\d+)?|margin|accepted|reviewed")  # what `identify` adds to a manifest
+ANSWER_COLUMN = re.compile(r"(guess|score)(_\d+)?|margin|accepted|reviewed|error")  # what `identify` adds to a manifest
 PAGE_COLUMNS = ("review_of", "photo_key")  # by which the file that a review page saves finds its answers file
 
 

@@ -247,7 +247,7 @@ def _captions_beside(images: list[Path], files: set[Path], spec: DataSpec, accou
     if legacy := [file for file in encodings if is_code_page(encodings[file])]:
         together = b"\n".join(contents[file] for file in legacy)  # one caption is too short to show its code page
         encodings |= dict.fromkeys(legacy, encoding_of(together, spec.encoding))
-        account.read_as(encodings[legacy[0]], listing(legacy, 1))
+        account.read_as(encodings[legacy[0]], listing(legacy, 1), spec.encoding)
     captions = {}
     for image, file in beside.items():
         lines = list(filter(None, map(clean, decode_text(contents[file], file, encodings[file]).splitlines())))

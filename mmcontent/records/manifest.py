@@ -124,7 +124,7 @@ def _read_text(path: Path, spec: DataSpec, account: Account) -> str:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise UserError(f"{path} is not a text file: line {line} holds a NUL character. Save it as UTF-8 without any.")
-    account.read_as(encoding, path)
+    account.read_as(encoding, path, spec.encoding)
     return text
 
 

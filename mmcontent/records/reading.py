@@ -40,7 +40,7 @@ def read_records(data: Any, folders: str | None = None, usual: Sequence[str] = B
         folders: What the levels of an image folder mean, such as `class/instance`.
         usual: What they mean otherwise, by their number.
     """
-    records, account = read_data(with_test_split(DataSpec.of(data, folders)), usual)
+    records, account = read_with_account(with_test_split(DataSpec.of(data, folders)), usual)
     account.log(summary=False)
     return records
 
@@ -60,7 +60,7 @@ def read_training_data(data: Sequence[Any], folders: str | None = None) -> list[
 
 def read_for_training(spec: DataSpec) -> tuple[list[Record], Account]:
     """The records that a run would train on, and the account of reading them. Nothing is logged."""
-    records, account = read_data(spec)
+    records, account = read_with_account(spec)
     if pending := [record for record in records if record.is_pending]:  # unreviewed guesses are not labels
         if len(pending) == len(records):
             fix = "Confirm some on its review page, or write yes under 'reviewed'"
@@ -82,7 +82,7 @@ def read_for_training(spec: DataSpec) -> tuple[list[Record], Account]:
     return records, account
 
 
-def read_data(spec: DataSpec, usual: Sequence[str] = BY_CLASS) -> tuple[list[Record], Account]:
+def read_with_account(spec: DataSpec, usual: Sequence[str] = BY_CLASS) -> tuple[list[Record], Account]:
     """The records of some data, with its pictures downloaded, and the account of how it was read."""
     account = Account(str(spec))
     sources = open_shards(spec)

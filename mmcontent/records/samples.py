@@ -126,7 +126,7 @@ class Sample:
 
     def _text(self, content: bytes, account: Account) -> str:
         encoding = encoding_of(content, self.spec.encoding)
-        if is_code_page(encoding):
+        if is_code_page(encoding) and not self.spec.encoding:
             account.tally(f"text was read as {encoding}, in {{cases}}. #encoding=NAME names another.", self.name)
         return decode_text(content, self.name, encoding)
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import Sampler
 
-from mmcontent.losses.gather import rank, world_size
+from mmcontent.losses.gather import group_rank, group_size
 from mmcontent.utils.errors import UserError
 
 MAX_LOOKALIKES = 16  # instances that come into a batch together
@@ -96,7 +96,9 @@ class InstanceSampler(Sampler[list[int]]):
         self.epoch += 1
         for step in range(first, first + len(self)):
             indices = [index for index, _ in self.draw(step)]
-            yield indices[len(indices) * rank() // world_size() : len(indices) * (rank() + 1) // world_size()]
+            yield indices[
+                len(indices) * group_rank() // group_size() : len(indices) * (group_rank() + 1) // group_size()
+            ]
 
     def draw(self, step: int) -> list[Draw]:
         """The whole batch of one step."""

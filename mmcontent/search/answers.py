@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -19,7 +18,6 @@ from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_errors, write_json
 
 DECIMALS = 4
-OWN_COLUMN = re.compile(f"{ANSWER_COLUMN.pattern}|error")
 
 
 class Answer(NamedTuple):
@@ -69,7 +67,7 @@ def _row(
     if not record.review and (record.has_id or record.unknown):
         row["given_instance"] = UNKNOWN if record.unknown else record.instance
     for name, cell in record.row().items():
-        if not OWN_COLUMN.fullmatch(name.lower()):
+        if not ANSWER_COLUMN.fullmatch(name.lower()):
             if cell is not None:
                 row.setdefault(name, cell)
         elif not record.review:  # the user's own `score`, say

@@ -105,13 +105,15 @@ def identify(
 
         # 2. Choose the threshold: the given one, or one for a rate, or the gallery's own.
         finder = Finder(gallery, top, detector) if find else None
-        if threshold is None and finder:
-            threshold = find_threshold(finder, detector, false_accept, calibrate)
-        elif false_accept is not None:
-            threshold = gallery.threshold(false_accept, examples=calibrate, scoring=scoring)
-        elif threshold is None:
-            threshold = gallery.stored_threshold(scoring)
-        info(f"A box's score must exceed {threshold:.4f}." if find else describe_scoring(gallery, scoring, threshold))
+        if finder:
+            threshold = find_threshold(finder, detector, false_accept, calibrate) if threshold is None else threshold
+            info(f"A box's score must exceed {threshold:.4f}.")
+        else:
+            if false_accept is not None:
+                threshold = gallery.threshold(false_accept, examples=calibrate, scoring=scoring)
+            elif threshold is None:
+                threshold = gallery.stored_threshold(scoring)
+            info(describe_scoring(gallery, scoring, threshold))
 
         # 3. Answer the queries that an earlier job with the same settings has not.
         settings = digest(manifest and gallery.fingerprint(), scoring, top, find, detector, threshold)
@@ -195,9 +197,9 @@ def _answer_pending(queries: Sequence[Query], answers: Answers, identifier: Iden
             errors += [first.row["error"] for own in answered for first in own[:1] if "error" in first.row]
             advance(len(indices))
     if len(errors) == len(queries):
-        raise UserError(f"None of the {len(errors):,} photos can be read: {errors[0]}. Replace them.")
+        raise UserError(f"No photo can be read: {errors[0]}. Replace them.")
     if errors:
-        warn(f"{len(errors):,} photos are unreadable, and the column `error` says why. The first: {errors[0]}.")
+        warn(f"Unreadable: {len(errors):,} of the photos, and the column `error` says why. The first: {errors[0]}.")
 
 
 def _as_gallery(

@@ -10,12 +10,12 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from mmcontent.records.answers import ANSWER_COLUMN
 from mmcontent.records.folders import BY_INSTANCE
 from mmcontent.records.manifest import write_rows
 from mmcontent.records.reading import read_records
 from mmcontent.records.record import box_cells
 from mmcontent.records.spec import input_paths
-from mmcontent.search.answers import OWN_COLUMN
 from mmcontent.search.calibration import check_options
 from mmcontent.search.clusters import cluster, require_clusterable
 from mmcontent.search.gallery import Gallery
@@ -56,7 +56,7 @@ def cluster_photos(
         if known and threshold is None and (threshold := known.stored_threshold(scoring)) is None:
             raise UserError(
                 f"{gallery} has no threshold, so groups of other objects would get its ids. "
-                "Store one with `mmcontent gallery calibrate`, or give --threshold."
+                "Give --threshold, or store one with `mmcontent embed` and `mmcontent gallery calibrate`."
             )
         needs_patches = known and known.scorer(scoring).uses_patches
         photos = Gallery.of(source, loaded, holds="full" if needs_patches else "cosine")
@@ -111,6 +111,10 @@ def _manifest_cells(row: Row) -> dict[str, Any]:
     cells: Row = {"image": row["image"]} | (box_cells(row["box"]) if row.get("box") else {})
     is_answer = "guess" in row  # such columns would make the groups read as corrections of those guesses
     for name, cell in row.items():
-        if cell is not None and name not in (*DIGEST_COLUMNS, "box") and not (is_answer and OWN_COLUMN.fullmatch(name)):
+        if (
+            cell is not None
+            and name not in (*DIGEST_COLUMNS, "box")
+            and not (is_answer and ANSWER_COLUMN.fullmatch(name))
+        ):
             cells[name] = cell
     return cells | {name: Path(cells[name]) for name in PATH_COLUMNS if cells.get(name) and "://" not in cells[name]}

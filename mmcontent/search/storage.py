@@ -112,7 +112,9 @@ def read_gallery(path: Path) -> Contents:
                 columns["box"] = [tuple(json.loads(box)) if box else None for box in columns["box"]]
             descriptors = _read_descriptors(file)
     except (OSError, pa.ArrowException, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{path} is not a file of embeddings ({first_line(error)}). Name another file.") from None
+        raise UserError(
+            f"{path} is not a file of embeddings ({first_line(error)}). Make one with `mmcontent embed`."
+        ) from None
     for name in ("image", "instance"):
         if table[name].null_count:
             raise UserError(f"{path}, row {columns[name].index(None) + 1}: '{name}' is empty. Fill it or drop the row.")
@@ -168,7 +170,7 @@ def require_same_model(path: Path, contents: Contents, model: Model, embed: Call
     if not is_same:
         raise UserError(
             f"{path} holds another model's embeddings, or another space's: the weights, the preprocessing or the "
-            "tokenizer differ. Use the same model, or embed into a new file."
+            "tokenizer differ, as after a change of train.interpolate. Use the same model, or embed into a new file."
         )
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from mmcontent.config.run import Run
 from mmcontent.config.schema import TrainingSettings
 from mmcontent.encoders.model import Model
+from mmcontent.losses.terms import OwnLoss
 from mmcontent.sampling.dataset import TrainingData
 from mmcontent.training import checkpoints, parallel
 from mmcontent.training.calibration import calibrated_logits
@@ -45,7 +46,7 @@ class Callback:
         """After the optimizer's step. `trainer.step` counts it."""
 
     def on_log(self, trainer: "TrainingLoop", step: int, metrics: Mapping[str, float]) -> None:
-        """With the metrics of `step`. They arrive one step late, so that a GPU never waits for them to be read."""
+        """With the metrics of `step`. Those of training arrive one step late, so that a GPU never waits for them."""
 
     def on_train_end(self, trainer: "TrainingLoop") -> None:
         """After the last step, and also when training fails or is stopped."""
@@ -70,7 +71,7 @@ class TrainingLoop:
         data: TrainingData,
         settings: TrainingSettings,
         *,
-        loss: nn.Module | None = None,
+        loss: OwnLoss | None = None,
         augment: Augmentation | None = None,
         callbacks: Iterable[Callback] = (),
         run: Run | None = None,

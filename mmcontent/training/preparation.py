@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
 
 from mmcontent.config.defaults import ModelSize
 from mmcontent.config.schema import TrainingSettings
@@ -16,7 +15,7 @@ from mmcontent.encoders.loading import apply_tuning
 from mmcontent.encoders.model import Model
 from mmcontent.losses.instance import InstanceLoss
 from mmcontent.losses.style import StyleLoss
-from mmcontent.losses.terms import LossTerm, ModuleTerm
+from mmcontent.losses.terms import LossTerm, ModuleTerm, OwnLoss
 from mmcontent.sampling.dataset import TrainingData
 from mmcontent.sampling.indexed import IndexedData
 from mmcontent.utils import distributed
@@ -68,7 +67,7 @@ def _fill(activations: Activations, items: Sequence[Any], kind: str, settings: T
     activations.fill(items, f"Encoding {kind}")
 
 
-def with_python_parts(named: Mapping[str, Any], loss: nn.Module | None, augment: object) -> dict[str, Any]:
+def with_python_parts(named: Mapping[str, Any], loss: OwnLoss | None, augment: object) -> dict[str, Any]:
     """The dotted settings, with the keys added that `loss=` and `augment=` imply."""
     named = dict(named) if augment is None else {**named, "train.augment": True if callable(augment) else augment}
     if loss is None:
@@ -80,7 +79,7 @@ def with_python_parts(named: Mapping[str, Any], loss: nn.Module | None, augment:
 
 
 def build_loss(
-    base: Model, data: TrainingData, objective: Objective, style: Style, own: nn.Module | None
+    base: Model, data: TrainingData, objective: Objective, style: Style, own: OwnLoss | None
 ) -> InstanceLoss:
     """The loss that the recipe's sections describe, or the user's `own` in its place, on the model's device."""
     device = base.encoder.image.device

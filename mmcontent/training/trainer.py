@@ -13,6 +13,7 @@ from mmcontent.encoders.lineage import TrainedRun
 from mmcontent.encoders.loading import load_encoder
 from mmcontent.encoders.model import Model, wrap
 from mmcontent.evaluation.overlap import training_contents
+from mmcontent.losses.terms import OwnLoss
 from mmcontent.records.reading import read_training_data
 from mmcontent.records.scan import DatasetScan
 from mmcontent.sampling.building import build_indexed, counts_of, require_two_groups
@@ -34,7 +35,7 @@ class Trainer(TrainingLoop):
             manifest that `make_variants` wrote.
         settings: A `Recipe` or a mapping, with any of `tune`, `tune_text`, `seed`, `cache` and the sections `train`,
             `objective`, `style`, `lora`, `whitening` and `log`.
-        loss: A module in place of the built-in loss: an `InstanceLoss`, a `LossTerm`, or any module that takes
+        loss: In place of the built-in loss: an `InstanceLoss`, a `LossTerm`, or any module or function that takes
             embeddings [batch, width] and integer labels [batch].
         augment: `train.augment`: True for a fresh random crop of each image at every step, or your own function from a
             PIL image to another in its place.
@@ -52,7 +53,7 @@ class Trainer(TrainingLoop):
         data: Any,
         settings: Recipe | Mapping[str, Any] | None = None,
         *,
-        loss: nn.Module | None = None,
+        loss: OwnLoss | None = None,
         augment: bool | Augmentation | None = None,
         callbacks: Iterable[Callback] = (),
     ) -> None:

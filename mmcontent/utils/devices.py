@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from mmcontent.utils import compat, distributed
+from mmcontent.utils import distributed, private_apis
 from mmcontent.utils.errors import UserError
 
 T = TypeVar("T")
@@ -104,7 +104,7 @@ class _HalfWeights(TorchFunctionMode):
 
 def has_onednn_bf16() -> bool:
     """Whether this is an x86 processor on which oneDNN multiplies in bf16."""
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and compat.onednn_supports_bf16()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and private_apis.onednn_supports_bf16()
 
 
 def is_worth_packing(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
@@ -118,13 +118,13 @@ def packed_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, ge
     torch would reorder the weight on every call. `gelu` is GELU's `approximate` argument, to fuse that in as well.
     """
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
-    packed = lasting_copy(weight, ("packed", dtype), lambda values: compat.onednn_pack(values.to(dtype)))
-    return compat.onednn_linear(inputs.to(dtype), packed, None if bias is None else bias.to(dtype), gelu)
+    packed = lasting_copy(weight, ("packed", dtype), lambda values: private_apis.onednn_pack(values.to(dtype)))
+    return private_apis.onednn_linear(inputs.to(dtype), packed, None if bias is None else bias.to(dtype), gelu)
 
 
 def lasting_copy(weight: Tensor, form: object, convert: Callable[[Tensor], T]) -> T:
     """`convert(weight)`, computed again only if the weight has changed or another `form` of it is asked for."""
-    state = form, weight.data_ptr(), compat.tensor_version(weight)
+    state = form, weight.data_ptr(), private_apis.tensor_version(weight)
     known_state, copy = _copies.get(weight, (None, None))
     if known_state != state:
         copy = convert(weight.detach())

@@ -81,14 +81,6 @@ def test_a_run_of_format_2_exports_with_its_scores(format_2):
     assert_embeds_as(load("out"), "head")
 
 
-def test_results_keep_their_figures(format_2):
-    for name in ("identity.json", "head/results.json", FIXTURES / "format_1/run/results.json"):
-        stored = read_json(name)
-        results = migrate("results", stored, name)
-        assert (results["format"], results["scoring"]) == (FORMAT, "cosine")
-        assert all(results[key] == stored[key] for key in stored.keys() - {"format", "drift"})
-
-
 def test_a_calibrated_gallery_gives_the_answers_that_it_gave_and_replaces_its_own_file(format_2):
     before = read_csv("answers.csv")
     mmcontent.identify("photos.csv", "gallery.parquet", load("head"), out="answers.csv")
@@ -173,7 +165,7 @@ def test_an_old_key_that_nothing_replaces_is_refused(key):
         recipe({"tune": "full", key: 0.5})
 
 
-@pytest.mark.parametrize("kind", ["recipe", "run", "checkpoint", "gallery", "results", "report"])
+@pytest.mark.parametrize("kind", ["recipe", "run", "checkpoint", "gallery", "report"])
 def test_a_later_format_is_refused(kind):
     with pytest.raises(UserError, match=f"file has format {FORMAT + 1}.* Upgrade"):
         migrate(kind, {"format": FORMAT + 1}, "file")

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import mmcontent
 from mmcontent.encoders.int8 import Int8Linears
 from mmcontent.records.reading import read_records
-from mmcontent.utils import compat, devices
+from mmcontent.utils import devices, private_apis
 from mmcontent.utils.errors import UserError
 
 CPU = torch.device("cpu")
@@ -155,19 +155,19 @@ def test_a_run_and_a_gallery_open_under_another_precision(cli, quick, has_vnni, 
 def test_the_fused_bf16_route_agrees_with_fp32(encoder_of, monkeypatch):
     """Where oneDNN has no bf16, plain torch stands in for its two operators."""
     calls = []
-    onednn_linear = compat.onednn_linear
+    onednn_linear = private_apis.onednn_linear
 
     def linear(inputs, weight, bias, gelu):
         calls.append((inputs.dtype, weight.dtype, bias.dtype, gelu))
-        if compat.onednn_supports_bf16():
+        if private_apis.onednn_supports_bf16():
             return onednn_linear(inputs, weight, bias, gelu)
         output = torch.nn.functional.linear(inputs, weight, bias)
         return torch.nn.functional.gelu(output, approximate=gelu) if gelu else output
 
-    if not compat.onednn_supports_bf16():
-        monkeypatch.setattr(compat, "onednn_pack", torch.clone)
+    if not private_apis.onednn_supports_bf16():
+        monkeypatch.setattr(private_apis, "onednn_pack", torch.clone)
     exact = mmcontent.Model.of(encoder_of("tiny:siglip"), False, "fp32").embed_images(PIXELS)
-    monkeypatch.setattr(compat, "onednn_linear", linear)
+    monkeypatch.setattr(private_apis, "onednn_linear", linear)
     monkeypatch.setattr(devices, "has_onednn_bf16", lambda: True)
     monkeypatch.setattr(devices, "MIN_PACKED", 1)
     monkeypatch.setattr("mmcontent.encoders.tower.MIN_WIDTH", 1)

@@ -35,7 +35,8 @@ def test_one_accent_at_the_end_of_a_long_english_file_is_read(tmp_path, encoding
 
 def test_the_user_may_name_the_encoding(tmp_path):
     path = write(tmp_path, {"m.csv": "image,caption\na.jpg,crème\n".encode("mac_roman")})
-    assert pairs(f"{path}#encoding=mac_roman") == [("a.jpg", "crème")]
+    records, _, warnings = read(f"{path}#encoding=mac_roman")
+    assert records[0].caption == "crème" and "UTF-8" not in warnings
     for name, message in [("klingon", "no encoding 'klingon'"), ("hex", "no encoding"), ("ascii", "line 2: not ascii")]:
         with pytest.raises(UserError, match=message):
             pairs(f"{path}#encoding={name}")

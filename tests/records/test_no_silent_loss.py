@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from mmcontent import UserError
-from mmcontent.records.reading import read_data
+from mmcontent.records.reading import read_with_account
 from mmcontent.records.spec import DataSpec
 from support.data_files import write
 from support.helpers import write_tar
@@ -113,7 +113,7 @@ def test_no_reader_drops_or_merges_a_row_without_a_message(tmp_path, form):
             )
         (folder := tmp_path / str(case)).mkdir()
         try:
-            records, account = read_data(DataSpec.of(writer(folder, rows, rng)))
+            records, account = read_with_account(DataSpec.of(writer(folder, rows, rng)))
         except UserError as error:
             assert form.startswith("unquoted") and re.search(r"m\.txt, line \d", str(error)), rows
             continue

@@ -15,7 +15,7 @@ from tokenizers import Regex, normalizers
 from mmcontent.encoders.encoder import Encoder
 from mmcontent.encoders.families import FAMILIES
 from mmcontent.export.conversion.weights import NoEquivalent, links, to_transformers
-from mmcontent.utils.compat import save_on_any_rank
+from mmcontent.utils.private_apis import save_on_any_rank
 
 FILTERS = {"bilinear": 2, "bicubic": 3}
 

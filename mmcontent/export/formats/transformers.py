@@ -19,9 +19,9 @@ from mmcontent.export.formats.common import (
     preprocess,
     write_preprocessing,
 )
-from mmcontent.utils.compat import save_on_any_rank
 from mmcontent.utils.errors import UserError
 from mmcontent.utils.files import write_json
+from mmcontent.utils.private_apis import save_on_any_rank
 
 TOWER_CLASSES = {
     ("clip", "image"): "CLIPVisionModelWithProjection",

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mmcontent.utils.compat import int8_matmul, onednn_linear, onednn_pack, onednn_supports_bf16, tensor_version
+from mmcontent.utils.private_apis import int8_matmul, onednn_linear, onednn_pack, onednn_supports_bf16, tensor_version
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
