@@ -96,9 +96,8 @@ class InstanceSampler(Sampler[list[int]]):
         self.epoch += 1
         for step in range(first, first + len(self)):
             indices = [index for index, _ in self.draw(step)]
-            yield indices[
-                len(indices) * group_rank() // group_size() : len(indices) * (group_rank() + 1) // group_size()
-            ]
+            rank, processes = group_rank(), group_size()
+            yield indices[len(indices) * rank // processes : len(indices) * (rank + 1) // processes]
 
     def draw(self, step: int) -> list[Draw]:
         """The whole batch of one step."""
