@@ -87,7 +87,6 @@ def _objectnet(folder: Path) -> Labelled:
 
 def _clip_benchmark(records: list[Record], folder: Path) -> Labelled:
     """Classes are keyed by their index, since two of ImageNet's have the same name."""
-
     names = {str(index): name for index, name in enumerate(read_lines(folder / "classnames.txt"))}
     indexed = [replace(record, label=record.extra.get("cls", record.label)) for record in records]
     return Labelled(indexed, names or None, read_lines(folder / "zeroshot_classification_templates.txt"))

@@ -38,14 +38,14 @@ def training_contents(scan: DatasetScan) -> dict[str, list[str]]:
 
 def trained_images(records: Sequence[Record], lineages: Sequence[Lineage]) -> list[set[Path]]:
     """For each model, the records' images on which it or an ancestor was trained. A streamed run's are not known."""
-    if not any(lineage.trained_images() for lineage in lineages):
+    trained = [lineage.trained_images() for lineage in lineages]
+    if not any(trained):
         return [set() for _ in lineages]
     scan = scan_images(records)
     files = {picture: record.image for record in records for picture in (record.image, record.picture)}
     signatures = scan.signatures(list(files))
     found = []
-    for lineage in lineages:
-        digests = lineage.trained_images()
+    for lineage, digests in zip(lineages, trained, strict=True):
         originals = find_near_copies(signatures, _stored_signatures(lineage))
         copies = {image for image, original in zip(files.values(), originals, strict=True) if original >= 0}
         found.append(copies | {image for image in files.values() if scan.seen[image].digest in digests})

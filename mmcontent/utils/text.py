@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import chardet
-
 from mmcontent.utils.errors import UserError
 
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
@@ -14,6 +12,8 @@ CODE_PAGES = (*(f"cp{number}" for number in (874, 932, 949, *range(1250, 1257)))
 
 def encoding_of(data: bytes, named: str | None = None) -> str | None:
     """The encoding that chardet detects, or None for binary data. A `named` one takes the place of `CODE_PAGES`."""
+    import chardet  # imported late, because every command loads this module as it starts
+
     return chardet.detect(
         data,
         max_bytes=len(data) + 1,
