@@ -80,11 +80,13 @@ def test_the_detectors_boxes_and_logits_are_the_librarys(detector):
     texts = ["a photo of a mug", "a photo of a car"]
     with torch.no_grad():
         theirs = library_model(**processor(text=texts, images=image, max_length=16, return_tensors="pt"))
+    logits = ours.predict(image).logits(ours.embed_texts(["a mug", "a car"]))
+    assert torch.allclose(logits, theirs.logits[0], atol=1e-4)
     boxes, scores = ours.detect(image, ["a mug", "a car"])
     assert torch.allclose(scores, theirs.logits[0].sigmoid(), atol=1e-4)
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    centres = SIDE * (boxes[:, :2] + boxes[:, 2:]) / 2
     is_inside = ((boxes > 0) & (boxes < 1)).all(dim=1)
-    assert is_inside.any() and torch.allclose(centres[is_inside], theirs.pred_boxes[0, is_inside, :2], atol=1e-4)
+    assert is_inside.any() and torch.allclose(centres[is_inside], SIDE * theirs.pred_boxes[0, is_inside, :2], atol=1e-3)
 
 
 def test_layout_tells_a_tiny_dark_object_from_its_mirror_image(objects):
