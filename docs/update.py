@@ -27,7 +27,7 @@ REFERENCE_OPENING = """# Commands and recipe keys
 ## Commands
 
 A fault that you can fix ends with exit status 2 and one line that gives the cause and the fix.
-[Who owns a file](files.md#which-files-a-command-replaces) says what `--overwrite` allows.
+[The rule for outputs](files.md#which-files-a-command-replaces) says what `--overwrite` allows.
 """
 KEYS_OPENING = """
 ## Recipe keys
